@@ -1,0 +1,1 @@
+"""JAX building blocks that know nothing of rewritten code."""
