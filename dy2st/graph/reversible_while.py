@@ -1,0 +1,315 @@
+"""A while loop with no bound on its trips that can be differentiated in both modes, repeatedly.
+
+The loop is a `lax.while_loop` inside a `custom_jvp`. Its derivative is a `LinearMap` that replays
+the loop: forwards to push tangents, and backwards from checkpoints to pull cotangents. The replays
+are loops of the same kind, which gives the higher derivatives.
+
+A zero that is written out turns an infinite partial derivative into NaN, so both directions first
+find the carries that ever have a tangent or a cotangent, and leave the others out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
+from jax.extend.core import Jaxpr, Var
+from jax.interpreters import ad, partial_eval
+
+from dy2st.graph import checkpoints
+from dy2st.graph.linear_map import Arrays, LinearMap
+
+T = TypeVar("T")
+
+_FIRST_RUN = "first_run"
+_KEEP_GOING = "keep_going"
+
+
+def while_loop(
+    cond: Callable[[list[Array]], Array],
+    body: Callable[[list[Array], Array], list[Array]],
+    init: Sequence[Array],
+) -> list[Array]:
+    """Compute `carry = body(carry, first_run)` while `cond(carry)` holds, starting from `init`.
+
+    `cond` and `body` are each traced once and may close over tracers. `body` must return the types
+    it is given. `first_run` is a boolean scalar that is false whenever a trip is replayed for a
+    derivative: the body must mask its side effects with it. `cond` is never replayed.
+    """
+    names = [f"carry{index}" for index in range(len(init))]
+    carry = dict(zip(names, init, strict=True))
+
+    def named_cond(values: Arrays) -> Arrays:
+        return {_KEEP_GOING: cond([values[name] for name in names])}
+
+    def named_body(values: Arrays) -> Arrays:
+        outputs = body([values[name] for name in names], values[_FIRST_RUN])
+        if len(outputs) != len(names):
+            raise TypeError(f"the loop body got {len(names)} values but returned {len(outputs)}")
+        # What the body hands back untouched is a constant, and needs no checkpoints.
+        return {n: x for n, x in zip(names, outputs, strict=True) if x is not values[n]}
+
+    test, test_constants = _Program.trace(named_cond, carry, "cond")
+    step, step_constants = _Program.trace(named_body, carry | _first_run(True), "body")
+    loop = _Loop(test, step)
+    run = jax.custom_jvp(loop.run)
+    run.defjvp(loop.jvp, symbolic_zeros=True)
+    final = carry | run(carry | test_constants | step_constants)
+    return [final[name] for name in names]
+
+
+def _tree_loop(cond: Callable[[T], Array], body: Callable[[T, Array], T], init: T) -> T:
+    """`while_loop` for a carry that is a pytree."""
+    leaves, tree = jax.tree.flatten(init)
+    final = while_loop(
+        lambda carry: cond(tree.unflatten(carry)),
+        lambda carry, first_run: tree.flatten_up_to(body(tree.unflatten(carry), first_run)),
+        leaves,
+    )
+    result: T = tree.unflatten(final)
+    return result
+
+
+def _replay_loop(cond: Callable[[T], Array], body: Callable[[T], T], init: T) -> T:
+    """`_tree_loop` for a body that is a replay already."""
+    return _tree_loop(cond, lambda carry, _: body(carry), init)
+
+
+@dataclass(frozen=True)
+class _Program:
+    """A traced function from named arrays to named arrays. It holds no tracers."""
+
+    jaxpr: Jaxpr
+    inputs: list[str]
+    outputs: list[str]
+
+    @staticmethod
+    def trace(
+        function: Callable[[Arrays], Arrays], example: Arrays, prefix: str
+    ) -> tuple[_Program, Arrays]:
+        """Trace `function`. What it closes over becomes further inputs, which are returned too."""
+        # A fresh lambda, because make_jaxpr caches on the identity of its argument.
+        closed, shapes = jax.make_jaxpr(lambda x: function(x), return_shape=True)(example)
+        constants = {f"{prefix}{index}": value for index, value in enumerate(closed.consts)}
+        jaxpr = closed.jaxpr
+        jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+        return _Program(jaxpr, [*constants, *sorted(example)], sorted(shapes)), constants
+
+    def __call__(self, values: Arrays) -> Arrays:
+        results = jax.core.eval_jaxpr(self.jaxpr, [], *(values[name] for name in self.inputs))
+        return dict(zip(self.outputs, results, strict=True))
+
+    def pruned(self, outputs: Collection[str]) -> _Program:
+        """Return the part of the program that its effects and the given outputs need."""
+        jaxpr, used = partial_eval.dce_jaxpr(self.jaxpr, [name in outputs for name in self.outputs])
+        return _Program(
+            jaxpr,
+            [name for name, is_used in zip(self.inputs, used, strict=True) if is_used],
+            [name for name in self.outputs if name in outputs],
+        )
+
+    def nonzero_outputs(self) -> set[str]:
+        """For a derivative: the outputs other than the zeros that JAX makes out of nothing."""
+        computed = set(self.jaxpr.invars)
+
+        def is_computed(atom: Any) -> bool:
+            return isinstance(atom, Var) and atom in computed
+
+        for equation in self.jaxpr.eqns:
+            if any(map(is_computed, equation.invars)):
+                computed.update(equation.outvars)
+        atoms = zip(self.outputs, self.jaxpr.outvars, strict=True)
+        return {name for name, atom in atoms if is_computed(atom)}
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """A traced loop. The outputs of `step` are its carries, and all other inputs are constant."""
+
+    test: _Program
+    step: _Program
+
+    def run(self, values: Arrays) -> Arrays:
+        return lax.while_loop(
+            lambda carry: self.test(values | carry)[_KEEP_GOING],
+            lambda carry: self.step(values | carry | _first_run(True)),
+            _pick(values, self.step.outputs),
+        )
+
+    def jvp(self, primals: tuple[Arrays], tangents: tuple[Arrays]) -> tuple[Arrays, Arrays]:
+        (values,) = primals
+        given = {
+            name: tangent
+            for name, tangent in tangents[0].items()
+            if not isinstance(tangent, SymbolicZero) and _is_inexact(values[name])
+        }
+        active = self._active_inputs(values, given)
+        active_carries = sorted(active.intersection(self.step.outputs))
+        replay = _closed_under_stepping(self.step, active_carries)
+        trips, tape, final = self._run_and_record(values, replay.outputs)
+
+        pushed: Arrays = {}
+        if active_carries:
+            derivative = _Derivative(replay, frozenset(active))
+            out_avals = {name: _tangent_aval(final[name]) for name in active_carries}
+            linear_map = LinearMap(
+                derivative.push, derivative.pull, out_avals, replay.jaxpr.effects
+            )
+            needed = {*replay.inputs, *replay.outputs}
+            pushed = linear_map((trips, tape, _pick(values, needed)), _pick(given, needed))
+        zeros = {name: zero_from_primal(x, symbolic_zeros=True) for name, x in final.items()}
+        return final, zeros | pushed
+
+    def _active_inputs(self, values: Arrays, given: Iterable[str]) -> set[str]:
+        """Return the names that have a tangent on some trip, if `given` have one at the start."""
+        active = set(given)
+        inexact = {name for name in self.step.outputs if _is_inexact(values[name])}
+
+        def pushforward(values: Arrays) -> Arrays:
+            step = self.step.pruned(inexact - active)
+            moving = _pick(values, active)
+            # Only the structure of the trace matters, so the values can serve as their tangents.
+            tangents: Arrays = jax.jvp(lambda x: step(values | x), (moving,), (moving,))[1]
+            return tangents
+
+        while inexact - active:
+            program, _ = _Program.trace(pushforward, values | _first_run(False), "jvp")
+            reached = program.nonzero_outputs()
+            if not reached:
+                break
+            active |= reached
+        return active
+
+    def _run_and_record(
+        self, values: Arrays, recorded: Iterable[str]
+    ) -> tuple[Array, Arrays, Arrays]:
+        """Run the loop, and return its number of trips, a tape of its first ones and its result."""
+
+        def body(
+            state: tuple[Array, Arrays, Arrays], first_run: Array
+        ) -> tuple[Array, Arrays, Arrays]:
+            trips, tape, carry = state
+            stepped = self.step(values | carry | {_FIRST_RUN: first_run})
+            return trips + 1, checkpoints.record(tape, trips, carry), stepped
+
+        tape = checkpoints.allocate(_pick(values, recorded))
+        init = jnp.zeros((), np.int32), tape, _pick(values, self.step.outputs)
+        return _tree_loop(lambda state: self.test(values | state[2])[_KEEP_GOING], body, init)
+
+
+_Residuals = tuple[Array, Arrays, Arrays]
+"""A loop's number of trips, its tape, and its constants and initial carries."""
+
+
+@dataclass(frozen=True)
+class _Derivative:
+    """The derivative of a loop, whose inputs and carries in `active` have tangents."""
+
+    step: _Program
+    active: frozenset[str]
+
+    def push(self, residuals: _Residuals, tangents: Arrays) -> Arrays:
+        trips, _, values = residuals
+        values = values | _first_run(False)
+        active_carries = self.active.intersection(self.step.outputs)
+
+        def trip(state: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
+            carry, carry_tangents = state
+            now, moving = values | carry, tangents | carry_tangents
+            stepped, pushed = jax.jvp(
+                lambda x: self.step(now | x), (_pick(now, moving),), (moving,)
+            )
+            return stepped, _pick(pushed, active_carries)
+
+        init = _pick(values, self.step.outputs), _filled(tangents, values, active_carries)
+        return checkpoints.repeat(_replay_loop, trips, trip, init)[1]
+
+    def pull(self, residuals: _Residuals, cotangents: Arrays) -> Arrays:
+        trips, tape, values = residuals
+        values = values | _first_run(False)
+        carries = set(self.step.outputs)
+
+        # Grow the set of carries that have a cotangent until one trip back adds none.
+        reached = set(cotangents)
+        while True:
+            pullback, constants = self._pullback(values, reached)
+            if carries.intersection(pullback.outputs) <= reached:
+                break
+            reached |= carries.intersection(pullback.outputs)
+        replay = _closed_under_stepping(self.step, carries.intersection(pullback.inputs))
+
+        def visit(carry: Arrays, totals: Arrays) -> Arrays:
+            pulled = pullback(values | constants | carry | _as_cotangents(totals))
+            sums = {name: totals[name] + pulled[name] for name in pulled if name not in carries}
+            return _filled(pulled, values, reached) | sums
+
+        return checkpoints.fold_backwards(
+            _replay_loop,
+            trips,
+            _pick(tape, replay.outputs),
+            lambda carry: replay(values | carry),
+            visit,
+            _filled(cotangents, values, reached.union(pullback.outputs)),
+        )
+
+    def _pullback(self, values: Arrays, reached: set[str]) -> tuple[_Program, Arrays]:
+        """Trace one trip backwards, from cotangents of `reached` to those that are not zero."""
+        step = self.step.pruned(reached)
+
+        def pullback(inputs: Arrays) -> Arrays:
+            _, pull = jax.vjp(lambda x: step(inputs | x), _pick(inputs, self.active))
+            pulled: Arrays = pull({name: inputs[_cotangent_of(name)] for name in reached})[0]
+            return pulled
+
+        example = values | _as_cotangents(_filled({}, values, reached))
+        program, constants = _Program.trace(pullback, example, "vjp")
+        return program.pruned(program.nonzero_outputs()), constants
+
+
+def _closed_under_stepping(step: _Program, carries: Iterable[str]) -> _Program:
+    """Prune a loop's `step` to `carries` and the other carries that those need on later trips."""
+    needed = set(carries)
+    while True:
+        pruned = step.pruned(needed)
+        read = set(pruned.inputs).intersection(step.outputs)
+        if read <= needed:
+            return pruned
+        needed |= read
+
+
+def _first_run(flag: bool) -> dict[str, Any]:
+    return {_FIRST_RUN: np.bool_(flag)}
+
+
+def _cotangent_of(name: str) -> str:
+    return f"cotangent of {name}"
+
+
+def _as_cotangents(arrays: Arrays) -> Arrays:
+    return {_cotangent_of(name): value for name, value in arrays.items()}
+
+
+def _pick(arrays: Arrays, names: Iterable[str]) -> Arrays:
+    return {name: arrays[name] for name in sorted(names) if name in arrays}
+
+
+def _filled(tangents: Arrays, values: Arrays, names: Iterable[str]) -> Arrays:
+    """Return the tangents of the named `values`, with those that are symbolic zeros written out."""
+    return {
+        name: tangents[name] if name in tangents else ad.zeros_like_aval(_tangent_aval(value))
+        for name, value in _pick(values, names).items()
+    }
+
+
+def _tangent_aval(value: Array) -> Any:
+    return jax.typeof(value).to_tangent_aval()
+
+
+def _is_inexact(value: Array) -> bool:
+    return bool(jnp.issubdtype(jax.typeof(value).dtype, jnp.inexact))
