@@ -137,9 +137,11 @@ def _state(tape: Arrays, slot: Array) -> Arrays:
 
 def _read(stack: Array, index: Array) -> Array:
     """Return `stack[index]`, with the index clamped at both ends."""
-    return lax.dynamic_index_in_dim(stack, index, keepdims=False, allow_negative_indices=False)
+    item: Array = lax.dynamic_index_in_dim(stack, index, 0, False, allow_negative_indices=False)
+    return item
 
 
 def _write(stack: Array, index: Array, value: Array) -> Array:
     """Return `stack` with `value` at `index`, which is clamped at both ends."""
-    return lax.dynamic_update_index_in_dim(stack, value, index, 0, allow_negative_indices=False)
+    stack = lax.dynamic_update_index_in_dim(stack, value, index, 0, allow_negative_indices=False)
+    return stack

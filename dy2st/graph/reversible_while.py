@@ -27,6 +27,11 @@ from dy2st.graph.linear_map import Arrays, LinearMap
 
 T = TypeVar("T")
 
+_Recording = tuple[Array, Arrays, Arrays]
+"""A loop's number of trips so far, its tape, and its carries."""
+_Residuals = tuple[Array, Arrays, Arrays]
+"""A loop's number of trips, its tape, and its constants and initial carries."""
+
 _FIRST_RUN = "first_run"
 _KEEP_GOING = "keep_going"
 
@@ -68,11 +73,11 @@ def _tree_loop(cond: Callable[[T], Array], body: Callable[[T, Array], T], init: 
     """`while_loop` for a carry that is a pytree."""
     leaves, tree = jax.tree.flatten(init)
     final = while_loop(
-        lambda carry: cond(tree.unflatten(carry)),
-        lambda carry, first_run: tree.flatten_up_to(body(tree.unflatten(carry), first_run)),
+        lambda carry: cond(jax.tree.unflatten(tree, carry)),
+        lambda carry, first_run: jax.tree.leaves(body(jax.tree.unflatten(tree, carry), first_run)),
         leaves,
     )
-    result: T = tree.unflatten(final)
+    result: T = jax.tree.unflatten(tree, final)
     return result
 
 
@@ -186,25 +191,20 @@ class _Loop:
             active |= reached
         return active
 
-    def _run_and_record(
-        self, values: Arrays, recorded: Iterable[str]
-    ) -> tuple[Array, Arrays, Arrays]:
-        """Run the loop, and return its number of trips, a tape of its first ones and its result."""
+    def _run_and_record(self, values: Arrays, recorded: Iterable[str]) -> _Recording:
+        """Run the loop, keeping the `recorded` carries of its first trips."""
 
-        def body(
-            state: tuple[Array, Arrays, Arrays], first_run: Array
-        ) -> tuple[Array, Arrays, Arrays]:
+        def body(state: _Recording, first_run: Array) -> _Recording:
             trips, tape, carry = state
             stepped = self.step(values | carry | {_FIRST_RUN: first_run})
             return trips + 1, checkpoints.record(tape, trips, carry), stepped
 
-        tape = checkpoints.allocate(_pick(values, recorded))
-        init = jnp.zeros((), np.int32), tape, _pick(values, self.step.outputs)
-        return _tree_loop(lambda state: self.test(values | state[2])[_KEEP_GOING], body, init)
+        def run() -> _Recording:
+            tape = checkpoints.allocate(_pick(values, recorded))
+            init = jnp.zeros((), np.int32), tape, _pick(values, self.step.outputs)
+            return _tree_loop(lambda state: self.test(values | state[2])[_KEEP_GOING], body, init)
 
-
-_Residuals = tuple[Array, Arrays, Arrays]
-"""A loop's number of trips, its tape, and its constants and initial carries."""
+        return _keeping_custom_jvp(run)
 
 
 @dataclass(frozen=True)
@@ -270,6 +270,20 @@ class _Derivative:
         example = values | _as_cotangents(_filled({}, values, reached))
         program, constants = _Program.trace(pullback, example, "vjp")
         return program.pruned(program.nonzero_outputs()), constants
+
+
+def _keeping_custom_jvp(function: Callable[[], T]) -> T:
+    """Call `function` so that a second derivative through an enclosing scan still finds its rule.
+
+    In JAX 0.10 the gradient of a scan partially evaluates the body twice, and the second pass
+    inlines every `custom_jvp` that is not inside a checkpoint. The first pass removes one level of
+    checkpoints, hence two here. They save everything, so nothing is computed again.
+    """
+    for _ in range(2):
+        function = jax.checkpoint(
+            function, prevent_cse=False, policy=jax.checkpoint_policies.everything_saveable
+        )
+    return function()
 
 
 def _closed_under_stepping(step: _Program, carries: Iterable[str]) -> _Program:
