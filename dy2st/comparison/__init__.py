@@ -1,0 +1,1 @@
+"""Running a function in both modes from the same state, and reporting what differs."""

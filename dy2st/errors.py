@@ -1,0 +1,168 @@
+"""The errors that users see, and the catalogue of reasons for which a trace gives up."""
+
+import linecache
+import sys
+from collections.abc import Callable
+from enum import Enum
+from types import FrameType, TracebackType
+from typing import Any, NamedTuple
+
+from dy2st.rewrite.nodes import RUNTIME
+
+
+class ConversionError(Exception):
+    """The function cannot be compiled as one XLA program. The caller's objects are unchanged."""
+
+
+class FallbackWarning(UserWarning):
+    """The function cannot be compiled as one XLA program, so it runs in Python."""
+
+
+class Site(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    function: str
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    def __str__(self) -> str:
+        place = f'  File "{self.file}", line {self.line}, in {self.function}'
+        return f"{place}\n    {self.text}" if self.text else place
+
+
+def current_site() -> Site | None:
+    """The innermost line of rewritten code that is running."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and RUNTIME not in frame.f_code.co_freevars:
+        frame = frame.f_back
+    return Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
+
+
+def _calling_site() -> Site | None:
+    """The innermost line of the running program that has source and is not dy2st's or JAX's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        site = Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in ("dy2st", "jax", "contextlib") and site.text:
+            return site
+        frame = frame.f_back
+    return None
+
+
+def traceback_sites(traceback: TracebackType | None) -> list[Site]:
+    """The lines of rewritten code in a traceback, outermost first."""
+    sites = []
+    while traceback:
+        code = traceback.tb_frame.f_code
+        if RUNTIME in code.co_freevars:
+            sites.append(Site(code.co_filename, traceback.tb_lineno, code.co_name))
+        traceback = traceback.tb_next
+    return sites
+
+
+def with_traceback(error: BaseException, sites: tuple[Site, ...]) -> BaseException:
+    """Give an error that a program reported the frames that it would have had in eager mode."""
+    traceback = None
+    for site in reversed(sites):
+        traceback = TracebackType(traceback, call_from(site, {}, sys._getframe), -1, site.line)
+    return error.with_traceback(traceback)
+
+
+_CALL = compile("function()", "", "eval")
+
+
+def call_from(site: Site, namespace: dict[str, Any], function: Callable[[], Any]) -> Any:
+    """Call `function` from a frame that appears to be at `site`."""
+    code = _CALL.replace(co_filename=site.file, co_name=site.function, co_firstlineno=site.line)
+    return eval(code, namespace, {"function": function})
+
+
+class Reason(Enum):
+    """Each value is a cause, with a gap for the details, and a way out."""
+
+    NEEDS_VALUE = (
+        "{} needs the value of an array, which is not known while compiling",
+        "use a jax.numpy function with a fixed result shape (jnp.where for a mask), "
+        "or move this step out of the decorated function",
+    )
+    LIBRARY_ERROR = (
+        "on arrays whose values are not known, {}",
+        "if the call also fails in eager mode, fix that; else give it Python values where it "
+        "needs them, or move it out of the decorated function",
+    )
+    IMPURE_CALL = (
+        "{} may give another result on each call or act on the outside world",
+        "call it outside and pass the result in; for random numbers use jax.random",
+    )
+    OPAQUE_OBJECT = (
+        "{} has state that cannot be tracked",
+        "read it outside the decorated function and pass in numbers, arrays or plain containers",
+    )
+    UNSTABLE_LOOP = (
+        "{} changes its shape or type on every trip of a loop whose length depends on an array",
+        "give it its final shape before the loop and fill it with .at[i].set()",
+    )
+    UNKNOWN_CONTENTS = (
+        "what {} holds here depends on an array",
+        "give it the same items on every path, or use an array with a mask",
+    )
+    UNCERTAIN_ALIAS = (
+        "{} may or may not be the same object as one that was changed in place",
+        "copy it before changing it, or change only one of the two",
+    )
+    ITERATOR = (
+        "how far {} advances depends on an array",
+        "turn it into a list or an array first",
+    )
+    RECURSION = (
+        "the recursion of {} does not end without the values of arrays",
+        "write it as a while loop",
+    )
+    NOT_REWRITTEN = (
+        "the function {}, so it was traced as it is, and that was not enough",
+        "define it in a file (and reload that after an edit), without locals() or eval()",
+    )
+    UNSUPPORTED = (
+        "{} is not supported in compiled code",
+        "move it out of the decorated function",
+    )
+    UNDER_TRANSFORMATION = (
+        "{} is not possible under a caller's jax.jit, vmap or grad",
+        "return the new value instead, or apply the transformation inside the decorated function",
+    )
+    TOO_LARGE = (
+        "{} is over the limit",
+        "keep the data in arrays, and loop over range() or an array so that the loop can be rolled",
+    )
+
+
+class Escape(BaseException):
+    """Unwinds a trace. It is no `Exception`, so that no library swallows it."""
+
+
+class Refusal(Escape):
+    """What is being traced cannot be compiled with its Python meaning."""
+
+    def __init__(self, reason: Reason, subject: str, site: Site | None = None) -> None:
+        super().__init__(reason, subject)
+        self.reason, self.subject = reason, subject
+        self.site = site or current_site()
+        self.caller = _calling_site()
+
+    @property
+    def cause(self) -> str:
+        return self.reason.value[0].format(self.subject)
+
+    def __str__(self) -> str:
+        kind = self.reason.name.lower().replace("_", "-")
+        lines = [f"cannot compile this line [{kind}]"]
+        if self.caller != self.site and not (self.site and self.site.text):
+            lines.append(str(self.caller or ""))  # With no source to show, show who called it.
+        lines.append(str(self.site or ""))
+        lines += [f"Cause: {self.cause}.", f"Way out: {self.reason.value[1]}."]
+        return "\n".join(filter(None, lines))

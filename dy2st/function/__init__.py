@@ -1,0 +1,1 @@
+"""The decorator: its programs, their cache, the fast call, fallback and explanations."""

@@ -1,0 +1,165 @@
+"""One function's programs: finding the one that fits a call, or building it."""
+
+import collections
+import logging
+import warnings
+from typing import Any
+
+from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
+from dy2st.function.fast_call import MISS
+from dy2st.function.programs import (
+    AlwaysRaises,
+    EagerEntry,
+    Entry,
+    Mismatch,
+    Options,
+    Program,
+    with_pins,
+)
+from dy2st.function.tracing import Invocation, Tracing, lock, site_of
+from dy2st.state.reads import Aspect, Guard
+
+MAX_PROGRAMS = 64
+_RETRIES = 2
+"""How often a trace is refused at one place before other numbers and shapes are not even tried."""
+_DIAGNOSED = 4
+
+logger = logging.getLogger("dy2st")
+
+
+class Cache:
+    def __init__(self, name: str, options: Options) -> None:
+        self.name, self.options = name, options
+        self.entries: tuple[Entry, ...] = ()
+        self.trace_count = self.eager_calls = 0
+        self.history: collections.deque[str] = collections.deque(maxlen=MAX_PROGRAMS)
+        self.notes: dict[Site, dict[str, None]] = {}
+        self._changing: set[str] = set()
+        self._pinned: set[str] = set()
+        self._refusals: collections.Counter[Site | None] = collections.Counter()
+        self._warned: set[Any] = set()
+
+    def call(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The path of any call that the most recently used entry did not take."""
+        invocation = Invocation(target, args, kwargs)
+        while True:
+            entries = self.entries
+            for entry in entries:
+                try:
+                    result = entry.call(target, args, kwargs)
+                except Mismatch:
+                    if isinstance(entry, EagerEntry) or not entry.tighten(invocation):
+                        raise
+                    continue
+                if result is not MISS:
+                    if entry is not entries[0] and self.entries is entries:
+                        self.entries = (entry, *(other for other in entries if other is not entry))
+                    return result
+            with lock:  # Another thread's trace may have just built the program, or hidden it.
+                if self.entries is not entries or self._fits_now(entries, invocation):
+                    continue
+                entry = self._build(invocation)
+            result = entry.call(target, args, kwargs)
+            if result is not MISS:
+                return result
+            if not self._fits_now((entry,), invocation):
+                # What it read changes by itself, so no program would ever fit.
+                cause = self._describe(entry.failed_guards(invocation))
+                self.entries = tuple(other for other in self.entries if other is not entry)
+                refusal = Refusal(
+                    Reason.OPAQUE_OBJECT, f"{cause} each time, and so", site_of(target)
+                )
+                return self._refuse(refusal)(target, args, kwargs)
+
+    def _fits_now(self, entries: tuple[Entry, ...], invocation: Invocation) -> bool:
+        self._failures = [entry.failed_guards(invocation) for entry in entries[:_DIAGNOSED]]
+        return any(not failed for failed in self._failures)
+
+    @staticmethod
+    def _describe(failed: list[Guard]) -> str:
+        return (
+            f"{failed[0].label} {failed[0].aspect.value}" if failed else "an outside value is gone"
+        )
+
+    def _build(self, invocation: Invocation) -> Entry:
+        cause = "the first call"
+        if self._failures:
+            failed = min(self._failures, key=len)
+            cause = self._describe(failed)
+            self._changing.update(guard.label for guard in failed if guard.aspect is Aspect.NUMBER)
+        logger.info("tracing %s: %s", self.name, cause)
+        entry = with_pins(invocation, self._changing, self._pinned, self._trace)
+        for site, notes in entry.notes.items():
+            self.notes.setdefault(site, {}).update(notes)
+        if isinstance(entry, Program):
+            self.trace_count += 1
+            self.history.append(f"program {self.trace_count}: {cause}")
+            for text in entry.warnings:
+                self._warn_once(text, UserWarning(text), entry.site)
+            if not entry.is_reusable:
+                return entry
+        if len(self.entries) >= MAX_PROGRAMS:
+            text = (
+                f"{self.name} has needed more than {MAX_PROGRAMS} programs, lately because {cause}. "
+                "Each takes a compilation, and the least recently used are dropped. "
+                "Keep that value fixed, or pass it as an array of one shape."
+            )
+            self._warn_once(MAX_PROGRAMS, UserWarning(text), site_of(invocation.target))
+        self.entries = (entry, *self.entries[: MAX_PROGRAMS - 1])
+        return entry
+
+    def _trace(self, tracing: Tracing) -> Entry:
+        try:
+            return Program(tracing, self.options)
+        except AlwaysRaises as raises:
+            site = raises.kind.traceback[-1] if raises.kind.traceback else None
+            run = self._expect_error(raises.kind.type, site or site_of(tracing.invocation.target))
+            return EagerEntry(tracing, run, lenient=False)
+        except Refusal as refusal:
+            site, run = refusal.site, self._refuse(refusal)
+        self._refusals[site] += 1
+        return EagerEntry(tracing, run, lenient=self._refusals[site] >= _RETRIES)
+
+    def _refuse(self, refusal: Refusal) -> Any:
+        """Raise, or return how to run the call in Python."""
+        text, site = f"{self.name}: {refusal}", refusal.site
+        logger.info("%s", text)
+        if site:
+            self.notes.setdefault(site, {})[f"not compiled: {refusal.cause}"] = None
+        if self.options.full_graph:
+            raise ConversionError(text) from None
+        self.history.append(f"runs in Python: {refusal.cause}")
+
+        def run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            self.eager_calls += 1
+            self._warn_once(site, FallbackWarning(text), site)
+            return target(*args, **kwargs)
+
+        return run
+
+    def _expect_error(self, kind: type, site: Site | None) -> Any:
+        """Python raises it best, with the real frames. If it does not, tracing was at fault."""
+
+        def run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            result = target(*args, **kwargs)
+            subject = f"this line raised {kind.__name__}"
+            self._refuse(Refusal(Reason.LIBRARY_ERROR, subject, site))(lambda: None, (), {})
+            return result
+
+        return run
+
+    def _warn_once(self, key: Any, warning: Warning, site: Site | None) -> None:
+        if key not in self._warned:
+            file, line = (site.file, site.line) if site else ("<unknown>", 0)
+            warnings.warn_explicit(warning, type(warning), file, line)
+            self._warned.add(key)
+
+    def explain(self) -> str:
+        if not self.history and not self.notes:
+            return f"{self.name} has not been traced yet."
+        lines = [f"{self.name}: {self.trace_count} program{'' if self.trace_count == 1 else 's'}"]
+        lines += [f"  {event}" for event in self.history]
+        for site in sorted(self.notes):
+            lines += ["", f"{site.file}:{site.line}: {site.text}"]
+            lines += [f"  {note}" for note in self.notes[site]]
+        return "\n".join(lines)

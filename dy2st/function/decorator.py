@@ -1,0 +1,179 @@
+"""`to_static` and `convert`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
+
+import jax
+
+from dy2st.errors import ConversionError, Refusal
+from dy2st.function.programs import Options, Program
+from dy2st.function.static import Static, StaticFunction, StaticObject
+from dy2st.function.tracing import Invocation, Tracing
+from dy2st.graph.jax_compat import runs_now
+from dy2st.rewrite.build import cells_of, rebuild, rewritten_code
+from dy2st.rewrite.nodes import RUNTIME
+from dy2st.rewrite.source import NotRewritable
+from dy2st.runtime import calls
+from dy2st.runtime.functions import runtime_cell, unwrapped
+from dy2st.staging.trace import current
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+C = TypeVar("C", bound=type)
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ENTRY_POINTS = ("__call__", "forward")
+
+if TYPE_CHECKING:
+
+    class Compiled(Protocol[P, R_co]):
+        """How a type checker sees a decorated function: with its own signature."""
+
+        @property
+        def code(self) -> str: ...
+        @property
+        def trace_count(self) -> int: ...
+        @property
+        def __wrapped__(self) -> Callable[P, R_co]: ...
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+        def jaxpr(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+        def lower(self, *args: P.args, **kwargs: P.kwargs) -> jax.stages.Lowered: ...
+        def explain(self) -> str: ...
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(
+            self: "Compiled[Concatenate[Any, Q], R]", instance: object, owner: type | None = None
+        ) -> "Compiled[Q, R]": ...
+
+    class Decorator(Protocol):
+        @overload
+        def __call__(self, target: C) -> C: ...  # type: ignore[overload-overlap]
+        @overload
+        def __call__(self, target: Callable[P, R]) -> Compiled[P, R]: ...
+        @overload
+        def __call__(self, target: object) -> Any: ...
+
+
+@overload
+def to_static(target: None = None, **options: Any) -> "Decorator": ...
+@overload
+def to_static(target: C, **options: Any) -> C: ...  # type: ignore[overload-overlap]
+@overload
+def to_static(target: Callable[P, R], **options: Any) -> "Compiled[P, R]": ...
+@overload
+def to_static(target: object, **options: Any) -> Any: ...
+def to_static(  # type: ignore[misc]
+    target: Any = None,
+    *,
+    input_spec: Any = None,
+    full_graph: bool = False,
+    donate_argnames: str | Iterable[str] | None = None,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+) -> Any:
+    """Make a function, method, class or model run as one XLA program, with its Python meaning.
+
+    >>> @to_static
+    ... def halve_until_small(x):
+    ...     while x.max() > 1:
+    ...         x = x / 2
+    ...     return x
+
+    What cannot be compiled runs in Python with a `FallbackWarning`, or with `full_graph=True` is a
+    `ConversionError`. The last three options work as they do in `jax.jit`.
+    """
+    donated = [donate_argnames] if isinstance(donate_argnames, str) else donate_argnames or ()
+    options = Options(input_spec, full_graph, tuple(donated), in_shardings, out_shardings)
+    return (
+        functools.partial(_decorate, options=options)
+        if target is None
+        else _decorate(target, options)
+    )
+
+
+def _decorate(target: Any, options: Options) -> Any:
+    target = unwrapped(target) if isinstance(target, Static) else target
+    if isinstance(target, staticmethod | classmethod):
+        return type(target)(_decorate(target.__func__, options))
+    if isinstance(target, property) and target.fget:
+        return target.getter(_decorate(target.fget, options))
+    if isinstance(target, functools.cached_property):
+        return type(target)(_decorate(target.func, options))
+    if isinstance(target, type):
+        return _decorate_class(target, options)
+    if inspect.isroutine(target) or isinstance(target, functools.partial):
+        _check_donated(target, options)
+        return StaticFunction(target, options)
+    if callable(target) or callable(getattr(target, "forward", None)):
+        _check_donated(target if callable(target) else target.forward, options)
+        return StaticObject(target, options)
+    raise TypeError(
+        "to_static needs a function, a class, or an object with __call__ or forward, "
+        f"but the given {type(target).__name__} is not callable"
+    )
+
+
+def _decorate_class(cls: type, options: Options) -> type:
+    entries = {
+        name: next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+        for name in _ENTRY_POINTS
+    }
+    if not any(entries.values()):
+        raise TypeError(
+            f"instances of {cls.__name__} are not callable: to_static needs a class with "
+            "__call__ or forward, or else goes on its methods"
+        )
+    for name, entry in entries.items():
+        if entry:
+            type.__setattr__(cls, name, _decorate(entry, options))
+    return cls
+
+
+def _check_donated(target: Any, options: Options) -> None:
+    parameters = inspect.signature(target).parameters if options.donate_argnames else {}
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    if not takes_any and (unknown := [n for n in options.donate_argnames if n not in parameters]):
+        raise ValueError(f"donate_argnames has {unknown}, but the arguments are {list(parameters)}")
+
+
+def convert(function: F) -> F:
+    """The rewritten function alone, with no `jit` or cache, for use under one's own `jax.jit`."""
+    if not callable(function):
+        raise TypeError(
+            f"convert needs a function, but the given {type(function).__name__} is not callable"
+        )
+    target = unwrapped(function)
+    rewritten = _rewritten(target)
+
+    @functools.wraps(target, updated=("__dict__",) if inspect.isfunction(target) else ())
+    def converted(*args: Any, **kwargs: Any) -> Any:
+        if trace := current():
+            return calls.call(trace, target, args, kwargs)
+        if runs_now():
+            return rewritten(*args, **kwargs)
+        try:
+            tracing = Tracing(Invocation(target, args, kwargs))
+            program = Program(tracing, Options(full_graph=True), compiled=False)
+        except Refusal as refusal:
+            raise ConversionError(f"{converted.__name__}: {refusal}") from None
+        return program.call(target, args, kwargs)
+
+    return converted  # type: ignore[return-value]
+
+
+def _rewritten(target: Any) -> Any:
+    if type(target) is MethodType:
+        return MethodType(_rewritten(target.__func__), target.__self__)
+    if type(target) is not FunctionType:
+        return target
+    try:
+        code = rewritten_code(target.__code__, target.__globals__)
+    except NotRewritable:
+        return target
+    return rebuild(target, code, {RUNTIME: runtime_cell()} | cells_of(target))

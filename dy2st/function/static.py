@@ -1,0 +1,228 @@
+"""What `to_static` returns: a static function, one bound to an instance, or a static object."""
+
+import copy
+import functools
+import sys
+from types import FunctionType, MethodType
+from typing import Any
+
+import jax
+
+from dy2st.errors import ConversionError, Refusal
+from dy2st.function.cache import Cache
+from dy2st.function.fast_call import MISS
+from dy2st.function.programs import Mismatch, Options, Program
+from dy2st.function.switch import local_flag, process_flag
+from dy2st.function.tracing import Invocation, Tracing, python_function
+from dy2st.rewrite.source import NotRewritable
+from dy2st.runtime import calls
+from dy2st.staging.trace import current
+from dy2st.state.provenance import Wrapper, is_users
+
+_is_enabled = local_flag.get
+
+
+class Static(Wrapper):
+    """A callable that runs as a compiled program, with the ways to look into it."""
+
+    __slots__ = ()
+    _cache: Cache
+
+    def _invocation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
+        raise NotImplementedError
+
+    @property
+    def trace_count(self) -> int:
+        """How many programs have been built."""
+        return self._cache.trace_count
+
+    @property
+    def code(self) -> str:
+        """The source with its control flow rewritten."""
+        from dy2st.rewrite.display import rewritten_source  # astor is slow to import.
+
+        function = python_function(self._invocation((), {}).target)
+        while function and not is_users(function) and hasattr(function, "__wrapped__"):
+            function = python_function(function.__wrapped__)
+        try:
+            if function is None:
+                raise NotRewritable("is not written in Python")
+            return rewritten_source(function)
+        except NotRewritable as why:
+            raise ConversionError(f"{self._cache.name} {why}, so it is not rewritten") from None
+
+    def explain(self) -> str:
+        """Why each program was built, and what became of each branch and loop."""
+        return self._cache.explain()
+
+    def jaxpr(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The graph for these arguments. Its inputs are all the outside arrays that it reads."""
+        program, inputs = self._inspect(args, kwargs)
+        return jax.make_jaxpr(program.flat)(*inputs)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> jax.stages.Lowered:
+        """JAX's lowering of that graph."""
+        program, inputs = self._inspect(args, kwargs)
+        return program.jitted.lower(*inputs)
+
+    def _inspect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Any]]:
+        tracing = Tracing(self._invocation(args, kwargs))
+        try:
+            program = Program(tracing, self._cache.options.whole())
+        except Refusal as refusal:
+            raise ConversionError(f"{self._cache.name}: {refusal}") from None
+        return program, [entry.real for entry in tracing.trace.shadows.inputs.values()]
+
+
+class StaticFunction(Static):
+    def __init__(self, target: Any, options: Options) -> None:
+        functools.update_wrapper(self, target, updated=())
+        if isinstance(target, FunctionType):
+            vars(self).update({k: v for k, v in vars(target).items() if k not in vars(self)})
+        name = getattr(target, "__qualname__", None) or type(target).__qualname__
+        self._cache = Cache(name.rpartition("<locals>.")[2], options)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        target = self.__wrapped__
+        if not _is_enabled(process_flag[0]):
+            return target(*args, **kwargs)
+        return run(self._cache, target, args, kwargs)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if (
+            instance is None
+            or not hasattr(type(self.__wrapped__), "__get__")
+            or type(self.__wrapped__) is MethodType
+        ):
+            return self
+        method = _new(StaticMethod)
+        method._function, method.__self__ = self, instance
+        return method
+
+    def _invocation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
+        return Invocation(self.__wrapped__, args, kwargs)
+
+    def __reduce__(self) -> Any:
+        found: Any = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        if found is self:
+            return self.__qualname__
+        return StaticFunction, (self.__wrapped__, self._cache.options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "StaticFunction":
+        target = copy.deepcopy(self.__wrapped__, memo)
+        return self if target is self.__wrapped__ else StaticFunction(target, self._cache.options)
+
+    def __repr__(self) -> str:
+        return f"<static function {self._cache.name}>"
+
+
+_new = object.__new__
+
+
+def run(cache: Cache, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if trace := current():
+        return calls.call(trace, target, args, kwargs)
+    if entries := cache.entries:
+        try:
+            result = entries[0].call(target, args, kwargs)
+            if result is not MISS:
+                return result
+        except Mismatch:
+            pass
+    return cache.call(target, args, kwargs)
+
+
+class StaticMethod(Static):
+    """A static function reached through an instance. All instances share its programs."""
+
+    __slots__ = ("__self__", "_function")
+    __self__: Any
+    _function: StaticFunction
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self._function
+        if not _is_enabled(process_flag[0]):
+            return function.__wrapped__(self.__self__, *args, **kwargs)
+        return run(function._cache, function.__wrapped__, (self.__self__, *args), kwargs)
+
+    @property
+    def __wrapped__(self) -> Any:  # type: ignore[override]
+        return MethodType(self._function.__wrapped__, self.__self__)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self._function.__doc__
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__slots__ or name in ("__deepcopy__", "__setstate__"):
+            raise AttributeError(name)
+        return getattr(self._function, name)
+
+    def _invocation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
+        return Invocation(self._function.__wrapped__, (self.__self__, *args), kwargs)
+
+    def __reduce__(self) -> Any:
+        return StaticFunction.__get__, (self._function, self.__self__)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StaticMethod) and self.__wrapped__ == other.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash((self._function, id(self.__self__)))
+
+    def __repr__(self) -> str:
+        return f"<static method {self._cache.name}>"
+
+
+class StaticObject(Static):
+    """A model whose `__call__` and `forward` are static. All else is the model's own."""
+
+    __slots__ = ("__wrapped__", "_cache", "_forward")
+    _forward: StaticFunction | None
+
+    def __init__(self, model: Any, options: Options) -> None:
+        forward = getattr(model, "forward", None)
+        static = StaticFunction(forward, options) if callable(forward) else None
+        cache = Cache(type(model).__name__, options)
+        object.__setattr__(self, "__wrapped__", model)
+        object.__setattr__(self, "_forward", static)
+        object.__setattr__(self, "_cache", static._cache if static else cache)
+
+    def _target(self) -> Any:
+        model = self.__wrapped__
+        return model if callable(model) else model.forward
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if not _is_enabled(process_flag[0]):
+            return self._target()(*args, **kwargs)
+        return run(self._cache, self._target(), args, kwargs)
+
+    def _invocation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
+        return Invocation(self._target(), args, kwargs)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.__wrapped__.__doc__  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.__slots__ or name in ("__deepcopy__", "__setstate__"):
+            raise AttributeError(name)
+        return (
+            self._forward
+            if name == "forward" and self._forward
+            else getattr(self.__wrapped__, name)
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> Any:
+        return StaticObject, (self.__wrapped__, self._cache.options)
+
+    def __repr__(self) -> str:
+        return f"<static {self.__wrapped__!r}>"

@@ -1,0 +1,161 @@
+"""Running a function once on shadows and tracers."""
+
+import contextlib
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from types import GeneratorType
+from typing import Any, TypeVar
+
+from dy2st.errors import Escape, Reason, Refusal, Site
+from dy2st.graph.inputs import with_inputs
+from dy2st.graph.jax_compat import Graph
+from dy2st.runtime import hooks, patches
+from dy2st.runtime.calls import call
+from dy2st.runtime.functions import shadow_function
+from dy2st.staging.exits import NORMAL, Exit, Jump
+from dy2st.staging.trace import Trace, active
+from dy2st.state.reads import Aspect, Source
+
+__all__ = ["Invocation", "Tracing", "hooks", "lock", "python_function"]
+
+T = TypeVar("T")
+
+lock = threading.RLock()
+"""Held while tracing, which patches classes and raises the recursion limit."""
+
+_EXTRA_FRAMES = 8000
+
+
+@dataclass
+class Invocation:
+    target: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def run(self) -> Any:
+        return self.target(*self.args, **self.kwargs)
+
+    def parameter_names(self) -> list[str]:
+        """A name for each positional argument."""
+        try:
+            parameters = inspect.signature(self.target).parameters.values()
+            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        except (TypeError, ValueError):
+            names = []
+        return [*names, *(f"args[{i}]" for i in range(len(names), len(self.args)))][
+            : len(self.args)
+        ]
+
+
+def python_function(target: Any) -> Any:
+    """The function whose code runs first when `target` is called, if there is one."""
+    for _ in range(10):
+        if inspect.isfunction(target):
+            return target
+        inner = [getattr(target, name, None) for name in ("__func__", "__wrapped__", "func")]
+        target = next((f for f in inner if f is not None), None) or inspect.getattr_static(
+            type(target), "__call__", None
+        )
+    return None
+
+
+def site_of(target: Any) -> Site | None:
+    function = python_function(target)
+    code = function.__code__ if function else None
+    return Site(code.co_filename, code.co_firstlineno, code.co_name) if code else None
+
+
+@dataclass
+class Tracing:
+    """One trace of one call. `trace` holds what was read, even if the trace was refused."""
+
+    invocation: Invocation
+    changing: Collection[str] = ()
+    trace: Trace = field(init=False)
+    arguments: dict[str, Source] = field(default_factory=dict)
+
+    def run(self, finish: Callable[[list[Exit]], tuple[list[Any], T]]) -> tuple[Graph, T]:
+        """`finish` is given the exits, the default one last. It returns the graph's outputs, and
+        whatever else it has worked out."""
+        results: list[T] = []
+
+        def traced() -> list[Any]:
+            trace = self.trace = Trace(shadow_function, self.changing)
+            with _activated(trace):
+                last = trace.capture(lambda: Jump(NORMAL, self._call()))
+                outputs, result = finish([*trace.region.exits, last])
+            results.append(result)
+            return outputs
+
+        with lock, _deep_stack():
+            try:
+                graph = Graph.trace(traced)
+            except RecursionError:
+                raise Refusal(
+                    Reason.TOO_LARGE, "the depth of a value", site_of(self.invocation.target)
+                ) from None
+            except Refusal as refusal:
+                refusal.site = refusal.site or site_of(self.invocation.target)
+                raise
+        return with_inputs(graph), results[0]
+
+    def _call(self) -> Any:
+        trace, invocation = self.trace, self.invocation
+        reads, shadows = trace.shadows.reads, trace.shadows
+        names = invocation.parameter_names()
+        reads.guard(f"len(args) == {len(names)}", "the argument list", Aspect.SIZE)
+        keywords = (
+            f"[*kwargs] == {reads.quote([*invocation.kwargs])}"
+            if invocation.kwargs
+            else "not kwargs"
+        )
+        reads.guard(keywords, "the argument list", Aspect.SIZE)
+        for index, name in enumerate(names):
+            self.arguments[name] = reads.define(f"args[{index}]", name)
+        args = tuple(
+            shadows.of(v, self.arguments[n]) for n, v in zip(names, invocation.args, strict=True)
+        )
+        kwargs = {}
+        for name, value in invocation.kwargs.items():
+            source = self.arguments[name] = reads.define(f"kwargs[{reads.quote(name)}]", name)
+            kwargs[name] = shadows.of(value, source)
+        is_function = inspect.isfunction(invocation.target)
+        source = reads.define("target", invocation.target.__name__ if is_function else "self")
+        return call(trace, shadows.of(invocation.target, source), args, kwargs)
+
+
+@contextlib.contextmanager
+def _activated(trace: Trace) -> Iterator[None]:
+    reset = active.set(trace)
+    try:
+        yield
+    finally:
+        try:
+            _close_generators(trace)
+        finally:
+            patches.restore_methods(trace)
+            active.reset(reset)
+
+
+def _close_generators(trace: Trace) -> None:
+    """Left to the collector, their `finally` blocks would run for real."""
+    trace.region.entered = lambda: False
+    for obj in trace.journal.objects():
+        generator = getattr(obj, "gen", None) if type(obj).__module__ == "contextlib" else obj
+        if type(generator) is GeneratorType:
+            with contextlib.suppress(Exception, Escape):
+                generator.close()
+
+
+@contextlib.contextmanager
+def _deep_stack() -> Iterator[None]:
+    """A call in converted code takes several frames, and a staged branch a few dozen."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _EXTRA_FRAMES)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)

@@ -1,0 +1,92 @@
+"""The corners of JAX that differ between versions or lie at the edge of its public API."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+Tracer = jax.core.Tracer
+ArrayType = Any  # What `jax.typeof` returns.
+JaxTrace = Any
+
+TRACER_ERRORS = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.UnexpectedTracerError,
+    core.InconclusiveDimensionOperation,
+)
+
+with jax.core.eval_context():
+    _EAGER = core.find_top_trace(())
+
+
+def current_jax_trace() -> JaxTrace:
+    return core.find_top_trace(())
+
+
+def is_eager() -> bool:
+    return core.find_top_trace(()) is _EAGER
+
+
+def owner_of(tracer: Any) -> JaxTrace:
+    return tracer._trace
+
+
+def below_autodiff(jax_trace: JaxTrace) -> JaxTrace:
+    """Skip `grad` and `jvp`, under which booleans and integers stay values of the trace below."""
+    while type(jax_trace).__name__ in ("JVPTrace", "LinearizeTrace"):
+        jax_trace = jax_trace.parent_trace
+    return jax_trace
+
+
+def runs_now() -> bool:
+    """Whether operations give values at once: outside `jit` and `vmap`, but maybe under `grad`."""
+    return below_autodiff(current_jax_trace()) is _EAGER
+
+
+def cast(value: Any, dtype: Any, weak: bool) -> Any:
+    """Convert to exactly this type. No function of `jax.numpy` or `lax` can make a value weak."""
+    if not isinstance(value, jax.Array):
+        value = jnp.asarray(np.asarray(value).astype(dtype))
+    have = jax.typeof(value)
+    if have.dtype == dtype and have.weak_type == weak:
+        return value
+    convert = core.primitives.convert_element_type_p
+    return convert.bind(value, new_dtype=np.dtype(dtype), weak_type=weak, sharding=None)
+
+
+def zeros(array_type: ArrayType) -> Any:
+    return cast(
+        jnp.zeros(array_type.shape, array_type.dtype), array_type.dtype, array_type.weak_type
+    )
+
+
+def spec(shape: Sequence[Any], dtype: Any, weak: bool = False) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(tuple(shape), dtype, weak_type=weak)
+
+
+@dataclass
+class Graph:
+    """A traced function, to be replayed wherever it is needed without running its Python again."""
+
+    jaxpr: Any
+    constants: list[Any]
+
+    @classmethod
+    def trace(cls, function: Callable[..., list[Any]], *types: ArrayType) -> "Graph":
+        # The tracers of a finished region stay referenced on purpose, as names for its outputs.
+        with jax.check_tracer_leaks(False):
+            closed = jax.make_jaxpr(lambda *inputs: function(*inputs))(*types)
+        jaxpr: Any = closed.jaxpr
+        if hasattr(jaxpr, "with_consts"):
+            jaxpr = jaxpr.with_consts([])
+        return cls(jaxpr, list(closed.consts))
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return list(jax.core.eval_jaxpr(self.jaxpr, self.constants, *inputs))

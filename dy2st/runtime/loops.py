@@ -1,0 +1,264 @@
+"""`while` and `for`: run in Python, unrolled, rolled or staged, as their values allow."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dy2st.errors import Reason, Refusal
+from dy2st.graph.jax_compat import Tracer
+from dy2st.runtime import conditions, iteration, numbers
+from dy2st.runtime.frames import cell_ids, cells_named, run_block
+from dy2st.runtime.iteration import Indexed, IndexedIterator, Range
+from dy2st.runtime.operators import binary
+from dy2st.staging.branches import land, pending_jumps, run_steps, split, unless_exited
+from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Block, Jump
+from dy2st.staging.loops import Loop, Peel, Variables
+from dy2st.staging.regions import advance
+from dy2st.staging.trace import Trace, current
+from dy2st.staging.trips import Axis, TripValue, Unroll, int_bounds
+from dy2st.state.provenance import describe
+from dy2st.state.stand_ins import Choice, Marker
+
+ROLL_FROM = 16
+"""The fewest trips that are rolled, unless the loops around multiply them to four times this."""
+MAX_PYTHON_TRIPS = 500_000
+_MAX_PEELS = 3
+_MAX_GUARDED_TRIPS = 200
+_HOPELESS = (Reason.IMPURE_CALL, Reason.RECURSION, Reason.TOO_LARGE)
+
+Names = tuple[str, ...]
+
+
+def while_(
+    test: Callable[[], Any],
+    body: Block,
+    orelse: Block | None = None,
+    carried: Names = (),
+    scratch: Names = (),
+    dead: Names = (),
+) -> Jump | None:
+    trace = current()
+    if trace:
+        loop = _Statement(trace, body, orelse, carried, scratch, dead)
+        return loop.finish(lambda: loop.run_while(test))
+    while test():
+        jump = body()
+        if jump and jump.kind is not CONTINUE:
+            return None if jump.kind is BREAK else jump
+    return orelse() if orelse else None
+
+
+def for_(
+    items: Any,
+    body: Callable[[Any], Jump | None],
+    orelse: Block | None = None,
+    carried: Names = (),
+    scratch: Names = (),
+    dead: Names = (),
+) -> Jump | None:
+    trace = current()
+    if trace:
+        loop = _Statement(trace, body, orelse, carried, scratch, dead)
+        return loop.finish(lambda: loop.run_for(items))
+    for item in items:
+        jump = body(item)
+        if jump and jump.kind is not CONTINUE:
+            return None if jump.kind is BREAK else jump
+    return orelse() if orelse else None
+
+
+class _Statement:
+    def __init__(
+        self,
+        trace: Trace,
+        body: Any,
+        orelse: Block | None,
+        carried: Names,
+        scratch: Names,
+        dead: Names,
+    ) -> None:
+        self.trace, self.body, self.orelse = trace, body, orelse
+        cells = cells_named([body])
+        self.variables = Variables(cells, carried, cell_ids(cells, scratch), cell_ids(cells, dead))
+        self.start = trace.journal.now()
+
+    def finish(self, run: Block) -> Jump | None:
+        """Run the trips and the `else` block, and land this loop's breaks."""
+        trace = self.trace
+        if not self.orelse:
+            return land(trace, run, BREAK, self.variables.dead)
+        own = Marker("BREAK")  # A `break` in the `else` block belongs to the loop around.
+
+        def with_orelse() -> Jump | None:
+            try:
+                jump = run()
+            finally:
+                for exit in trace.parked_since(self.start):
+                    exit.kind = own if exit.kind is BREAK else exit.kind
+            if jump:
+                return Jump(own) if jump.kind is BREAK else jump
+            return unless_exited(trace, self.start, lambda: run_block(trace, self.orelse))
+
+        return land(trace, with_orelse, own)
+
+    def _trip(self, *item: Any) -> Jump | None:
+        trace, variables = self.trace, self.variables
+        trace.python_trips += 1
+        if trace.python_trips > MAX_PYTHON_TRIPS:
+            raise Refusal(Reason.TOO_LARGE, "the number of loop trips that run while compiling")
+        block = functools.partial(run_block, trace, self.body, *item)
+        return land(trace, block, CONTINUE, variables.scratch & variables.dead)
+
+    def _loop(self, trip: Callable[[Any], Jump | None], **options: Any) -> Loop:
+        return Loop(self.trace, self.variables, trip, break_is_normal=not self.orelse, **options)
+
+    def run_while(self, test: Callable[[], Any]) -> Jump | None:
+        trace, refusal, guarded = self.trace, None, 0
+
+        def holds() -> Any:
+            result = conditions.truth(trace, test())
+            return result.concrete() if isinstance(result, TripValue) else result
+
+        while (enters := holds()) is not False:
+            may_have_left = bool(pending_jumps(trace, self.start))
+            if enters is not True or (may_have_left and not refusal):
+                loop = self._loop(lambda _: run_block(trace, self.body), test=holds, enters=enters)
+                try:
+                    jump = loop.stage()
+                except Refusal as error:
+                    if enters is not True or error.reason in _HOPELESS:
+                        raise
+                    refusal = error  # Python's own condition may still end it, if unrolled.
+                else:
+                    trace.note("loop staged as while_loop: an array decides when it ends")
+                    return jump
+            guarded += may_have_left
+            if refusal and guarded > _MAX_GUARDED_TRIPS:
+                raise refusal
+            if jump := unless_exited(trace, self.start, self._trip):
+                return jump
+        trace.note("loop unrolled: its condition is a Python value")
+        return None
+
+    def run_for(self, items: Any) -> Jump | None:
+        trace = self.trace
+        if isinstance(items, Choice):
+            split(trace, items, lambda option: self._unchanged(self.run_for(option)))
+            return None
+        indexed = iteration.as_indexed(items)
+        if not indexed:
+            return self._unroll(items, f"it goes through {describe(items)}")
+        if isinstance(items, IndexedIterator):
+            advance(trace, items, "an iterator")
+            if not _is_short(trace, indexed.count):
+                trace.journal.spoil(items, Refusal(Reason.ITERATOR, "an iterator"))
+        if _is_short(trace, indexed.count):
+            return self._unroll(items, f"it has only {indexed.count} trips")
+        if type(indexed.count) is int:
+            return self._roll(indexed)
+        if isinstance(indexed.count, TripValue):
+            return self._roll_within(indexed, indexed.count)
+        return self._stage(indexed)
+
+    def _unchanged(self, jump: Jump | None) -> None:
+        if jump and jump.kind is not NORMAL:
+            raise Refusal(Reason.UNKNOWN_CONTENTS, "the iterable of a loop")
+
+    def _indexed_trip(self, indexed: Indexed, position: Any) -> Jump | None:
+        return run_block(self.trace, self.body, indexed.at(self.trace, position))
+
+    def _stage(self, indexed: Indexed) -> Jump | None:
+        trace, count = self.trace, indexed.count
+
+        def trip(position: Any) -> Jump | None:
+            return self._indexed_trip(indexed, numbers.as_number(trace, position, int))
+
+        trace.note("loop staged as while_loop: an array decides how many trips it has")
+        return self._loop(trip, count=count, enters=count is None or count > 0).stage()
+
+    def _roll(self, indexed: Indexed) -> Jump | None:
+        """Roll what is left after the first few trips, which may still change types."""
+        trace, count = self.trace, indexed.count
+        for done in range(_MAX_PEELS + 1):
+            axis = Axis(count - done, trace.region.depth)
+            index = TripValue.along(axis, range(done, count))
+            trip = functools.partial(lambda i, _: self._indexed_trip(indexed, i), index)
+            loop = self._loop(trip, count=axis.size, axis=axis)
+            try:
+                jump = loop.stage()
+            except Peel as peel:
+                reason = f"{peel} keeps changing from trip to trip"
+            except Unroll as unroll:
+                if unroll.axis is not axis:
+                    raise
+                reason = unroll.reason
+                break
+            except Refusal as refusal:
+                if refusal.reason in _HOPELESS:
+                    raise
+                reason = f"when rolled, {refusal.cause}"
+                break
+            else:
+                operation = "scan" if loop.runs_all_trips else "while_loop"
+                trace.note(f"loop rolled into {operation}: it has {count} trips")
+                return jump
+            if done + 1 == count or done == _MAX_PEELS:
+                break
+            step = functools.partial(self._trip, indexed.at(trace, done))
+            if jump := unless_exited(trace, self.start, step):
+                return jump
+        rest = (indexed.at(trace, position) for position in range(done, count))
+        return unless_exited(trace, self.start, lambda: self._run_trips(rest, count, reason))
+
+    def _roll_within(self, indexed: Indexed, count: TripValue) -> Jump | None:
+        """A loop whose bounds follow the index of a rolled loop around it."""
+        trace, outer = self.trace, count.axes[0]
+        is_unit_range = (
+            isinstance(indexed, Range) and type(indexed.step) is int and indexed.step == 1
+        )
+        first = indexed.start if isinstance(indexed, Range) and is_unit_range else 0
+        starts, ends = int_bounds(first), int_bounds(binary("+", first, count))
+        if not starts or not ends or ends[1] <= starts[0]:
+            raise Unroll(outer, "the bounds of an inner loop follow its index")
+        axis = Axis(ends[1] - starts[0], trace.region.depth)
+        index = TripValue.along(axis, range(starts[0], ends[1]))
+        offset = numbers.staged(binary("-", first, starts[0]))
+
+        def trip(_: Any) -> Jump | None:
+            return run_block(trace, self.body, index if is_unit_range else indexed.at(trace, index))
+
+        trips = count.staged()
+        loop = self._loop(
+            trip, count=trips, enters=trips > 0, axis=axis, offset=offset, outer=outer
+        )
+        try:
+            jump = loop.stage()
+        except Unroll as unroll:
+            raise Unroll(outer, unroll.reason) if unroll.axis is axis else unroll from None
+        trace.note("loop rolled into while_loop: its bounds follow the index of the loop around it")
+        return jump
+
+    def _unroll(self, items: Any, reason: str) -> Jump | None:
+        trace = self.trace
+        count = len(items) if type(items) in (list, tuple, range) else 1
+        try:
+            return self._run_trips(iteration.iterate(trace, items, owned=True), count, reason)
+        finally:
+            if isinstance(items, Iterator):
+                for exit in trace.parked_since(self.start):
+                    exit.advanced[id(items)] = items
+
+    def _run_trips(self, items: Iterator[Any], count: int, reason: str) -> Jump | None:
+        trace = self.trace
+        trace.note(f"loop unrolled: {reason}")
+        outer, trace.unrolled = trace.unrolled, trace.unrolled * max(count, 1)
+        try:
+            return run_steps(trace, (functools.partial(self._trip, item) for item in items))
+        finally:
+            trace.unrolled = outer
+
+
+def _is_short(trace: Trace, count: Any) -> bool:
+    if isinstance(count, Tracer) or type(count) is not int:
+        return False
+    return count < ROLL_FROM and (count < 4 or count * trace.unrolled < 4 * ROLL_FROM)

@@ -1,0 +1,411 @@
+"""NumPy code on traced data.
+
+NumPy itself is run on made-up data of the same shapes. That gives its errors, the type and dtype of
+its result, and whether the result is a view. Only the values come from `jax.numpy`.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dy2st.errors import Reason, Refusal
+from dy2st.graph.jax_compat import Tracer, cast
+from dy2st.runtime import library, numbers, numpy_functions, objects, probes, text
+from dy2st.staging.branches import raise_if
+from dy2st.staging.trace import Trace
+from dy2st.staging.trips import TripValue, int_bounds
+from dy2st.state.adapters import adapter_for
+from dy2st.state.provenance import describe
+from dy2st.state.stand_ins import NumpyArray, NumpyBuffer, NumpyView, StandIn, Symbol, force
+
+NARROWED = (
+    "NumPy code that computes in 64 bits is compiled with JAX's 32, so results are less precise or "
+    "may overflow; use 32-bit arrays, or set jax_enable_x64"
+)
+
+
+def is_numpy(trace: Trace, value: Any) -> bool:
+    if isinstance(value, Tracer):
+        return isinstance(trace.flavour(value), np.dtype)
+    return isinstance(value, NumpyArray | np.ndarray)
+
+
+def _leaves(trace: Trace, value: Any) -> list[Any]:
+    value = force(value)
+    if not isinstance(value, list | tuple | dict | slice):
+        return [value]
+    adapter = adapter_for(objects.opened(trace, value))
+    parts = adapter.read(value).values() if adapter else ()
+    return [leaf for part in parts for leaf in _leaves(trace, part)]
+
+
+def _is_traced(trace: Trace, value: Any) -> bool:
+    if isinstance(value, NumpyView):
+        return any(_is_traced(trace, leaf) for leaf in _leaves(trace, (value.base, value.indices)))
+    if isinstance(value, NumpyArray):
+        trace.journal.check(value)
+        return isinstance(value.data, Tracer)
+    return isinstance(value, Tracer | StandIn)
+
+
+def _data(value: Any) -> Any:
+    """`value` with arrays in place of its stand-ins."""
+    value = force(value)
+    if isinstance(value, NumpyArray):
+        return value.data
+    if isinstance(value, list | tuple | dict | slice) and (adapter := adapter_for(value)):
+        parts = {key: _data(part) for key, part in adapter.read(value).items()}
+        return adapter.create(adapter.layout(value), parts)
+    if isinstance(value, type | np.dtype) and value in (np.float64, np.int64, np.complex128):
+        return jax.dtypes.canonicalize_dtype(value)
+    return numbers.staged(value)
+
+
+def view_data(trace: Trace, view: NumpyView) -> Any:
+    trace.journal.check(view.base)
+    base, indices = view.base.data, _data(view.indices)
+    is_traced = any(_is_traced(trace, leaf) for leaf in _leaves(trace, view.indices))
+    return view.select(jnp.asarray(base) if is_traced else base, *indices)
+
+
+def call(
+    trace: Trace,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    staged: Callable[..., Any] | None = None,
+) -> Any:
+    """Call a NumPy or SciPy function, for which `staged` can stand in."""
+    leaves = _leaves(trace, (args, kwargs))
+    if (out := kwargs.get("out")) is not None and isinstance(out, NumpyArray):
+        rest = {name: value for name, value in kwargs.items() if name != "out"}
+        if "where" not in rest:
+            set_item(trace, out, ..., call(trace, function, args, rest, staged))
+            return out
+    is_traced = any(_is_traced(trace, leaf) for leaf in leaves)
+    staged = staged or numpy_functions.counterpart(function, kwargs)
+    if any(adapter_for(leaf) and not isinstance(leaf, StandIn) for leaf in leaves) or (
+        not any(isinstance(leaf, NumpyArray) for leaf in leaves) and not is_traced
+    ):
+        return library.call_library(trace, function, args, kwargs)
+    if is_traced and not staged:
+        for leaf in leaves:
+            if isinstance(leaf, Symbol):
+                leaf.concrete()
+        if any(_is_traced(trace, leaf) and not isinstance(leaf, Symbol) for leaf in leaves):
+            raise Refusal(Reason.NEEDS_VALUE, describe(function))
+        is_traced = False
+    made: dict[int, Any] = {}
+    probe_args, probe_kwargs = probes.dummy(trace, (args, kwargs), 1, made)
+    try:
+        with probes.eagerly(), warnings.catch_warnings(action="ignore"):
+            expected = function(*probe_args, **probe_kwargs)
+    except Exception:
+        if is_traced and not probes.certain_error(trace, function, args, kwargs):
+            _give_up(function, leaves)
+        raise
+    arrays = [leaf for leaf in leaves if isinstance(leaf, NumpyArray)]
+    if not is_traced:
+        for array in arrays:
+            if not np.array_equal(made[id(array)], array.data, equal_nan=True):
+                _write(trace, array, made[id(array)].copy())
+        return _take_in(trace, function, args, kwargs, expected, None, made)
+    assert staged
+    values = _stage(trace, function, staged, args, kwargs, expected, leaves)
+    return _take_in(trace, function, args, kwargs, expected, values, made)
+
+
+def _give_up(function: Any, leaves: list[Any]) -> None:
+    for leaf in leaves:
+        if isinstance(leaf, TripValue):
+            leaf.concrete()
+    raise Refusal(Reason.NEEDS_VALUE, "indexing" if function is _subscript else describe(function))
+
+
+def _stage(
+    trace: Trace,
+    function: Any,
+    staged: Any,
+    args: Any,
+    kwargs: Any,
+    expected: Any,
+    leaves: list[Any],
+) -> Any:
+    trace.operations += 1
+    operands, options = list(_data(args)), _data(kwargs)
+    is_elementwise = type(function) is np.ufunc or staged is function
+    if (
+        is_elementwise
+        and isinstance(expected, np.ndarray | np.generic)
+        and function is not _subscript
+    ):
+        if expected.dtype.kind == "f":  # JAX would compute `int32 * float16` in 16 bits.
+            dtype = jax.dtypes.canonicalize_dtype(expected.dtype)
+            operands = [jnp.asarray(v) if isinstance(v, list | tuple) else v for v in operands]
+            operands = [
+                v.astype(dtype) if getattr(v, "dtype", dtype).kind in "biu" else v for v in operands
+            ]
+    if (
+        staged is not function
+        and type(function) is np.ufunc
+        or getattr(staged, "__module__", "").startswith("jax")
+    ):
+        keeps_lists = function.__name__ in (
+            "stack",
+            "concatenate",
+            "vstack",
+            "hstack",
+            "dstack",
+            "column_stack",
+            "block",
+            "multi_dot",
+        )
+        if operands and isinstance(operands[0], list) and not keeps_lists:
+            operands[0] = jnp.asarray(operands[0])
+    try:
+        return numpy_functions.mended(function, staged(*operands, **options), operands)
+    except Exception:
+        symbols = [leaf for leaf in leaves if isinstance(leaf, Symbol)]
+        if labels := {name for symbol in symbols for name in getattr(symbol, "labels", ())}:
+            raise library.Pin(labels) from None
+        _give_up(function, leaves)
+
+
+def _take_in(
+    trace: Trace,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    expected: Any,
+    values: Any,
+    made: dict[int, Any],
+) -> Any:
+    """The stand-in for a result like `expected`, holding `values` if those are traced."""
+    if isinstance(expected, list | tuple) and any(
+        isinstance(e, np.ndarray | np.generic) for e in expected
+    ):
+        parts = [None] * len(expected) if values is None else values
+        taken = [
+            _take_in(trace, functools.partial(_part, function, i), args, kwargs, e, v, made)
+            for i, (e, v) in enumerate(zip(expected, parts, strict=True))
+        ]
+        return (
+            objects.new(taken) if type(expected) is list else tuple.__new__(type(expected), taken)
+        )
+    for position, arg in enumerate(args) if isinstance(expected, np.ndarray) else ():
+        if isinstance(arg, NumpyArray) and expected is made[id(arg)]:
+            return arg
+        if isinstance(arg, NumpyArray) and np.may_share_memory(expected, made[id(arg)]):
+            if position or expected.dtype != arg.dtype:
+                raise Refusal(Reason.UNSUPPORTED, f"the view that {describe(function)} makes")
+            return NumpyView(arg, _selector(function, kwargs), args[1:])
+    if values is None or not isinstance(values, jax.Array):
+        return objects.adopt(trace, expected if values is None else values)
+    if isinstance(expected, jax.Array):
+        return values
+    if not isinstance(expected, np.ndarray | np.generic):
+        return numbers.as_number(trace, values, type(expected))
+    if all(type(size) is int for size in values.shape) and values.shape != expected.shape:
+        raise Refusal(Reason.NEEDS_VALUE, describe(function))
+    data = _narrowed(trace, values, expected.dtype, getattr(function, "__name__", ""))
+    if isinstance(expected, np.ndarray):
+        return objects.new(NumpyBuffer(data, expected.dtype))
+    return trace.with_flavour(data & True if data.dtype == bool else data * 1, expected.dtype)
+
+
+def _narrowed(trace: Trace, values: Any, dtype: Any, name: str = "") -> Any:
+    narrow = jax.dtypes.canonicalize_dtype(dtype)
+    if narrow != dtype and not name.startswith(("arg", "count", "search")):
+        trace.warnings[NARROWED] = None
+    return cast(values, narrow, weak=False)
+
+
+def _part(function: Any, index: int, /, *args: Any, **kwargs: Any) -> Any:
+    return _on_any_array(function, kwargs)(*args)[index]
+
+
+def _on_any_array(function: Any, kwargs: dict[str, Any]) -> Callable[..., Any]:
+    def apply(array: Any, *rest: Any) -> Any:
+        staged = (
+            None if isinstance(array, np.ndarray) else numpy_functions.counterpart(function, kwargs)
+        )
+        return (staged or function)(array, *rest, **kwargs)
+
+    return apply
+
+
+def _selector(function: Any, kwargs: dict[str, Any]) -> Callable[..., Any]:
+    return function if function is _subscript else _on_any_array(function, kwargs)
+
+
+def _subscript(array: Any, index: Any) -> Any:
+    return array[index]
+
+
+def _write(trace: Trace, array: NumpyArray, data: Any) -> None:
+    """Replace all of an array's data, and for a view, that part of its base."""
+    if isinstance(array, NumpyView):
+        base = array.base.data
+        if array.select is _subscript:
+            _write(trace, array.base, _assigned(base, _data(array.indices[0]), data))
+            return
+        positions = array.select(np.arange(base.size).reshape(base.shape), *array.indices)
+        _write(trace, array.base, _assigned(base.ravel(), positions, data).reshape(base.shape))
+        return
+    assert isinstance(array, NumpyBuffer)
+    if not array.writable:
+        raise ValueError("assignment destination is read-only")
+    trace.journal.before_write(array)
+    trace.operations += isinstance(data, Tracer)
+    array.data = _narrowed(trace, data, array.dtype) if isinstance(data, Tracer) else data
+
+
+def _assigned(data: Any, index: Any, value: Any) -> Any:
+    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((data, index, value))):
+        data = data.copy("K")
+        data[index] = value
+        return data
+    data = jnp.asarray(data)
+    value = jnp.asarray(value).astype(data.dtype)
+    if isinstance(index, Tracer) and index.dtype == bool:
+        if value.size != 1 and value.ndim > data.ndim - index.ndim:
+            raise Refusal(Reason.NEEDS_VALUE, "assigning several values through a mask")
+        return jnp.where(index.reshape(index.shape + (1,) * (data.ndim - index.ndim)), value, data)
+    target = jax.eval_shape(lambda: data[index])
+    return data.at[index].set(value.reshape(value.shape[max(0, value.ndim - target.ndim) :]))
+
+
+def _checked_index(trace: Trace, array: Any, index: Any) -> Any:
+    """Stage the IndexError that NumPy raises where JAX would clamp."""
+    parts = list(index) if type(index) is tuple else [index]
+    shape = _data(array).shape
+    parts = [
+        objects.adopt(trace, np.array(p))
+        if type(p) is list and p and not any(_is_traced(trace, v) for v in _leaves(trace, p))
+        else p
+        for p in parts
+    ]
+    widths = [_axes_used(part) for part in parts]
+    for position, part in enumerate(parts):
+        axis = sum(widths[:position])
+        if any(earlier is ... for earlier in parts[:position]):
+            axis = len(shape) - sum(widths[position:])
+        if not _is_traced(trace, part) or not 0 <= axis < len(shape):
+            continue
+        size, bounds = shape[axis], int_bounds(part)
+        if bounds and -size <= bounds[0] and bounds[1] < size:
+            continue
+        values = jnp.asarray(_data(part))
+        if values.dtype.kind in "iu" and values.size:
+            flat = values.ravel().astype(int)
+            is_out = (flat < -size) | (flat >= size)
+            template = f"index {{}} is out of bounds for axis {axis} with size {size}"
+            message = text.deferred(trace, template.format, [flat[is_out.argmax()]])
+            raise_if(trace, is_out.any(), functools.partial(IndexError, message))
+    return tuple(parts) if type(index) is tuple else parts[0]
+
+
+def _axes_used(part: Any) -> int:
+    if part is None or part is ...:
+        return 0
+    is_mask = isinstance(part, NumpyArray | jax.Array) and part.dtype == bool
+    return int(_data(part).ndim) if is_mask else 1
+
+
+def _probe_index(trace: Trace, array: Any, index: Any) -> tuple[Any, Any, dict[int, Any]]:
+    for leaf in _leaves(
+        trace, [p for p in (index if type(index) is tuple else [index]) if isinstance(p, slice)]
+    ):
+        if isinstance(leaf, StandIn | Tracer):
+            leaf.concrete() if isinstance(leaf, Symbol) else _give_up(_subscript, [])
+    made: dict[int, Any] = {}
+    return probes.dummy(trace, array, 1, made), probes.dummy(trace, index, 0, made), made
+
+
+def _plain_slices(index: Any) -> Any:
+    if type(index) is tuple:
+        return tuple(map(_plain_slices, index))
+    if isinstance(index, slice):
+        return slice(
+            *(
+                v.concrete() if isinstance(v, Symbol) else v
+                for v in (index.start, index.stop, index.step)
+            )
+        )
+    return index
+
+
+def get_item(trace: Trace, array: Any, index: Any) -> Any:
+    index = _checked_index(trace, array, _plain_slices(index))
+    probe, probe_index, made = _probe_index(trace, array, index)
+    leaves = _leaves(trace, (array, index))
+    with probes.eagerly():
+        expected = probe[probe_index]
+    values = None
+    if any(_is_traced(trace, leaf) for leaf in leaves):
+        values = _stage(
+            trace, _subscript, lambda a, i: jnp.asarray(a)[i], (array, index), {}, expected, leaves
+        )
+    return _take_in(trace, _subscript, (array, index), {}, expected, values, made)
+
+
+def set_item(trace: Trace, array: NumpyArray, index: Any, value: Any) -> None:
+    index = _checked_index(trace, array, _plain_slices(index))
+    probe, probe_index, made = _probe_index(trace, array, index)
+    parts = index if type(index) is tuple else (index,)
+    has_mask = any(
+        _is_traced(trace, part) and _data(part).dtype == bool
+        for part in parts
+        if not isinstance(part, list)
+    )
+    if has_mask and type(index) is tuple:
+        _give_up(_subscript, [])
+    if not has_mask:
+        with probes.eagerly():
+            probe[probe_index] = probes.dummy(trace, value, 1, made)
+    for leaf in _leaves(trace, (array, value)):
+        _is_traced(trace, leaf)
+    _write(trace, array, _assigned(array.data, _data(index), _data(value)))
+
+
+def binary(trace: Trace, function: Any, plain: Any, left: Any, right: Any) -> Any:
+    """`function` is `plain` or its in-place form."""
+    result = call(trace, plain, (left, right), {}, plain)
+    if function is plain or not isinstance(left, NumpyArray):
+        return result
+    probe, other = probes.dummy(trace, (left, right))
+    with probes.eagerly():
+        if function(probe, other) is not probe:
+            return result
+    set_item(trace, left, ..., result)
+    return left
+
+
+def get_attribute(trace: Trace, array: Any, name: str) -> Any:
+    is_array = isinstance(array, NumpyArray)
+    if name in ("item", "tolist"):
+        return numbers.get_attribute(trace, array, name)
+    if name in ("shape", "ndim", "size"):
+        return getattr(_data(array), name)
+    if name in ("dtype", "itemsize", "nbytes", "__class__"):
+        return getattr(probes.dummy(trace, array), name)
+    if name in ("T", "real", "imag"):
+        return call(trace, np.transpose if name == "T" else getattr(np, name), (array,), {})
+    if name == "fill" and is_array:
+        return functools.partial(set_item, trace, array, ...)
+    if name == "sort" and is_array:
+        return lambda *a, **k: set_item(trace, array, ..., call(trace, np.sort, (array, *a), k))
+    if not callable(getattr(probes.dummy(trace, array), name)) or name in (
+        "resize",
+        "setflags",
+        "tofile",
+        "dump",
+    ):
+        raise Refusal(Reason.UNSUPPORTED, f"the attribute .{name} of a NumPy array")
+    method = getattr(np.ndarray if is_array else np.generic, name)
+    return lambda *args, **kwargs: call(trace, method, (array, *args), kwargs)

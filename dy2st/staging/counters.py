@@ -1,0 +1,109 @@
+"""Python numbers that a rolled loop updates from themselves and the index, such as `count += 1`.
+
+Their recurrence is read off one traced trip and run in Python, so they stay exact.
+"""
+
+from typing import Any
+
+from dy2st.staging.exits import Exit
+from dy2st.staging.trace import Trace
+from dy2st.staging.trips import MAX_TABLE, Axis, TripValue, Unroll
+from dy2st.state.stand_ins import NUMBERS, Symbol, force, same
+
+Location = tuple[int, Any]
+
+
+class Counters:
+    def __init__(self, trace: Trace, axis: Axis) -> None:
+        self.trace, self.axis = trace, axis
+        self.holders: dict[Location, Any] = {}
+        self.values: dict[Location, TripValue] = {}
+        self.final: dict[Location, Any] = {}
+
+    def install(self) -> None:
+        """At the start of a trip, give each counter its value for that trip."""
+        journal = self.trace.journal
+        for location, obj in self.holders.items():
+            journal.protect(obj)
+            journal.restore(obj, journal.read(obj) | {location[1]: self.values[location]})
+
+    def settle(self, exit: Exit, ignored: set[int]) -> bool:
+        """Look at the end of a trip. Returns False if the trip must be traced again."""
+        if self.axis.size > MAX_TABLE:
+            return True
+        if self._discover(exit, ignored):
+            return False
+        journal = self.trace.journal
+        updates = {
+            location: force(journal.read(obj, exit.state).get(location[1]))
+            for location, obj in self.holders.items()
+        }
+        if any(value.provisional for value in self.values.values()):
+            self._solve(updates)
+            return False
+        for location, update in updates.items():
+            self._verify(location, update)
+            obj = self.holders[location]  # Hide it from the loop's carry.
+            contents = journal.read(obj, exit.state) | {location[1]: journal.read(obj)[location[1]]}
+            exit.state.saved[id(obj)] = obj, contents
+        return True
+
+    def _discover(self, exit: Exit, ignored: set[int]) -> bool:
+        journal, known = self.trace.journal, len(self.holders)
+        for identity, (obj, before) in exit.region.start.saved.items():
+            after = {} if identity in ignored else journal.read(obj, exit.state)
+            for key, new in after.items():
+                if key not in before or same(before[key], new) or (identity, key) in self.holders:
+                    continue
+                old = force(before[key])
+                if _is_number(old) and _is_number(force(new)):
+                    self.holders[identity, key] = obj
+        if len(self.holders) == known:
+            return False
+        for location, obj in self.holders.items():
+            start = force(journal.read(obj)[location[1]])
+            start = start.concrete() if isinstance(start, Symbol) else start
+            self.values[location] = TripValue.along(self.axis, [start])
+            self.values[location].provisional = True
+        return True
+
+    def _solve(self, updates: dict[Location, Any]) -> None:
+        series = {location: [value.sample] for location, value in self.values.items()}
+        try:
+            for trip in range(self.axis.size):
+                known = {id(self.values[place]): values[-1] for place, values in series.items()}
+                for location, update in updates.items():
+                    is_varying = isinstance(update, TripValue)
+                    new = update.at({self.axis: trip}, known) if is_varying else update
+                    if type(new) is not type(series[location][0]):
+                        raise Irregular
+                    series[location].append(new)
+        except Exception:
+            raise Irregular from None
+        for location, values in series.items():
+            self.final[location] = values.pop()
+            self.values[location] = TripValue.along(self.axis, _compact(values))
+
+    def _verify(self, location: Location, update: Any) -> None:
+        """The recurrence was read off one path through the trip, which others may not share."""
+        expected = [*self.values[location].table()[1:], self.final[location]]
+        if isinstance(update, TripValue) and update.axes != (self.axis,):
+            raise Unroll(update.axes[0], "a Python number is updated in an inner loop")
+        found = update.table() if isinstance(update, TripValue) else [update] * len(expected)
+        if not all(map(same, expected, found)):
+            raise Irregular
+
+
+class Irregular(Exception):
+    """A counter follows no simple recurrence, or changes its type after the first trip."""
+
+
+def _is_number(value: Any) -> bool:
+    return type(value.sample if isinstance(value, Symbol) else value) in NUMBERS
+
+
+def _compact(values: list[Any]) -> Any:
+    if type(values[0]) is int and len(values) > 1 and (step := values[1] - values[0]):
+        steady = range(values[0], values[0] + step * len(values), step)
+        return steady if list(steady) == values else values
+    return values

@@ -1,0 +1,299 @@
+"""Working out what several paths have in common, and which arrays must tell them apart.
+
+Merging never fails. Arrays and numbers of one shape share a slot, objects of one layout merge part
+by part, and any other values become a `Choice`. An object that ends up with different keys is
+spoiled, which is refused only if it is used again.
+"""
+
+import itertools
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dy2st.errors import Reason, Refusal
+from dy2st.graph.jax_compat import ArrayType, Tracer, owner_of, spec
+from dy2st.staging.exits import Exit
+from dy2st.staging.plans import Computed, Copy, Keep, OneOf, Plan, Recipe, Slot, Take
+from dy2st.staging.trace import PYTHON, Trace
+from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters.base import Attribute, Contents
+from dy2st.state.journal import SPOILED
+from dy2st.state.provenance import describe
+from dy2st.state.reads import compares_by_value
+from dy2st.state.shadows import Unread
+from dy2st.state.stand_ins import NUMBERS, UNBOUND, Choice, Symbol, force, peek, same
+
+Values = dict[Exit, Any]
+
+
+@dataclass(eq=False)
+class Forced:
+    """A value that must cross as an array even if all paths agree. With no `value`, only a type."""
+
+    type: ArrayType
+    flavour: Any
+    value: Any = None
+
+
+class _Option(NamedTuple):
+    exit: Exit
+    value: Any
+
+
+class Merge:
+    def __init__(
+        self,
+        trace: Trace,
+        exits: Iterable[Exit],
+        since: int,
+        dead: Callable[[Hashable], Collection[int]],
+        on_host: Callable[[Values], Any] | None = None,
+        leave_loop: Callable[[Exit, Any], Any] | None = None,
+    ) -> None:
+        """Distinct objects are merged into one if some were born after `since`.
+
+        `dead` gives, for a kind of exit, the ids of objects that do not matter along it. `on_host`
+        may merge Python values without arrays, and `leave_loop` replaces each `Symbol`.
+        """
+        self.trace, self.journal, self.since = trace, trace.journal, since
+        self._on_host, self._leave_loop = on_host, leave_loop
+        self.groups: dict[Hashable, list[Exit]] = {}
+        for exit in exits:
+            self.groups.setdefault(exit.kind, []).append(exit)
+        self.slots: dict[Hashable, Slot] = {}
+        self.plans = {kind: self._plan(group, dead(kind)) for kind, group in self.groups.items()}
+
+    def _plan(self, group: list[Exit], dead: Collection[int]) -> Plan:
+        plan = self._current = Plan()
+        self._memo: dict[Hashable, Recipe] = {}
+        journal = self.journal
+        touched = {
+            key: obj
+            for exit in group
+            for key, (obj, _) in exit.state.saved.items()
+            if key not in dead and not self._is_inner(exit, obj)
+        }
+        for key, obj in sorted(touched.items(), key=lambda item: journal.birth(item[1])):
+            birth, now = journal.birth(obj), journal.read(obj)
+            versions = {e: journal.read(obj, e.state) for e in group if birth < e.state.time}
+            if not all(same_contents(contents, now) for contents in versions.values()):
+                plan.changes.append((obj, self._contents(obj, versions, (key,))))
+        plan.value = self._unify({exit: exit.value for exit in group}, ())
+        return plan
+
+    def _is_inner(self, exit: Exit, value: Any) -> bool:
+        if not exit.region:
+            return False
+        if isinstance(value, Tracer):
+            return owner_of(value) is exit.region.jax_trace
+        return bool(self.journal.birth(value) > exit.region.start.time)
+
+    def _contents(
+        self, obj: Any, versions: Mapping[Exit, Contents], path: tuple[Any, ...]
+    ) -> dict[Any, Recipe]:
+        spoiled = [contents[SPOILED] for contents in versions.values() if SPOILED in contents]
+        keys = None if spoiled else _common_keys(obj, list(versions.values()))
+        if keys is None:
+            refusal = spoiled[0] if spoiled else Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
+            self._current.inexact = describe(obj)
+            return {SPOILED: Keep(refusal)}
+        if any(len(contents) != len(keys) for contents in versions.values()):
+            self.trace.shadows.guard_keys(obj)
+        return {
+            key: self._unify({e: c.get(key, UNBOUND) for e, c in versions.items()}, (*path, key))
+            for key in keys
+        }
+
+    def _unify(self, values: Values, path: tuple[Any, ...]) -> Recipe:
+        first = next(iter(values.values()))
+        if isinstance(first, Unread) and all(value is first for value in values.values()):
+            return Keep(first)
+        values = {exit: self._settled(exit, value) for exit, value in values.items()}
+        first = next(iter(values.values()))
+        if all(same(value, first) for value in values.values()) and self._can_keep(first, values):
+            return Keep(first)
+        if self._on_host and (merged := self._on_host(values)) is not None:
+            return Keep(merged)
+        classes = self._classify(values)
+        if len(classes) == 1 and not any(isinstance(v, Choice) for v in values.values()):
+            return self._alike(next(iter(classes)), values, path)
+        return self._one_of(values, classes, path)
+
+    def _settled(self, exit: Exit, value: Any) -> Any:
+        value = force(value)
+        return (
+            self._leave_loop(exit, value)
+            if self._leave_loop and isinstance(value, Symbol)
+            else value
+        )
+
+    def _can_keep(self, value: Any, exits: Iterable[Exit]) -> bool:
+        if isinstance(value, Forced):
+            return False
+        adapter = None if isinstance(value, Tracer) else adapter_for(value)
+        if adapter and not adapter.mutable:
+            parts = [peek(part) for part in adapter.read(value).values()]
+            has_symbol = self._leave_loop and any(isinstance(part, Symbol) for part in parts)
+            return not has_symbol and all(self._can_keep(part, exits) for part in parts)
+        is_copyable = adapter or isinstance(value, Tracer)
+        return not (is_copyable and any(self._is_inner(exit, value) for exit in exits))
+
+    def _classify(self, values: Values) -> dict[Hashable, list[_Option]]:
+        """Sort all possible values into classes whose members can be merged."""
+        options = [
+            _Option(exit, self._settled(exit, option))
+            for exit, value in values.items()
+            for option in (value.options if isinstance(value, Choice) else [value])
+        ]
+        kinds = [self._kind(option) for option in options]
+        young = {
+            kind
+            for kind, (_, value) in zip(kinds, options, strict=True)
+            if kind[0] == "object" and self.journal.birth(value) > self.since
+        }
+        classes: dict[Hashable, list[_Option]] = {}
+        self._positions: dict[Exit, list[Hashable]] = {exit: [] for exit in values}
+        for kind, option in zip(kinds, options, strict=True):
+            if kind[0] == "object" and kind not in young:
+                kind = (*kind, id(option.value))
+            while kind in self._positions[option.exit]:  # Two options of one Choice stay apart.
+                kind = (*kind, None)
+            self._positions[option.exit].append(kind)
+            classes.setdefault(kind, []).append(option)
+        return classes
+
+    def _kind(self, option: _Option) -> tuple[Any, ...]:
+        value = option.value
+        if (array_type := type_of(value)) is not None:
+            is_key = jax.dtypes.issubdtype(array_type.dtype, jax.dtypes.extended)
+            return "array", array_type.shape, array_type.dtype if is_key else None
+        adapter = adapter_for(value)
+        if not adapter:
+            is_value = not isinstance(value, Symbol) and compares_by_value(value)
+            return "atom", type(value), value if is_value else id(value)
+        keys = self.journal.read(value, option.exit.state)
+        self.trace.shadows.guard_keys(value)
+        shape: tuple[Any, ...] = (adapter, adapter.layout(value), tuple(keys))
+        if isinstance(value, FunctionType):  # Closures over different variables stay apart.
+            cells = [c for c in keys.values() if isinstance(c, CellType)]
+            shape += tuple(id(c) for c in cells if not self._is_inner(option.exit, c))
+        return ("object" if adapter.mutable else "record", *shape)
+
+    def _alike(self, kind: Any, values: Values, path: tuple[Any, ...]) -> Recipe:
+        first = next(iter(values.values()))
+        if all(same(value, first) for value in values.values()) and self._can_keep(first, values):
+            return Keep(first)
+        if kind[0] == "atom":
+            return Keep(first)
+        identity = tuple((exit, id(value)) for exit, value in values.items())
+        if identity in self._memo:
+            return self._memo[identity]
+        if kind[0] == "array":
+            recipe = self._slot(values, path)
+            if all(isinstance(value, Tracer) for value in values.values()):
+                self._memo[identity] = recipe
+            return recipe
+        inner = [v for exit, v in values.items() if self._is_inner(exit, v)]
+        outer = [v for exit, v in values.items() if not self._is_inner(exit, v)]
+        copy = Copy(kind[1], kind[2], outer, inner)
+        if kind[0] == "object":
+            self._memo[identity] = copy
+        versions = {exit: self.journal.read(value, exit.state) for exit, value in values.items()}
+        copy.parts = self._contents(first, versions, path)
+        return copy
+
+    def _slot(self, values: Values, path: tuple[Any, ...]) -> Take:
+        types = [type_of(value) for value in values.values()]
+        dtype, weak = _promoted(types)
+        flavours = [self._flavour(value) for value in values.values()]
+        numpy = [flavour for flavour in flavours if isinstance(flavour, np.dtype)]
+        flavour = None if any(f is None for f in flavours) else PYTHON
+        if numpy and flavour:
+            flavour = np.result_type(*numpy, *([dtype] if numpy[0].kind != dtype.kind else []))
+        is_lifted = any(isinstance(_unboxed(v), (*NUMBERS, Symbol)) for v in values.values())
+        if is_lifted or any(t.dtype != dtype for t in types):
+            self._current.inexact = "a Python number" if is_lifted else "an array's dtype"
+        key = (path, types[0].shape, dtype, weak)
+        slot = self.slots.setdefault(key, Slot(spec(types[0].shape, dtype, weak)))
+        slot.values.update({exit: _unboxed(value) for exit, value in values.items()})
+        self._current.slots[key] = None
+        return Take(key, flavour)
+
+    def _flavour(self, value: Any) -> Any:
+        if isinstance(value, Forced):
+            return value.flavour
+        value = value.sample if isinstance(value, Symbol) else value
+        if isinstance(value, np.generic):
+            return value.dtype
+        return PYTHON if isinstance(value, NUMBERS) else self.trace.flavour(value)
+
+    def _one_of(
+        self, values: Values, classes: dict[Hashable, list[_Option]], path: tuple[Any, ...]
+    ) -> Recipe:
+        index = {kind: position for position, kind in enumerate(classes)}
+        tags: Values = {}
+        for exit, value in values.items():
+            table = [index[kind] for kind in self._positions[exit]]
+            if not isinstance(value, Choice):
+                tags[exit] = table[0]
+            elif table == list(range(len(table))):
+                tags[exit] = value.tag
+            else:
+                tags[exit] = Computed(lambda t, tag: jnp.asarray(t)[tag], (table, value.tag))
+        key = ((*path, OneOf), (), np.dtype("int32"), False)
+        self.slots.setdefault(key, Slot(spec((), np.int32))).values.update(tags)
+        self._current.slots[key] = None
+        options = [
+            self._alike(kind, dict(members), (*path, OneOf, index[kind]))
+            for kind, members in classes.items()
+        ]
+        self._current.inexact = "a value's type"
+        return OneOf(Take(key), options)
+
+
+def _unboxed(value: Any) -> Any:
+    return value.value if isinstance(value, Forced) else value
+
+
+def type_of(value: Any) -> Any:
+    """The type of the array that can stand for `value`, if there is one."""
+    if isinstance(value, Forced):
+        return value.type
+    value = value.sample if isinstance(value, Symbol) else value
+    if type(value) is int:
+        limits = np.iinfo(jax.dtypes.canonicalize_dtype(int))
+        if not limits.min <= value <= limits.max:
+            return None
+    is_numpy = isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufcV"
+    if type(value) in NUMBERS or is_numpy or isinstance(value, jax.Array):
+        return jax.typeof(value)
+    return None
+
+
+def _promoted(types: list[ArrayType]) -> tuple[Any, bool]:
+    first = types[0]
+    if all(t.dtype == first.dtype for t in types):
+        return first.dtype, all(t.weak_type for t in types)
+    specs = [spec((), t.dtype, t.weak_type) for t in types]
+    dtype, weak = jax.dtypes.result_type(*specs, return_weak_type_flag=True)
+    return dtype, weak
+
+
+def same_contents(a: Contents, b: Contents) -> bool:
+    return len(a) == len(b) and all(map(same, a.values(), b.values())) and list(a) == list(b)
+
+
+def _common_keys(obj: Any, versions: list[Contents]) -> list[Any] | None:
+    """The keys of the merged object. An attribute or a dict's key may be missing on some paths."""
+    keys = list(dict.fromkeys(itertools.chain(*versions)))
+    for contents in versions:
+        own = [key for key in contents if type(key) is not Attribute]
+        items = [k for k in keys if type(k) is not Attribute]
+        if own != ([k for k in items if k in contents] if isinstance(obj, dict) else items):
+            return None
+    return keys

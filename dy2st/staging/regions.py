@@ -1,0 +1,122 @@
+"""Tracing a block once into its own jaxpr, and then undoing what it changed."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from dy2st.errors import Reason, Refusal
+from dy2st.graph.jax_compat import ArrayType, Graph, Tracer, current_jax_trace, owner_of
+from dy2st.staging.exits import Exit, Jump
+from dy2st.staging.trace import Region, Trace
+from dy2st.state.adapters import adapter_for
+from dy2st.state.journal import Snapshot
+from dy2st.state.shadows import Unread
+from dy2st.state.stand_ins import PLAIN, Lazy, force
+
+MAX_NESTING = 200
+
+
+@dataclass
+class Traced:
+    """A region after its trace. The last exit is the one taken when no other is."""
+
+    exits: list[Exit]
+    graph: Graph | None = None
+    outputs: tuple[Any, ...] = ()
+
+    @property
+    def computes(self) -> bool:
+        return bool(self.graph and self.graph.jaxpr.eqns)
+
+    def replay(self, *inputs: Any) -> dict[int, Any]:
+        """Run it in the current JAX trace. Maps the id of each of its tracers to the new value."""
+        values = self.graph(*inputs) if self.graph else []
+        return dict(zip(map(id, self.outputs), values, strict=True))
+
+
+@contextmanager
+def entering(trace: Trace, entered: Callable[[], Any] | None = None) -> Iterator[Region]:
+    parent, journal = trace.region, trace.journal
+    if parent.depth >= MAX_NESTING:
+        raise RecursionError
+    region = Region(parent, Snapshot(journal.now()), current_jax_trace(), entered)
+    region.depth = parent.depth + 1
+    outer_snapshots = journal.snapshots
+    trace.region, journal.snapshots = region, [*outer_snapshots, region.start]
+    for cell in trace.generator_cells:
+        journal.protect(cell)
+    try:
+        yield region
+    finally:
+        trace.region, journal.snapshots = parent, outer_snapshots
+
+
+def trace_region(
+    trace: Trace,
+    run: Callable[..., Jump | None],
+    *types: ArrayType,
+    entered: Callable[[], Any] | None = None,
+    dead: Collection[int] = (),
+) -> Traced:
+    """`dead` holds the ids of cells whose values need not leave the region."""
+    result, journal = Traced([]), trace.journal
+
+    def traced(*inputs: Any) -> list[Any]:
+        with entering(trace, entered) as region:
+            try:
+                last = trace.capture(lambda: run(*inputs))
+                result.exits = [*region.exits, last]
+                for key, (obj, _) in region.start.saved.items():
+                    contents = journal.read(obj)
+                    for exit in result.exits:
+                        exit.state.saved.setdefault(key, (obj, contents))
+                for exit in result.exits:
+                    exit.region = region
+                result.outputs = tuple(_own_tracers(trace, region, result.exits, dead).values())
+            finally:
+                for obj, contents in region.start.saved.values():
+                    journal.restore(obj, contents)
+        return list(result.outputs)
+
+    result.graph = Graph.trace(traced, *types)
+    return result
+
+
+def _own_tracers(
+    trace: Trace, region: Region, exits: list[Exit], dead: Collection[int]
+) -> dict[int, Any]:
+    """The tracers made in `region` that can be reached from outside it."""
+    journal, found = trace.journal, {}
+    for exit in exits:
+        pending, seen = [exit.taken, exit.value], set()
+        for key, (obj, _) in region.start.saved.items():
+            if key not in dead:
+                pending += journal.read(obj, exit.state).values()
+        for value in pending:
+            if type(value) in PLAIN or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, Lazy):
+                if not isinstance(value, Unread):
+                    pending.append(force(value))
+            elif isinstance(value, Tracer):
+                if owner_of(value) is region.jax_trace:
+                    found[id(value)] = value
+            elif adapter := adapter_for(value):
+                if not adapter.mutable or journal.birth(value) > region.start.time:
+                    pending += journal.read(value, exit.state).values()
+    return found
+
+
+def advance(trace: Trace, iterator: Any, subject: str) -> None:
+    """Call before moving an iterator on, which cannot be undone."""
+    trace.journal.check(iterator)
+    birth = trace.journal.birth(iterator)
+    if id(iterator) in trace.shadows.atoms:
+        raise Refusal(Reason.IMPURE_CALL, f"advancing {subject} made outside the function")
+    if birth < trace.region.start.time:
+        raise Refusal(Reason.ITERATOR, subject)
+    for exit in trace.region.exits:
+        if birth < exit.state.time:
+            exit.advanced[id(iterator)] = iterator

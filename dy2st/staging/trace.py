@@ -1,0 +1,200 @@
+"""The state of one run of a function on tracers."""
+
+import sys
+from collections.abc import Callable, Collection, Hashable, Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import CellType, FrameType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from dy2st.errors import Reason, Refusal, Site, current_site, traceback_sites
+from dy2st.graph import jax_compat
+from dy2st.graph.inputs import new_input
+from dy2st.rewrite.build import is_rewritten
+from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
+from dy2st.state.adapters import adapter_for
+from dy2st.state.journal import Journal, Snapshot
+from dy2st.state.shadows import Shadows
+from dy2st.state.stand_ins import Marker
+
+PYTHON = Marker("PYTHON")
+"""The flavour of a tracer that would be a Python number in eager mode. That of a NumPy scalar is
+its dtype, and a JAX array has none."""
+
+active: ContextVar["Trace | None"] = ContextVar("dy2st_trace", default=None)
+current = active.get
+
+
+@dataclass(eq=False)
+class Region:
+    """The function itself, an arm of a branch or the body of a loop: code with its own jaxpr."""
+
+    parent: "Region | None"
+    start: Snapshot
+    jax_trace: Any = None
+    entered: Callable[[], Any] | None = None
+    """Gives the condition on which it runs. Under `vmap` it also runs when that is false."""
+    first_run: Any = None
+    """In a loop body, false while a derivative replays the loop."""
+    exits: list[Exit] = field(default_factory=list)
+    alive: Any = None
+    """True unless a pending exit is taken. None when there is none."""
+    depth: int = 0
+
+
+class Trace:
+    def __init__(self, shadow_function: Any, changing: Collection[str]) -> None:
+        self.journal = Journal()
+        self.root = self.region = Region(None, Snapshot(self.journal.now()))
+        self.root.jax_trace = jax_compat.current_jax_trace()
+        self.journal.snapshots.append(self.root.start)
+        self.shadows = Shadows(self.journal, self._new_input, shadow_function, changing)
+        self.active_cells: list[Iterable[CellType]] = []
+        """The variables that running code may assign without telling the journal."""
+        self.generator_cells: list[CellType] = []
+        self.active_cells.append(self.generator_cells)
+        self.handover: Any = None
+        """Set while library code runs, until it calls back into the user's."""
+        self.frames: list[Any] = []
+        self.handlers = 0
+        """How many `try` and `with` statements might catch an exception raised now."""
+        self.unrolled = 1
+        """How many times the code now running is repeated by the unrolled loops around it."""
+        self.operations = 0
+        self.python_trips = 0
+        self.hints: dict[Hashable, Any] = {}
+        self.hint_counts: dict[Hashable, int] = {}
+        self.notes: dict[Site, dict[str, None]] = {}
+        self.effects = 0
+        self.raises_by_callback = False
+        self.host_sources: dict[str, None] = {}
+        self.warnings: dict[str, None] = {}
+        self.patched: dict[type, dict[str, Any]] = {}
+        self.tracebacks: dict[int, tuple[BaseException, Raised]] = {}
+        self.exact_values: dict[int, tuple[Any, Any]] = {}
+        """How the host gets all digits of a number that 32 bits only come near, as `round`'s."""
+        self.merged: dict[int, Any] = {}
+        """The arrays that came out of a branch or loop, and in eager mode would be earlier ones."""
+        self._flavours: dict[int, tuple[Any, Any]] = {}
+
+    def _new_input(self, array_type: Any, index: int) -> Any:
+        return new_input(self.root.jax_trace, array_type, index)
+
+    def note(self, text: str) -> None:
+        """Record, for `explain`, what became of the user's current line."""
+        if site := current_site():
+            self.notes.setdefault(site, {})[text] = None
+
+    def flavour(self, value: Any) -> Any:
+        return self._flavours.get(id(value), (None, None))[1]
+
+    def with_flavour(self, tracer: Any, flavour: Any) -> Any:
+        if flavour is not None:
+            self._flavours[id(tracer)] = tracer, flavour
+        return tracer
+
+    def reached(self, replays: bool = False) -> Any:
+        """Whether Python would be here, as a traced boolean, or None if it always would."""
+        conditions = []
+        region: Region | None = self.region
+        while region:
+            conditions += [region.alive, region.entered() if region.entered else None]
+            conditions.append(None if replays else region.first_run)
+            region = region.parent
+        return all_of(conditions)
+
+    def capture(self, block: Block) -> Exit:
+        """Run a block, and describe how the path being traced left it."""
+        try:
+            jump = block() or Jump(NORMAL)
+        except BaseException as error:
+            jump = self.as_jump(error)
+        return Exit(jump.kind, jump.value, Snapshot(self.journal.now()))
+
+    def as_jump(self, error: BaseException) -> Jump:
+        """Describe an exception of the user's program. Any other is raised again."""
+        check_genuine(error)
+        if id(error) not in self.tracebacks:
+            self._register_error(error)
+            sites = _distinct_frames([*_stack_sites(), *traceback_sites(error.__traceback__)])
+            self.tracebacks[id(error)] = error, Raised(type(error), sites)
+        return Jump(self.tracebacks[id(error)][1], error)
+
+    def _register_error(self, error: BaseException | None) -> None:
+        if error is not None and adapter_for(error):
+            is_new = self.journal.register(error)
+            for earlier in (error.__cause__, error.__context__) if is_new else ():
+                self._register_error(earlier)
+
+    def resume(self, kind: Hashable, value: Any) -> Jump | None:
+        """The reverse of `capture`: go on tracing along an exit."""
+        if isinstance(kind, Raised):
+            self.tracebacks[id(value)] = value, kind
+            raise value
+        return None if kind is NORMAL and value is None else Jump(kind, value)
+
+    def park(self, exit: Exit) -> None:
+        """Make an exit pending. `taken` must already imply that no earlier one is."""
+        region = self.region
+        region.exits.append(exit)
+        region.alive = all_of([region.alive, ~exit.taken])
+        self.journal.snapshots.append(exit.state)
+        for cells in self.active_cells:
+            for cell in cells:
+                if id(cell) not in exit.state.saved:
+                    exit.state.saved[id(cell)] = cell, self.journal.read(cell)
+
+    def unpark(self, exits: Collection[Exit]) -> None:
+        region = self.region
+        region.exits = [exit for exit in region.exits if exit not in exits]
+        region.alive = all_of([~exit.taken for exit in region.exits])
+        for exit in exits:
+            self.journal.snapshots.remove(exit.state)
+
+    def parked_since(self, time: int) -> list[Exit]:
+        return [exit for exit in self.region.exits if exit.state.time > time]
+
+
+def check_genuine(error: BaseException) -> None:
+    """Raise unless eager mode would have met `error` too."""
+    if not isinstance(error, Exception | SystemExit):
+        raise error
+    sites = traceback_sites(error.__traceback__)
+    site = sites[-1] if sites else None
+    if isinstance(error, jax.errors.UnexpectedTracerError):
+        raise Refusal(Reason.UNSUPPORTED, "a value that outlives its branch in an iterator", site)
+    if isinstance(error, jax_compat.TRACER_ERRORS):
+        raise Refusal(Reason.NEEDS_VALUE, "this line", site) from error
+    if isinstance(error, RecursionError):
+        raise Refusal(Reason.RECURSION, site.function if site else "a function", site) from None
+
+
+def all_of(conditions: Iterable[Any]) -> Any:
+    result = None
+    for condition in conditions:
+        if condition is not None:
+            result = condition if result is None else jnp.logical_and(result, condition)
+    return result
+
+
+def _stack_sites() -> list[Site]:
+    sites = []
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if is_rewritten(frame.f_code):
+            sites.append(Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+        frame = frame.f_back
+    return sites[::-1]
+
+
+def _distinct_frames(sites: list[Site]) -> tuple[Site, ...]:
+    """A function's blocks are frames of their own. Keep only the innermost of each run."""
+    followers = [*sites[1:], None]
+    return tuple(
+        site
+        for site, follower in zip(sites, followers, strict=False)
+        if not follower or (follower.file, follower.function) != (site.file, site.function)
+    )

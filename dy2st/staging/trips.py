@@ -1,0 +1,195 @@
+"""Python values that differ between the trips of a rolled loop, kept exact.
+
+Integer arithmetic whose bounds are known to fit is staged as it is. Anything else is computed in
+Python for all trips and looked up in the loop. What can be done neither way unrolls the loop.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dy2st.errors import Escape
+from dy2st.graph.jax_compat import cast
+from dy2st.state.stand_ins import NUMBERS, PLAIN, Deferred, Symbol, same
+
+MAX_TABLE = 2**20
+_LIMIT = 2**31 - 1
+_COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+
+
+@dataclass(eq=False)
+class Axis:
+    """One rolled loop."""
+
+    size: int
+    depth: int
+    position: Any = None
+    """The traced number of the current trip."""
+    inexact: bool = False
+    """Whether a Python number became an array in it for no other reason than its index."""
+
+
+class Unroll(Escape):
+    def __init__(self, axis: Axis, reason: str) -> None:
+        self.axis, self.reason = axis, reason
+
+
+class TripValue(Symbol):
+    """`function(*args)`, or with no function, `args[0][position]` along one axis."""
+
+    def __init__(
+        self,
+        axes: tuple[Axis, ...],
+        function: Callable[..., Any] | None,
+        args: Sequence[Any],
+        sample: Any,
+    ) -> None:
+        self.axes, self.function, self.args, self.sample = axes, function, args, sample
+        self.bounds: tuple[int, int] | None = None
+        self.provisional = False
+        """It depends on a counter whose values are still being worked out."""
+        self._table: list[Any] | None = None
+
+    @classmethod
+    def along(cls, axis: Axis, values: Sequence[Any]) -> "TripValue":
+        value = cls((axis,), None, [values], values[0])
+        if isinstance(values, range):
+            value.bounds = _fitting([values[0], values[-1]])
+        return value
+
+    def unroll(self, reason: str) -> Unroll:
+        return Unroll(self.axes[0], reason)
+
+    def concrete(self) -> Any:
+        raise self.unroll("a value that follows its index is needed as a Python value")
+
+    def at(self, positions: Mapping[Axis, int], known: dict[int, Any]) -> Any:
+        """Its value on the given trips, still a `TripValue` if it has other axes."""
+        if id(self) not in known:
+            if not any(axis in positions for axis in self.axes):
+                return self
+            if self.function is None:
+                known[id(self)] = self.args[0][positions[self.axes[0]]]
+            else:
+                args = [
+                    a.at(positions, known) if isinstance(a, TripValue) else a for a in self.args
+                ]
+                known[id(self)] = apply_to_trips(self.function, args)
+        return known[id(self)]
+
+    def table(self) -> list[Any]:
+        """All its values, in the order in which the trips come."""
+        if self._table is None:
+            if math.prod(axis.size for axis in self.axes) > MAX_TABLE:
+                raise self.unroll("it has too many trips to work out its Python values")
+            if self.function is None:
+                self._table = list(self.args[0])
+            else:
+                self._table = list(map(self.function, *map(self._spread, self.args)))
+        return self._table
+
+    def _spread(self, arg: Any) -> Any:
+        if not isinstance(arg, TripValue):
+            return itertools.repeat(arg)
+        if arg.axes == self.axes:
+            return arg.table()
+        shape = [axis.size if axis in arg.axes else 1 for axis in self.axes]
+        grid = np.array(arg.table(), object).reshape(shape)
+        return np.broadcast_to(grid, [axis.size for axis in self.axes]).flat
+
+    def _flat_position(self) -> Any:
+        position = self.axes[0].position
+        for axis in self.axes[1:]:
+            position = position * axis.size + axis.position
+        return position
+
+    def staged(self) -> Any:
+        kind = type(self.sample)
+        if not issubclass(kind, (*NUMBERS, np.number, np.bool_)):
+            self.concrete()
+        if self.provisional:
+            dtype = jax.dtypes.canonicalize_dtype(kind)  # This trace is thrown away.
+            return cast(self.axes[0].position + 1, dtype, weak=kind in (int, float, complex))
+        if self.bounds and self.function:
+            return self.function(*(a.staged() if isinstance(a, Symbol) else a for a in self.args))
+        if self.bounds:
+            values, position = self.args[0], self.axes[0].position
+            position = position if values.step == 1 else position * values.step
+            return position + values.start if values.start else position
+        dtype = jax.dtypes.canonicalize_dtype(kind)
+        try:
+            with np.errstate(over="ignore"):
+                table = np.array(self.table(), dtype)
+        except OverflowError:
+            raise self.unroll("one of its Python integers does not fit in an array") from None
+        value = jax.lax.dynamic_index_in_dim(jnp.asarray(table), self._flat_position(), 0, False)
+        return cast(value, dtype, weak=kind in (int, float, complex))
+
+    def deferred(self) -> Deferred:
+        """Its exact value on the host, at run time."""
+        if self.provisional:
+            return Deferred(type(self.sample), [], type(self.sample))
+        if self.bounds:
+            return Deferred(type(self.sample), [self.staged()], type(self.sample))
+        table = self.table()
+        return Deferred(lambda at: table[int(at)], [self._flat_position()], type(self.sample))
+
+
+def apply_to_trips(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """Apply a pure function to plain values and `TripValue`s."""
+    varying = [arg for arg in args if isinstance(arg, TripValue)]
+    if not varying:
+        return function(*args)
+    axes = tuple(sorted({axis for arg in varying for axis in arg.axes}, key=lambda a: a.depth))
+    result = TripValue(axes, function, args, None)
+    try:
+        result.sample = function(*(a.sample if isinstance(a, TripValue) else a for a in args))
+        result.provisional = any(arg.provisional for arg in varying)
+        result.bounds = None if result.provisional else _bounds(function, args)
+        if result.provisional:
+            return result
+        if result.bounds:
+            return result.sample if result.bounds[0] == result.bounds[1] else result
+        table = result.table()
+    except Exception as error:
+        raise result.unroll(f"its Python arithmetic raises {type(error).__name__}") from None
+    kind = type(result.sample)
+    if not (kind in PLAIN or issubclass(kind, np.generic)) or set(map(type, table)) != {kind}:
+        raise result.unroll("a value that follows its index is not of one simple type")
+    return result.sample if all(same(value, result.sample) for value in table) else result
+
+
+def int_bounds(value: Any) -> tuple[int, int] | None:
+    if isinstance(value, TripValue) and type(value.sample) is int and not value.provisional:
+        return value.bounds or _fitting(value.table())
+    return _fitting([value]) if type(value) is int else None
+
+
+def _fitting(values: Sequence[int]) -> tuple[int, int] | None:
+    low, high = min(values), max(values)
+    return (low, high) if -_LIMIT <= low and high <= _LIMIT else None
+
+
+def _bounds(function: Callable[..., Any], args: Sequence[Any]) -> tuple[int, int] | None:
+    """The range of the result, if 32-bit arithmetic gives it exactly."""
+    is_division = function in (operator.floordiv, operator.mod)
+    is_ring = function in (operator.add, operator.sub, operator.mul, operator.neg)
+    if not (is_division or is_ring or function in _COMPARISONS):
+        return None
+    ranges = [bounds for arg in args if (bounds := int_bounds(arg))]
+    if len(ranges) < len(args) or (is_division and ranges[1][0] <= 0):
+        return None
+    if function is operator.mod:
+        return 0, ranges[1][1] - 1
+    if function in (operator.eq, operator.ne) and max(r[0] for r in ranges) <= min(
+        r[1] for r in ranges
+    ):
+        return 0, 1
+    return _fitting([function(*corner) for corner in itertools.product(*ranges)])

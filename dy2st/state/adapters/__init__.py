@@ -1,0 +1,98 @@
+"""One adapter for each kind of object that has parts. An object without one is an *atom*.
+
+To support another library, write its adapter and add its finder to `_LIBRARIES`.
+"""
+
+import enum
+import functools
+import types
+import weakref
+from collections import OrderedDict, defaultdict, deque
+from typing import Any
+
+import jax
+
+from dy2st.rewrite.build import is_rewritten
+from dy2st.state import provenance, stand_ins
+from dy2st.state.adapters import callables, containers, holders, instances
+from dy2st.state.adapters.base import Adapter
+from dy2st.state.adapters.nnx import nnx_adapter
+from dy2st.state.adapters.pytrees import pytree_adapter
+
+_LIBRARIES = (nnx_adapter,)
+
+# Instances of these packages' classes are just their attributes.
+_PLAIN_PACKAGES = frozenset("flax equinox optax chex argparse collections types".split())
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+_FUNCTION = callables.FunctionAdapter()
+_BY_NATIVE_BASE: dict[type, Adapter] = {
+    object: instances.InstanceAdapter(),
+    types.SimpleNamespace: instances.InstanceAdapter(types.SimpleNamespace),
+    list: containers.ListAdapter(list),
+    deque: containers.ListAdapter(deque),
+    dict: containers.DictAdapter(dict),
+    OrderedDict: containers.DictAdapter(OrderedDict),
+    defaultdict: containers.DictAdapter(defaultdict),
+    set: containers.SetAdapter(set),
+    tuple: containers.TupleAdapter(tuple),
+    slice: containers.FieldsAdapter("start", "stop", "step"),
+    types.MethodType: containers.FieldsAdapter("__func__", "__self__"),
+    property: containers.FieldsAdapter("fget", "fset", "fdel"),
+    staticmethod: containers.FieldsAdapter("__func__"),
+    classmethod: containers.FieldsAdapter("__func__"),
+    functools.partial: callables.PartialAdapter(),
+    types.CellType: callables.CellAdapter(),
+}
+_exact: dict[type, Adapter | None] = {
+    **dict.fromkeys(stand_ins.PLAIN),
+    **_BY_NATIVE_BASE,
+    object: None,
+    stand_ins.Choice: holders.ChoiceAdapter(),
+    stand_ins.Deferred: holders.DeferredAdapter(),
+    stand_ins.NumpyBuffer: holders.BufferAdapter(),
+    stand_ins.NumpyView: holders.ViewAdapter(),
+}
+_found: weakref.WeakKeyDictionary[type, Adapter | None] = weakref.WeakKeyDictionary()
+
+
+def adapter_for(value: Any) -> Adapter | None:
+    cls = type(value)
+    if cls in _exact:
+        return _exact[cls]
+    if cls is types.FunctionType:
+        return _FUNCTION if is_rewritten(value.__code__) else None
+    if cls not in _found:
+        _found[cls] = _find(cls) or pytree_adapter(value)
+    return _found[cls]
+
+
+def _find(cls: type) -> Adapter | None:
+    for find in _LIBRARIES:
+        if adapter := find(cls):
+            return adapter
+    if issubclass(cls, enum.Enum | jax.core.Tracer):
+        return None
+    native = next(base for base in cls.__mro__ if _is_native(base))
+    if issubclass(cls, BaseException):
+        return instances.ExceptionAdapter(native)
+    if native is object and not _is_plain(cls):
+        return None
+    return _BY_NATIVE_BASE.get(native)
+
+
+def _is_native(cls: type) -> bool:
+    """Whether its instances may hold state that is no attribute."""
+    if cls.__flags__ & _IMMUTABLE_TYPE or not cls.__flags__ & _HEAP_TYPE:
+        return True
+    return isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
+
+
+def _is_plain(cls: type) -> bool:
+    if provenance.is_users(cls):
+        # A base such as `logging.Logger` or `threading.Thread` ties an object to the outside.
+        inert = {"builtins", "abc", "typing", "contextlib", "jax", *_PLAIN_PACKAGES}
+        return all(provenance.is_users(b) or provenance.package_of(b) in inert for b in cls.__mro__)
+    if provenance.package_of(cls) in _PLAIN_PACKAGES:
+        return cls.__name__ not in ("Missing", "HashableMapping")  # A sentinel, and a constant.
+    return cls in (jax.custom_vjp, jax.custom_jvp)

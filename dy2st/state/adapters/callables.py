@@ -1,0 +1,91 @@
+"""Functions, their closure cells, and partial applications."""
+
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from dy2st.rewrite.build import cells_of
+from dy2st.state.adapters.base import Adapter, Attribute, Contents, Quote
+from dy2st.state.adapters.containers import FieldsAdapter
+from dy2st.state.stand_ins import UNBOUND
+
+VALUE = Attribute("cell_contents")
+
+
+def cell_value(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+def set_cell(cell: CellType, value: Any) -> None:
+    cell.cell_contents = value
+    if value is UNBOUND:
+        del cell.cell_contents
+
+
+class CellAdapter(Adapter):
+    def read(self, obj: Any) -> Contents:
+        return {VALUE: cell_value(obj)}
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        cell = CellType()
+        self.write(cell, contents)
+        return cell
+
+    def write(self, obj: Any, contents: Contents) -> None:
+        set_cell(obj, contents.get(VALUE, UNBOUND))
+
+    def put(self, obj: Any, key: Any, value: Any) -> None:
+        set_cell(obj, value)
+
+    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+        is_empty = cell_value(obj) is UNBOUND
+        return f"{quote(cell_value)}({name})" if is_empty else f"{name}.cell_contents"
+
+    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+        return None
+
+
+@dataclass(frozen=True)
+class _FunctionLayout:
+    code: CodeType
+    name: str
+    qualname: str
+    namespace: dict[str, Any] = field(compare=False)
+
+
+class FunctionAdapter(Adapter):
+    """A rewritten function. Its keys are its free variables' names and a few attributes."""
+
+    mutable = False
+    _ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__")
+
+    def layout(self, obj: Any) -> Hashable:
+        return _FunctionLayout(obj.__code__, obj.__name__, obj.__qualname__, obj.__globals__)
+
+    def read(self, obj: Any) -> Contents:
+        return {**cells_of(obj), **{Attribute(n): getattr(obj, n) for n in self._ATTRIBUTES}}
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        closure = tuple(contents[name] for name in layout.code.co_freevars)
+        function = FunctionType(layout.code, layout.namespace, layout.name, None, closure)
+        function.__qualname__ = layout.qualname
+        for name in self._ATTRIBUTES:
+            setattr(function, name, contents[Attribute(name)])
+        return function
+
+
+class PartialAdapter(FieldsAdapter):
+    def __init__(self) -> None:
+        super().__init__("func", "args", "keywords")
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        function, args, keywords = contents.values()
+        partial = functools.partial.__new__(layout, function)
+        # Unlike the constructor, this keeps the very dict, whose items may not be there yet.
+        partial.__setstate__((function, args, keywords, None))
+        return partial

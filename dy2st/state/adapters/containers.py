@@ -1,0 +1,172 @@
+"""Python's containers and their subclasses, which may have attributes beside their items."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable
+from typing import Any
+
+from dy2st.state.adapters.base import Adapter, Attribute, Contents, Quote
+from dy2st.state.adapters.instances import InstanceAdapter, instance_dict
+from dy2st.state.stand_ins import UNBOUND
+
+
+def items_of(contents: Contents) -> Contents:
+    return {key: value for key, value in contents.items() if type(key) is not Attribute}
+
+
+class _ContainerAdapter(InstanceAdapter):
+    def read_items(self, obj: Any) -> Contents:
+        return dict(enumerate(self.native_base.__iter__(obj)))
+
+    def read(self, obj: Any) -> Contents:
+        items = self.read_items(obj)
+        return items | super().read(obj) if self._has_attributes(obj) else items
+
+    def _has_attributes(self, obj: Any) -> bool:
+        return type(obj) is not self.native_base and instance_dict(obj) is not obj
+
+    def write_items(self, obj: Any, items: Contents) -> None:
+        self.native_base.extend(obj, items.values())
+
+    def write(self, obj: Any, contents: Contents) -> None:
+        items, old = items_of(contents), items_of(self.read_items(obj))
+        if list(items) == list(old):  # In place, which leaves running iterators valid.
+            for key, value in items.items():
+                if value is not old[key]:
+                    self.put(obj, key, value)
+        else:
+            self.native_base.clear(obj)
+            self.write_items(obj, items)
+        if self._has_attributes(obj):
+            super().write(obj, contents)
+
+    def put(self, obj: Any, key: Any, value: Any) -> None:
+        if type(key) is Attribute:
+            return super().put(obj, key, value)
+        self.native_base.__setitem__(obj, key, value)
+        if value is UNBOUND:
+            self.native_base.__delitem__(obj, key)
+
+    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+        if type(key) is Attribute:
+            return super().read_code(obj, name, key, quote)
+        if type(obj) in (dict, list, tuple):
+            return f"{name}[{quote(key)}]"
+        return f"{quote(self.native_base.__getitem__)}({name}, {quote(key)})"
+
+    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+        if type(obj) is not self.native_base:
+            return Adapter.keys_guard(self, obj, name, quote)
+        return f"len({name}) == {len(obj)}"
+
+
+class ListAdapter(_ContainerAdapter):
+    """Lists and deques."""
+
+    def layout(self, obj: Any) -> Hashable:
+        return type(obj), obj.maxlen if isinstance(obj, deque) else None
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        cls, maxlen = layout
+        obj = self.native_base.__new__(cls)
+        if maxlen is not None:
+            deque.__init__(obj, (), maxlen)
+        self.write(obj, contents)
+        return obj
+
+
+class DictAdapter(_ContainerAdapter):
+    """`dict`, `OrderedDict` and `defaultdict`."""
+
+    _FACTORY = Attribute("default_factory")
+
+    def layout(self, obj: Any) -> Hashable:
+        return type(obj), instance_dict(obj) is obj
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        cls, is_own_dict = layout
+        obj = self.native_base.__new__(cls)
+        if is_own_dict:
+            object.__setattr__(obj, "__dict__", obj)
+        self.write(obj, contents)
+        return obj
+
+    def read_items(self, obj: Any) -> Contents:
+        items = dict(self.native_base.items(obj))
+        return (
+            items | {self._FACTORY: obj.default_factory} if isinstance(obj, defaultdict) else items
+        )
+
+    def write_items(self, obj: Any, items: Contents) -> None:
+        for key, value in items.items():
+            self.put(obj, key, value)
+
+    def write(self, obj: Any, contents: Contents) -> None:
+        if isinstance(obj, defaultdict):
+            contents = dict(contents)
+            obj.default_factory = contents.pop(self._FACTORY, None)
+        super().write(obj, contents)
+
+    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+        if type(key) is Attribute and key == self._FACTORY:
+            return f"{name}.default_factory"
+        if type(key) is not Attribute and hasattr(type(obj), "__missing__"):
+            return f"{quote(dict.get)}({name}, {quote(key)}, {quote(UNBOUND)})"
+        return super().read_code(obj, name, key, quote)
+
+    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+        if type(obj) is not dict:
+            return Adapter.keys_guard(self, obj, name, quote)
+        return f"[*{name}] == {quote([*obj])}"
+
+
+class SetAdapter(_ContainerAdapter):
+    def read_items(self, obj: Any) -> Contents:
+        return dict.fromkeys(set.__iter__(obj))
+
+    def write_items(self, obj: Any, items: Contents) -> None:
+        set.update(obj, items)
+
+    def put(self, obj: Any, key: Any, value: Any) -> None:
+        if type(key) is Attribute:
+            return super().put(obj, key, value)
+        (set.discard if value is UNBOUND else set.add)(obj, key)
+
+    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+        return super().read_code(obj, name, key, quote) if type(key) is Attribute else "None"
+
+    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+        return Adapter.keys_guard(self, obj, name, quote)
+
+
+class TupleAdapter(_ContainerAdapter):
+    mutable = False
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        obj = tuple.__new__(layout, items_of(contents).values())
+        if layout is not tuple:
+            InstanceAdapter.write(self, obj, contents)
+        return obj
+
+    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+        return f"len({name}) == {tuple.__len__(obj)}"
+
+
+class FieldsAdapter(Adapter):
+    """An immutable object that its class rebuilds from a few public attributes."""
+
+    mutable = False
+
+    def __init__(self, *fields: str) -> None:
+        self.fields = fields
+
+    def read(self, obj: Any) -> Contents:
+        return {Attribute(field): getattr(obj, field) for field in self.fields}
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        return layout(*contents.values())
+
+    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+        return f"{name}.{key.name}"
+
+    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+        return None

@@ -1,0 +1,58 @@
+"""The stand-ins that hold other values."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from dy2st.state.adapters.base import Adapter, Contents
+from dy2st.state.stand_ins import Choice, Deferred, NumpyBuffer, NumpyView
+
+
+class ChoiceAdapter(Adapter):
+    mutable = False
+
+    def read(self, obj: Any) -> Contents:
+        return {"tag": obj.tag, **dict(enumerate(obj.options))}
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        tag, *options = contents.values()
+        return Choice(tag, options)
+
+
+class DeferredAdapter(Adapter):
+    mutable = False
+
+    def layout(self, obj: Any) -> Hashable:
+        return obj.function, obj.kind
+
+    def read(self, obj: Any) -> Contents:
+        return dict(enumerate(obj.args))
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        return Deferred(layout[0], list(contents.values()), layout[1])
+
+
+class BufferAdapter(Adapter):
+    def layout(self, obj: Any) -> Hashable:
+        return obj.dtype, obj.writable, obj.data.shape
+
+    def read(self, obj: Any) -> Contents:
+        return {"data": obj.data}
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        return NumpyBuffer(contents.get("data"), *layout[:2])
+
+    def write(self, obj: Any, contents: Contents) -> None:
+        obj.data = contents["data"]
+
+
+class ViewAdapter(Adapter):
+    mutable = False
+
+    def layout(self, obj: Any) -> Hashable:
+        return obj.select, obj.dtype
+
+    def read(self, obj: Any) -> Contents:
+        return {"base": obj.base, "indices": obj.indices}
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        return NumpyView(contents["base"], layout[0], contents["indices"])

@@ -1,0 +1,150 @@
+"""Objects whose state is their attributes."""
+
+import functools
+import keyword
+from types import MemberDescriptorType
+from typing import Any
+
+from dy2st.state.adapters.base import Adapter, Attribute, Contents, Quote
+from dy2st.state.stand_ins import UNBOUND
+
+
+@functools.lru_cache(maxsize=256)
+def slots_of(cls: type) -> dict[str, MemberDescriptorType]:
+    return {
+        name: entry
+        for base in reversed(cls.__mro__)
+        if "__slots__" in vars(base)
+        for name, entry in vars(base).items()
+        if isinstance(entry, MemberDescriptorType)
+    }
+
+
+def instance_dict(obj: Any) -> dict[str, Any] | None:
+    try:
+        return object.__getattribute__(obj, "__dict__")  # type: ignore[no-any-return]
+    except AttributeError:
+        return None
+
+
+def is_spellable(name: Any) -> bool:
+    """Whether it is safe to write as an identifier in generated code."""
+    return (
+        type(name) is str and name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    )
+
+
+def _is_direct(cls: type, name: str, hook: str) -> bool:
+    """Whether `obj.name` goes straight to the object's own storage."""
+    if not is_spellable(name) or getattr(cls, hook) is not getattr(object, hook):
+        return False
+    entry = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    is_computed = hasattr(type(entry), "__get__") and not isinstance(entry, MemberDescriptorType)
+    return not is_computed and not hasattr(cls, "__getattr__")
+
+
+class InstanceAdapter(Adapter):
+    def __init__(self, native_base: type = object) -> None:
+        self.native_base: Any = native_base
+
+    def read(self, obj: Any) -> Contents:
+        contents = {Attribute(name): value for name, value in (instance_dict(obj) or {}).items()}
+        for name, slot in slots_of(type(obj)).items():
+            try:
+                contents[Attribute(name)] = slot.__get__(obj)
+            except AttributeError:
+                continue
+        return contents
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        obj = self.native_base.__new__(layout)
+        self.write(obj, contents)
+        return obj
+
+    def write(self, obj: Any, contents: Contents) -> None:
+        for key in InstanceAdapter.read(self, obj):
+            InstanceAdapter.put(self, obj, key, UNBOUND)
+        for key, value in contents.items():
+            if type(key) is Attribute:
+                InstanceAdapter.put(self, obj, key, value)
+
+    def put(self, obj: Any, key: Any, value: Any) -> None:
+        slot, attributes = slots_of(type(obj)).get(key.name), instance_dict(obj)
+        if slot:
+            slot.__set__(obj, value)
+            if value is UNBOUND:
+                slot.__delete__(obj)
+        elif attributes is not None:
+            attributes[key.name] = value
+            if value is UNBOUND:
+                del attributes[key.name]
+
+    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+        if _is_direct(type(obj), key.name, "__getattribute__"):
+            return f"{name}.{key.name}"
+        if slot := slots_of(type(obj)).get(key.name):
+            return f"{quote(slot.__get__)}({name})"
+        return f"{self.dict_code(obj, name, quote)}[{quote(key.name)}]"
+
+    def write_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str | None:
+        if type(key) is not Attribute:
+            is_simple = type(obj) in (list, dict) and type(key) in (int, str)
+            return f"{name}[{quote(key)}] = {{}}" if is_simple else None
+        if _is_direct(type(obj), key.name, "__setattr__"):
+            return f"{name}.{key.name} = {{}}"
+        slot = slots_of(type(obj)).get(key.name)
+        return f"{quote(slot.__set__)}({name}, {{}})" if slot else None
+
+    def dict_code(self, obj: Any, name: str, quote: Quote) -> str:
+        if type(obj).__getattribute__ is object.__getattribute__:
+            return f"{name}.__dict__"
+        return f"{quote(object.__getattribute__)}({name}, '__dict__')"
+
+    def absence_guard(self, obj: Any, name: str, attribute: str, quote: Quote) -> str | None:
+        if attribute in slots_of(type(obj)):
+            return f"{quote(Attribute(attribute))} not in {quote(self.read)}({name})"
+        if instance_dict(obj) is None:
+            return None
+        return f"{quote(attribute)} not in {self.dict_code(obj, name, quote)}"
+
+    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+        attributes = instance_dict(obj)
+        if attributes is None or slots_of(type(obj)):
+            return super().keys_guard(obj, name, quote)
+        return f"[*{self.dict_code(obj, name, quote)}] == {quote([*attributes])}"
+
+
+class ExceptionAdapter(InstanceAdapter):
+    """An exception is rebuilt from its fields, as its `__init__` may take anything."""
+
+    _FIELDS = ("args", "__cause__", "__context__", "__suppress_context__")
+
+    def read(self, obj: Any) -> Contents:
+        contents = {name: getattr(BaseException, name).__get__(obj) for name in self._FIELDS}
+        for name in ("filename", "filename2") if isinstance(obj, OSError) else ():
+            if getattr(obj, name) is not None:
+                contents[name] = getattr(obj, name)
+        return contents | super().read(obj)
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        is_group = issubclass(layout, BaseExceptionGroup)
+        obj = self.native_base.__new__(layout, *(("", [Exception()]) if is_group else ()))
+        self.write(obj, contents)
+        return obj
+
+    def write(self, obj: Any, contents: Contents) -> None:
+        if contents.get("args"):
+            self.native_base.__init__(obj, *contents["args"])  # Sets `errno`, `code` and the like.
+        super().write(obj, contents)
+        for key, value in contents.items():
+            if type(key) is str:
+                self.put(obj, key, value)
+
+    def put(self, obj: Any, key: Any, value: Any) -> None:
+        if type(key) is Attribute:
+            super().put(obj, key, value)
+        elif key == "args" or type(value) in (bool, str) or isinstance(value, BaseException | None):
+            BaseException.__setattr__(obj, key, value)
+
+    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+        return Adapter.read_code(self, obj, name, key, quote)

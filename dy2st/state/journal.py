@@ -1,0 +1,120 @@
+"""The record of writes, from which a branch or a loop body is undone and its changes are read."""
+
+import itertools
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from dy2st.errors import Reason, Refusal
+from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters.base import Contents
+from dy2st.state.provenance import describe
+from dy2st.state.stand_ins import Marker
+
+SPOILED = Marker("SPOILED")
+"""A key of `Contents` whose value says why the rest can no longer be trusted. Most such objects
+are never used again, so the refusal waits for a use."""
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """The state at one moment, filled in lazily: an object is saved just before it changes."""
+
+    time: int
+    saved: dict[int, tuple[Any, Contents]] = field(default_factory=dict)
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._clock = itertools.count(1)
+        self._births: dict[int, tuple[Any, int]] = {}
+        self._spoiled: dict[int, Refusal] = {}
+        self._origins: dict[int, set[Hashable]] = {}
+        self._twins: dict[Hashable, dict[int, Any]] = {}
+        self.owners: dict[int, Any] = {}
+        """The object of each `__dict__` that the user's code has got hold of."""
+        self.snapshots: list[Snapshot] = []
+        self.last_read: dict[int, int] = {}
+
+    def now(self) -> int:
+        return next(self._clock)
+
+    def register(self, obj: Any) -> bool:
+        """Note that `obj` was just made. Returns False if it was known."""
+        if id(obj) in self._births:
+            return False
+        self._births[id(obj)] = obj, self.now()
+        return True
+
+    def register_outside(self, obj: Any) -> None:
+        self._births[id(obj)] = obj, 0
+
+    def is_known(self, obj: Any) -> bool:
+        return id(obj) in self._births
+
+    def birth(self, obj: Any) -> int:
+        return self._births.get(id(obj), (None, 0))[1]
+
+    def objects(self) -> list[Any]:
+        return [obj for obj, _ in self._births.values()]
+
+    def read(self, obj: Any, snapshot: Snapshot | None = None) -> Contents:
+        if snapshot and id(obj) in snapshot.saved:
+            return snapshot.saved[id(obj)][1]
+        adapter = adapter_for(obj)
+        contents = adapter.read(obj) if adapter else {}
+        if id(obj) in self._spoiled:
+            contents[SPOILED] = self._spoiled[id(obj)]
+        return contents
+
+    def restore(self, obj: Any, contents: Contents) -> None:
+        """Set the contents without recording it."""
+        self._spoiled.pop(id(obj), None)
+        if SPOILED in contents:
+            contents = dict(contents)
+            self._spoiled[id(obj)] = contents.pop(SPOILED)
+        if adapter := adapter_for(obj):
+            adapter.write(obj, contents)
+
+    def protect(self, obj: Any) -> None:
+        """Save `obj`, which may be about to change, in each snapshot that needs it."""
+        obj = self.owners.get(id(obj), obj)
+        birth, contents = self.birth(obj), None
+        for snapshot in self.snapshots:
+            if birth < snapshot.time and id(obj) not in snapshot.saved:
+                contents = self.read(obj) if contents is None else contents
+                snapshot.saved[id(obj)] = obj, contents
+
+    def before_write(self, obj: Any) -> None:
+        self.check(obj)
+        self.protect(obj)
+        for origin in self._origins.get(id(obj), ()):
+            for twin in self._twins[origin].values():
+                if twin is not obj:
+                    self.spoil(twin, Refusal(Reason.UNCERTAIN_ALIAS, describe(twin)))
+
+    def spoil(self, obj: Any, refusal: Refusal) -> None:
+        self.protect(obj)
+        self._spoiled.setdefault(id(obj), refusal)
+
+    def check(self, obj: Any) -> None:
+        if id(obj) in self._spoiled:
+            raise self._spoiled[id(obj)]
+
+    def link(self, copy: Any, kept: Iterable[Any], replaced: Iterable[Any], path: Hashable) -> None:
+        """Note that at run time `copy` may be the very same object as one of the others.
+
+        `kept` objects live on beside it. `replaced` ones live on only in their copies on `path`.
+        """
+        origins = self._origins.setdefault(id(copy), set())
+        for obj in kept:
+            self._origins.setdefault(id(obj), set()).add(id(obj))
+            self._twins.setdefault(id(obj), {})[id(obj)] = obj
+            origins |= self._origins[id(obj)]
+        for obj in replaced:
+            origins |= {(id(obj), path), *self._origins.get(id(obj), ())}
+        for origin in origins:
+            self._twins.setdefault(origin, {})[id(copy)] = copy
+
+    def may_alias(self, a: Any, b: Any) -> bool:
+        return bool(self._origins.get(id(a), set()) & self._origins.get(id(b), set()))

@@ -1,0 +1,254 @@
+"""Private copies of the caller's objects, on which a trace works.
+
+The real objects are never written while tracing, so a failed trace has nothing to undo and no other
+thread can meet a tracer. A shadow starts out holding `Unread` placeholders; reading one turns an
+array into an input of the program and any other value into a guard.
+"""
+
+import builtins
+from collections import deque
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from dy2st.errors import Reason, Refusal
+from dy2st.state import provenance
+from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters.base import Adapter, Attribute, Contents
+from dy2st.state.adapters.instances import InstanceAdapter, is_spellable
+from dy2st.state.call_values import CallValue
+from dy2st.state.journal import Journal
+from dy2st.state.reads import Aspect, Reads, Source
+from dy2st.state.stand_ins import PLAIN, UNBOUND, Lazy, NumpyBuffer
+
+MAX_READS = 300_000
+
+
+@dataclass(eq=False)
+class Origin:
+    """What a shadow stands for."""
+
+    shadow: Any
+    real: Any
+    source: Source
+    initial: Contents
+    keys_guarded: bool = False
+    identity_matters: bool = False
+    is_written: bool = False
+
+
+@dataclass(eq=False)
+class Input:
+    source: Source
+    tracer: Any
+    real: Any
+
+
+@dataclass(eq=False)
+class Variable:
+    """A global, or an attribute of a class: objects that cannot be copied get a cell per name."""
+
+    cell: CellType
+    initial: "Unread"
+    holder: Any
+    name: str
+
+
+class Unread(Lazy):
+    __slots__ = ("key", "locate", "real", "shadows")
+
+    def __init__(self, shadows: "Shadows", locate: Callable[[Any], Source], key: Any, real: Any):
+        self.shadows, self.locate, self.key, self.real = shadows, locate, key, real
+
+    def compute(self) -> Any:
+        return self.shadows.of(self.real, self.locate(self.key))
+
+
+class Shadows:
+    def __init__(
+        self,
+        journal: Journal,
+        new_input: Callable[[Any, int], Any],
+        shadow_function: Callable[["Shadows", FunctionType, Source], Any],
+        changing: Collection[str],
+    ) -> None:
+        self.journal, self.reads = journal, Reads()
+        self._new_input, self._shadow_function, self._changing = (
+            new_input,
+            shadow_function,
+            changing,
+        )
+        self.inputs: dict[Source, Input] = {}
+        self.origins: dict[int, Origin] = {}
+        self.variables: dict[tuple[int, str], Variable] = {}
+        self.atoms: dict[int, tuple[Any, Source]] = {}
+        self._by_real: dict[int, Origin] = {}
+
+    def input(self, source: Source, real: Any) -> Any:
+        if source not in self.inputs:
+            tracer = self._new_input(jax.typeof(real), len(self.inputs))
+            self.inputs[source] = Input(source, tracer, real)
+        return self.inputs[source].tracer
+
+    def of(self, real: Any, source: Source) -> Any:
+        """What the trace uses in place of `real`, which later calls will find at `source`."""
+        reads, cls = self.reads, type(real)
+        if len(reads.steps) > MAX_READS:
+            raise Refusal(Reason.TOO_LARGE, "the number of outside values that are read")
+        if issubclass(cls, jax.core.Tracer) or (cls not in PLAIN and isinstance(real, jax.Array)):
+            return self.input(source, real)
+        if source.label in self._changing and (cls in (int, float) or issubclass(cls, np.number)):
+            return CallValue(self, source, real)
+        if known := self._by_real.get(id(real)):
+            if known.source is not source:
+                reads.guard(f"{source.name} is {known.source.name}", source.label, Aspect.ALIAS)
+            return known.shadow
+        if issubclass(cls, provenance.Wrapper):
+            reads.guard_type(source, cls)
+            return self.of(real.__wrapped__, reads.attribute(source, "__wrapped__"))
+        if cls is FunctionType:
+            return self._shadow_function(self, real, source)
+        if cls is np.ndarray:
+            return self._numpy(real, source)
+        if adapter := adapter_for(real):
+            return self._composite(real, source, adapter)
+        return self.atom(real, source)
+
+    def atom(self, real: Any, source: Source) -> Any:
+        owner = getattr(real, "__self__", None) if type(real) is type(len) else None
+        if adapter_for(owner):  # A method of a container, such as a stored `history.append`.
+            self.reads.guard_value(self.reads.attribute(source, "__name__"), real.__name__)
+            return getattr(self.of(owner, self.reads.attribute(source, "__self__")), real.__name__)
+        if type(real) is frozenset:
+            self._check_keys(real, source)
+        self.reads.guard_value(source, real)
+        if type(real) not in PLAIN:
+            self.atoms.setdefault(id(real), (real, source))
+        return real
+
+    def remember(self, shadow: Any, real: Any, source: Source, initial: Contents) -> Any:
+        self.origins[id(shadow)] = self._by_real[id(real)] = Origin(shadow, real, source, initial)
+        self.journal.register_outside(shadow)
+        return shadow
+
+    def _numpy(self, real: Any, source: Source) -> Any:
+        if real.dtype.kind not in "biufc" and not jax.dtypes.issubdtype(real.dtype, np.floating):
+            raise Refusal(Reason.OPAQUE_OBJECT, f"{source.label}, an array of {real.dtype},")
+        self.reads.guard_type(source, np.ndarray)
+        code = f"{source.name}.dtype == {self.reads.quote(real.dtype)}"
+        self.reads.guard(code, source.label, Aspect.SHAPE)
+        data = self.input(source, real)
+        shadow = NumpyBuffer(data, real.dtype, real.flags.writeable)
+        return self.remember(shadow, real, source, {"data": data})
+
+    def _composite(self, real: Any, source: Source, adapter: Adapter) -> Any:
+        reads, layout = self.reads, adapter.layout(real)
+        if type(real) is not CellType:
+            reads.guard_type(source, type(real))
+        if isinstance(real, deque):
+            reads.guard_value(reads.attribute(source, "maxlen"), real.maxlen)
+
+        def locate(key: Any) -> Source:
+            code = adapter.read_code(real, source.name, key, reads.quote)
+            return reads.define(code, _label(source, real, key))
+
+        contents = adapter.read(real)
+        if isinstance(real, dict | set):
+            self._check_keys([key for key in contents if type(key) is not Attribute], source)
+        if not adapter.mutable:
+            if code := adapter.keys_guard(real, source.name, reads.quote):
+                reads.guard(code, source.label, Aspect.SIZE)
+            parts = {key: self.of(value, locate(key)) for key, value in contents.items()}
+            return adapter.create(layout, parts)
+        initial = {key: Unread(self, locate, key, value) for key, value in contents.items()}
+        if isinstance(real, BaseException):
+            initial |= {k: initial[k].compute() for k in initial if type(k) is str}
+        # A copy of a set keeps its order, which adding the same items one by one may not.
+        shadow = real.copy() if type(real) is set else adapter.create(layout, initial)
+        if hasattr(type(real), "__del__"):
+            _never_finalized.append(shadow)
+        return self.remember(shadow, real, source, adapter.read(shadow))
+
+    def _check_keys(self, keys: Collection[Any], source: Source) -> None:
+        for key in keys:
+            if isinstance(key, tuple):
+                self._check_keys(key, source)
+            elif type(key) not in PLAIN and (adapter_for(key) or type(key) is FunctionType):
+                raise Refusal(Reason.OPAQUE_OBJECT, f"{source.label}, whose keys are objects,")
+
+    def guard_keys(self, shadow: Any) -> None:
+        """The trace depends on which keys an object has: its length, say, or their order."""
+        origin = self.origins.get(id(self.journal.owners.get(id(shadow), shadow)))
+        if origin and not origin.keys_guarded and (adapter := adapter_for(origin.real)):
+            origin.keys_guarded = True
+            if type(origin.real) is FunctionType:
+                return
+            if code := adapter.keys_guard(origin.real, origin.source.name, self.reads.quote):
+                self.reads.guard(code, origin.source.label, Aspect.SIZE)
+
+    def guard_absent(self, shadow: Any, name: str) -> None:
+        origin = self.origins.get(id(shadow))
+        adapter = adapter_for(shadow)
+        if (
+            origin
+            and isinstance(adapter, InstanceAdapter)
+            and Attribute(name) not in origin.initial
+        ):
+            code = adapter.absence_guard(origin.real, origin.source.name, name, self.reads.quote)
+            if code:
+                self.reads.guard(code, origin.source.label, Aspect.SIZE)
+
+    def observe_identity(self, shadow: Any) -> None:
+        if origin := self.origins.get(id(shadow)):
+            origin.identity_matters = True
+
+    def variable(self, holder: Any, name: str) -> CellType:
+        """The cell for one name in a module's globals (a dict) or in a class."""
+        if (id(holder), name) not in self.variables:
+            names = holder if type(holder) is dict else vars(holder)
+            prefix = "" if type(holder) is dict else holder.__name__ + "."
+
+            def locate(is_present: bool) -> Source:
+                mapping, key = self.reads.quote(names), self.reads.quote(name)
+                if is_present:
+                    return self.reads.define(f"{mapping}[{key}]", prefix + name)
+                code = f"{mapping}.get({key}, {self.reads.quote(UNBOUND)})"
+                return self.reads.define(code, prefix + name)
+
+            real = names.get(name, UNBOUND)
+            real = real.original if isinstance(real, Patch) else real
+            initial = Unread(self, locate, name in names, real)
+            variable = Variable(CellType(initial), initial, holder, name)
+            self.variables[id(holder), name] = variable
+            self.journal.register_outside(variable.cell)
+        return self.variables[id(holder), name].cell
+
+    def is_outside(self, value: Any) -> bool:
+        return id(value) in self.origins or id(value) in self.atoms
+
+
+class Patch:
+    """A base for what temporarily stands in a class for its attribute `original`."""
+
+    original: Any
+
+
+# A shadow shares its original's resources, so its `__del__` must never run.
+_never_finalized: list[Any] = []
+
+
+def _label(source: Source, real: Any, key: Any) -> str:
+    if isinstance(real, CellType | MethodType | staticmethod | classmethod | property):
+        return source.label
+    if type(key) is Attribute:
+        return f"{source.label}.{key.name}" if is_spellable(key.name) else source.label
+    return f"{source.label}[{key!r}]" if type(key) in PLAIN else f"{source.label}[...]"
+
+
+def builtins_of(namespace: dict[str, Any]) -> dict[str, Any]:
+    found = namespace.get("__builtins__", builtins)
+    return vars(found) if isinstance(found, ModuleType) else found  # type: ignore[no-any-return]
