@@ -4,7 +4,7 @@ from dy2st.comparison.compare import assert_equivalent, compare
 from dy2st.errors import ConversionError, FallbackWarning
 from dy2st.function.decorator import convert, to_static
 from dy2st.function.switch import ProgramTranslator, enable_to_static, enable_to_static_guard
-from dy2st.inspection import Print
+from dy2st.inspection import Print, tap
 from dy2st.state.provenance import ignore_module, not_to_static
 
 declarative = to_static
@@ -22,5 +22,6 @@ __all__ = [
     "enable_to_static_guard",
     "ignore_module",
     "not_to_static",
+    "tap",
     "to_static",
 ]

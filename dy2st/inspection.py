@@ -6,6 +6,7 @@ import functools
 import linecache
 import sys
 from dataclasses import dataclass
+from types import CellType
 from typing import Any, TypeVar
 
 import jax
@@ -94,6 +95,18 @@ def Print(
     reached = trace.reached(replays=True) if trace else None
     mask = jnp.asarray(True) if reached is None else reached
     return on_gradient(functools.partial(printer.show, "backward"), mask, x)  # type: ignore[no-any-return]
+
+
+def tap(x: T, name: str) -> T:
+    """Return `x`, and name it so that a saved model can be asked for it by `run(fetch=...)`."""
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"a tap's name must be a non-empty string, not {name!r}")
+    trace = current()
+    if trace and trace.taps is not None:
+        cell = trace.taps.setdefault(name, CellType())
+        trace.journal.protect(cell)
+        cell.cell_contents = x
+    return x
 
 
 @functools.lru_cache(maxsize=256)

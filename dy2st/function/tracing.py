@@ -74,6 +74,8 @@ class Tracing:
 
     invocation: Invocation
     changing: Collection[str] = ()
+    prepare: Callable[[Trace], None] | None = None
+    """Called on the new trace before the function runs."""
     trace: Trace = field(init=False)
     arguments: dict[str, Source] = field(default_factory=dict)
 
@@ -84,6 +86,8 @@ class Tracing:
 
         def traced() -> list[Any]:
             trace = self.trace = Trace(shadow_function, self.changing)
+            if self.prepare:
+                self.prepare(trace)
             with _activated(trace):
                 last = trace.capture(lambda: Jump(NORMAL, self._call()))
                 outputs, result = finish([*trace.region.exits, last])

@@ -16,6 +16,7 @@ from dy2st.runtime import (
     attributes,
     calls,
     conditions,
+    free_sizes,
     iteration,
     numbers,
     objects,
@@ -209,6 +210,9 @@ def _extreme(
     values = args if args[1:] else list(iteration.iterate(trace, args[0]))
     if key is None and values and all(map(numbers.is_exact, values)):
         return numbers.apply_exactly(which, values) if values[1:] else values[0]
+    if key is None and any(map(free_sizes.is_free, values)):
+        if all(free_sizes.is_free(value) or type(value) is int for value in values):
+            return functools.reduce(jax.core.min_dim if which is min else jax.core.max_dim, values)
     if not values:
         return which(()) if default is UNBOUND else default
     pairs = [
@@ -274,6 +278,9 @@ def _bool(trace: Trace, value: Any = False, /) -> Any:
 
 @_handles(int, float, complex)
 def _convert(kind: Any, trace: Trace, value: Any = 0, /) -> Any:
+    if kind is int and free_sizes.is_free(value):
+        return value
+    value = free_sizes.as_number(trace, value)
     if isinstance(value, Tracer | NumpyArray):
         return numbers.convert(trace, kind, value)
     if numbers.is_exact(value):
@@ -321,7 +328,7 @@ def type_(trace: Trace, value: Any, /) -> Any:
         return np.ndarray
     if isinstance(value, iteration.Indexed):
         return range
-    is_stand_in = isinstance(value, Tracer | Symbol | Deferred)
+    is_stand_in = isinstance(value, Tracer | Symbol | Deferred) or free_sizes.is_free(value)
     return type(probes.dummy(trace, value) if is_stand_in else value)
 
 
@@ -331,7 +338,7 @@ def _isinstance(trace: Trace, value: Any, kinds: Any, /) -> bool:
         return True
     if isinstance(value, NumpyArray | iteration.Indexed):
         return isinstance(np.zeros(0) if isinstance(value, NumpyArray) else range(0), kinds)
-    is_stand_in = isinstance(value, Tracer | Symbol | Deferred)
+    is_stand_in = isinstance(value, Tracer | Symbol | Deferred) or free_sizes.is_free(value)
     return isinstance(probes.dummy(trace, value) if is_stand_in else value, kinds)
 
 

@@ -1,6 +1,7 @@
 """Deciding how each call is traced: converted, handed to a library, staged or refused."""
 
 import functools
+import math
 from collections import deque
 from types import (
     BuiltinFunctionType,
@@ -22,6 +23,7 @@ from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime import (
     attributes,
     builtin_functions,
+    free_sizes,
     items,
     library,
     numbers,
@@ -177,6 +179,8 @@ def _call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> An
         return numbers.apply_exactly(
             functools.partial(_with_keywords, function, tuple(kwargs)), values
         )
+    if package == "math" and function is not math.prod:
+        args = tuple(free_sizes.as_number(trace, arg) for arg in args)
     if package == "math" and any(isinstance(value, Tracer) for value in args):
         if (result := numbers.call_math(trace, function, args, kwargs)) is not None:
             return result

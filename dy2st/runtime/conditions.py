@@ -7,7 +7,7 @@ from typing import Any
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer
-from dy2st.runtime import attributes, calls, frames, numbers, objects, operators, probes
+from dy2st.runtime import attributes, calls, frames, free_sizes, numbers, objects, operators, probes
 from dy2st.staging.branches import branch, branch_value, land, run_steps, split
 from dy2st.staging.exits import RETURN, Block, Jump
 from dy2st.staging.trace import Trace, current
@@ -22,6 +22,8 @@ def truth(trace: Trace | None, value: Any) -> Any:
     """A Python boolean, or one that is not known yet: a 0-d tracer or a `TripValue`."""
     if trace is None or type(value) in PLAIN:
         return bool(value)
+    if free_sizes.is_free(value):
+        return truth(trace, operators.binary(">", value * value, 0))
     if isinstance(value, Tracer):
         if math.prod(value.shape) != 1:
             bool(probes.dummy(trace, value))  # Raises the error that eager mode gives.

@@ -16,6 +16,7 @@ from dy2st.runtime import (
     builtin_functions,
     calls,
     conditions,
+    free_sizes,
     iteration,
     library,
     numbers,
@@ -46,6 +47,8 @@ _SEQUENCES = (list, tuple, deque, range, str)
 
 
 def get_item(trace: Trace, obj: Any, index: Any) -> Any:
+    if isinstance(obj, (*_SEQUENCES, dict)):
+        index = free_sizes.as_number(trace, index)
     if isinstance(obj, Choice) or isinstance(index, Choice):
         return objects.for_each_choice(trace, [obj, index], functools.partial(get_item, trace))
     if isinstance(obj, NumpyArray) or isinstance(trace.flavour(obj), jnp.dtype):
@@ -204,6 +207,7 @@ def _store(trace: Trace, obj: Any, index: Any, value: Any = UNBOUND) -> None:
 
 
 def contains(trace: Trace, container: Any, item: Any) -> Any:
+    item = free_sizes.as_number(trace, item)
     if method := attributes.python_method(trace, container, "__contains__"):
         return conditions.as_bool(trace, calls.call(trace, method, (item,), {}))
     if isinstance(container, jax.Array | NumpyArray):

@@ -10,7 +10,16 @@ import jax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer
-from dy2st.runtime import attributes, builtin_functions, calls, items, objects, operators, probes
+from dy2st.runtime import (
+    attributes,
+    builtin_functions,
+    calls,
+    free_sizes,
+    items,
+    objects,
+    operators,
+    probes,
+)
 from dy2st.staging.branches import split
 from dy2st.staging.exits import Raised
 from dy2st.staging.regions import advance
@@ -51,7 +60,10 @@ class Range(Indexed):
 
 class Rows(Indexed):
     def __init__(self, array: Any) -> None:
-        self.array, self.count = array, builtin_functions.length(current(), array)
+        trace = current()
+        assert trace
+        self.array = array
+        self.count = free_sizes.as_number(trace, builtin_functions.length(trace, array))
 
     def at(self, trace: Trace, position: Any) -> Any:
         return items.get_item(trace, self.array, position)

@@ -12,7 +12,7 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer, cast
-from dy2st.runtime import objects, probes, text
+from dy2st.runtime import free_sizes, objects, probes, text
 from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.staging.trips import TripValue, apply_to_trips
@@ -202,6 +202,7 @@ def _domain_message(function: Any, *values: float) -> str:
 
 def index(trace: Trace, value: Any) -> Any:
     """What `operator.index` gives."""
+    value = free_sizes.as_number(trace, value)
     if isinstance(value, Tracer | NumpyArray):
         operator.index(probes.dummy(trace, value))
         return convert(trace, int, value)

@@ -8,7 +8,7 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer
-from dy2st.runtime import attributes, calls, items, iteration
+from dy2st.runtime import attributes, calls, free_sizes, items, iteration
 from dy2st.staging.branches import split
 from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters import adapter_for
@@ -67,7 +67,7 @@ def key(value: Any) -> Any:
         return value.concrete()
     if type(value) is tuple:
         return tuple(map(key, value))
-    if isinstance(value, Tracer) and trace.flavour(value) is not None:
+    if trace.flavour(value) is not None or free_sizes.is_free(value):
         raise Refusal(Reason.NEEDS_VALUE, "a dict key or set item")
     trace.shadows.observe_identity(value)
     if adapter_for(value) and type(value).__hash__ not in (object.__hash__, None):

@@ -14,6 +14,7 @@ from dy2st.runtime import (
     attributes,
     calls,
     conditions,
+    free_sizes,
     items,
     library,
     numbers,
@@ -65,6 +66,8 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
             return result
     plain = symbol if symbol in ORDERINGS else symbol.removesuffix("=")
     operands = [left, right]
+    if any(map(free_sizes.is_free, operands)):
+        return free_sizes.binary(trace, plain, _FUNCTIONS[plain], left, right)
     if any(numpy_arrays.is_numpy(trace, operand) for operand in operands):
         return numpy_arrays.binary(trace, _FUNCTIONS[symbol], _FUNCTIONS[plain], left, right)
     if (

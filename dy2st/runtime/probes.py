@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.graph.jax_compat import Tracer, cast
-from dy2st.runtime import numbers
+from dy2st.runtime import free_sizes, numbers
 from dy2st.staging.trace import PYTHON, Trace, active
 from dy2st.state.adapters import adapter_for
 from dy2st.state.stand_ins import Choice, Deferred, NumpyBuffer, NumpyView, Symbol, force
@@ -46,6 +46,8 @@ def dummy(trace: Trace, value: Any, fill: int = 1, made: dict[int, Any] | None =
         indices = dummy(trace, value.indices, 0, made)
         made[id(value)] = value.select(dummy(trace, value.base, fill, made), *indices)
         return made[id(value)]
+    if free_sizes.is_free(value):
+        return 2
     if isinstance(value, Symbol):
         return value.sample
     if isinstance(value, Deferred):

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.errors import with_traceback
+from dy2st.errors import current_site, with_traceback
 from dy2st.graph.effects import call_on_host
 from dy2st.graph.jax_compat import Tracer, below_autodiff, owner_of
 from dy2st.staging.emitter import Emitter, compile_host_code
 from dy2st.staging.exits import Exit, Raised
-from dy2st.staging.trace import Trace, active, all_of
+from dy2st.staging.trace import PYTHON, Trace, active, all_of
 from dy2st.staging.trips import TripValue
 from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import Snapshot
@@ -63,6 +63,8 @@ def frozen(trace: Trace, value: Any, made: dict[int, Any] | None = None) -> Any:
     value = force(value)
     if isinstance(value, TripValue):
         return value.deferred()
+    if type(value).__module__.startswith("jax.") and jax.export.is_symbolic_dim(value):
+        return trace.with_flavour(jnp.asarray(value), PYTHON)
     if isinstance(value, Tracer):
         if id(value) in trace.exact_values:
             return trace.exact_values[id(value)][1]
@@ -95,6 +97,9 @@ def _shows_only_identity(trace: Trace, value: Any) -> bool:
 
 def stage_effect(trace: Trace, function: Callable[..., Any], *args: Any) -> None:
     """Have the host run `function(*args)` at this point of each run."""
+    if trace.dropped_effects is not None:
+        trace.dropped_effects.append(current_site())
+        return
     action = Deferred(function, [frozen(trace, arg) for arg in args])
     _stage(trace, action, None, trace.reached())
 

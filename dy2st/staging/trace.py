@@ -69,6 +69,10 @@ class Trace:
         self.hint_counts: dict[Hashable, int] = {}
         self.notes: dict[Site, dict[str, None]] = {}
         self.effects = 0
+        self.dropped_effects: list[Site | None] | None = None
+        """If a list, prints are left out of the graph and their places are collected here."""
+        self.taps: dict[str, CellType] | None = None
+        """If a dict, each `tap` stores its value in a cell, which is merged like any other."""
         self.raises_by_callback = False
         self.host_sources: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
