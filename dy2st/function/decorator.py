@@ -86,7 +86,8 @@ def to_static(  # type: ignore[misc]
     ...     return x
 
     What cannot be compiled runs in Python with a `FallbackWarning`, or with `full_graph=True` is a
-    `ConversionError`. The last three options work as they do in `jax.jit`.
+    `ConversionError`. Each call is checked against `input_spec`, a list of `InputSpec`, if there is
+    one. The last three options work as they do in `jax.jit`.
     """
     donated = [donate_argnames] if isinstance(donate_argnames, str) else donate_argnames or ()
     options = Options(input_spec, full_graph, tuple(donated), in_shardings, out_shardings)

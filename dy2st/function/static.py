@@ -14,6 +14,7 @@ from dy2st.function.fast_call import MISS
 from dy2st.function.programs import Mismatch, Options, Program
 from dy2st.function.switch import local_flag, process_flag
 from dy2st.function.tracing import Invocation, Tracing, python_function
+from dy2st.input_spec import CallCheck
 from dy2st.rewrite.source import NotRewritable
 from dy2st.runtime import calls
 from dy2st.staging.trace import current
@@ -81,9 +82,12 @@ class StaticFunction(Static):
             vars(self).update({k: v for k, v in vars(target).items() if k not in vars(self)})
         name = getattr(target, "__qualname__", None) or type(target).__qualname__
         self._cache = Cache(name.rpartition("<locals>.")[2], options)
+        self._check = _call_check(target, options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         target = self.__wrapped__
+        if self._check is not None:
+            self._check(args, kwargs)
         if not _is_enabled(process_flag[0]):
             return target(*args, **kwargs)
         return run(self._cache, target, args, kwargs)
@@ -121,6 +125,10 @@ class StaticFunction(Static):
 _new = object.__new__
 
 
+def _call_check(target: Any, options: Options) -> CallCheck | None:
+    return None if options.input_spec is None else CallCheck(options.input_spec, target)
+
+
 def run(cache: Cache, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if trace := current():
         return calls.call(trace, target, args, kwargs)
@@ -143,6 +151,8 @@ class StaticMethod(Static):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self._function
+        if function._check is not None:
+            function._check((self.__self__, *args), kwargs, bound=True)
         if not _is_enabled(process_flag[0]):
             return function.__wrapped__(self.__self__, *args, **kwargs)
         return run(function._cache, function.__wrapped__, (self.__self__, *args), kwargs)
@@ -179,7 +189,8 @@ class StaticMethod(Static):
 class StaticObject(Static):
     """A model whose `__call__` and `forward` are static. All else is the model's own."""
 
-    __slots__ = ("__wrapped__", "_cache", "_forward")
+    __slots__ = ("__wrapped__", "_cache", "_check", "_forward")
+    _check: CallCheck | None
     _forward: StaticFunction | None
 
     def __init__(self, model: Any, options: Options) -> None:
@@ -189,12 +200,17 @@ class StaticObject(Static):
         object.__setattr__(self, "__wrapped__", model)
         object.__setattr__(self, "_forward", static)
         object.__setattr__(self, "_cache", static._cache if static else cache)
+        # A `__call__` that only hands its arguments on to `forward` has no names for them.
+        check = static._check if static else _call_check(model, options)
+        object.__setattr__(self, "_check", check)
 
     def _target(self) -> Any:
         model = self.__wrapped__
         return model if callable(model) else model.forward
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._check is not None:
+            self._check(args, kwargs)
         if not _is_enabled(process_flag[0]):
             return self._target()(*args, **kwargs)
         return run(self._cache, self._target(), args, kwargs)

@@ -1,0 +1,38 @@
+"""Sizes that a saved model leaves free, such as its batch size.
+
+JAX's symbolic sizes answer `==` with a silent False. So sums and products stay symbolic, to remain
+usable as shapes, while any other use makes a size a traced Python integer.
+"""
+
+import contextlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from dy2st.graph.jax_compat import TRACER_ERRORS
+from dy2st.runtime import numbers, operators
+from dy2st.staging.trace import Trace
+
+_SYMBOLIC = ("+", "-", "*", "//", "%")
+_ORDERS = ("<", "<=", ">", ">=")
+
+
+def is_free(value: Any) -> bool:
+    return type(value).__module__.startswith("jax.") and jax.export.is_symbolic_dim(value)
+
+
+def as_number(trace: Trace, value: Any) -> Any:
+    return numbers.as_number(trace, jnp.asarray(value), int) if is_free(value) else value
+
+
+def binary(trace: Trace, symbol: str, function: Any, left: Any, right: Any) -> Any:
+    if all(is_free(side) or type(side) is int for side in (left, right)):
+        if symbol in ("==", "!=") and left == right:
+            return symbol == "=="
+        if symbol in _SYMBOLIC + _ORDERS:
+            with contextlib.suppress(*TRACER_ERRORS):
+                return function(left, right)
+    elif isinstance(left, list | tuple | str) or isinstance(right, list | tuple | str):
+        return function(left, right)
+    return operators.binary(symbol, as_number(trace, left), as_number(trace, right))
