@@ -100,7 +100,8 @@ class Cache:
                 return entry
         if len(self.entries) >= MAX_PROGRAMS:
             text = (
-                f"{self.name} has needed more than {MAX_PROGRAMS} programs, lately because {cause}. "
+                f"{self.name} has needed more than {MAX_PROGRAMS} programs, "
+                f"lately because {cause}. "
                 "Each takes a compilation, and the least recently used are dropped. "
                 "Keep that value fixed, or pass it as an array of one shape."
             )

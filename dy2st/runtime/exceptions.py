@@ -1,4 +1,4 @@
-"""`raise` and `try`. A handler or a `finally` block is traced once for each path that gets there."""
+"""`raise` and `try`. A handler or a `finally` block is traced for each path that gets there."""
 
 import functools
 from collections.abc import Callable, Hashable

@@ -15,8 +15,8 @@ _PURE_PACKAGES = (
     | SCALAR_PACKAGES
     | frozenset(
         "dy2st scipy abc _abc bisect _bisect collections _collections _collections_abc contextlib "
-        "copy copyreg dataclasses decimal _decimal enum fractions functools _functools heapq _heapq "
-        "itertools numbers re _sre reprlib statistics string textwrap types typing _typing "
+        "copy copyreg dataclasses decimal _decimal enum fractions functools _functools heapq "
+        "_heapq itertools numbers re _sre reprlib statistics string textwrap types typing _typing "
         "typing_extensions unicodedata argparse json".split()
     )
 )

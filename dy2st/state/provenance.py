@@ -72,7 +72,9 @@ def module_of(thing: Any) -> str:
 
 
 def package_of(thing: Any) -> str:
-    return module_of(thing).partition(".")[0]
+    module = module_of(thing)
+    # The trainer is written on the public names, and is converted like any user's code.
+    return "training" if module.startswith("dy2st.training") else module.partition(".")[0]
 
 
 def is_users(thing: Any) -> bool:
