@@ -1,31 +1,21 @@
-"""`to_static` and `convert`."""
+"""`to_static`."""
 
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 import jax
 
-from dy2st.errors import ConversionError, Refusal
-from dy2st.function.programs import Options, Program
+from dy2st.function.programs import Options
 from dy2st.function.static import Static, StaticFunction, StaticObject
-from dy2st.function.tracing import Invocation, Tracing
-from dy2st.graph.jax_compat import runs_now
-from dy2st.rewrite.build import cells_of, rebuild, rewritten_code
-from dy2st.rewrite.nodes import RUNTIME
-from dy2st.rewrite.source import NotRewritable
-from dy2st.runtime import calls
-from dy2st.runtime.functions import runtime_cell, unwrapped
-from dy2st.staging.trace import current
+from dy2st.runtime.functions import unwrapped
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 C = TypeVar("C", bound=type)
-F = TypeVar("F", bound=Callable[..., Any])
 
 _ENTRY_POINTS = ("__call__", "forward")
 
@@ -141,40 +131,3 @@ def _check_donated(target: Any, options: Options) -> None:
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
     if not takes_any and (unknown := [n for n in options.donate_argnames if n not in parameters]):
         raise ValueError(f"donate_argnames has {unknown}, but the arguments are {list(parameters)}")
-
-
-def convert(function: F) -> F:
-    """The rewritten function alone, with no `jit` or cache, for use under one's own `jax.jit`."""
-    if not callable(function):
-        raise TypeError(
-            f"convert needs a function, but the given {type(function).__name__} is not callable"
-        )
-    target = unwrapped(function)
-    rewritten = _rewritten(target)
-
-    @functools.wraps(target, updated=("__dict__",) if inspect.isfunction(target) else ())
-    def converted(*args: Any, **kwargs: Any) -> Any:
-        if trace := current():
-            return calls.call(trace, target, args, kwargs)
-        if runs_now():
-            return rewritten(*args, **kwargs)
-        try:
-            tracing = Tracing(Invocation(target, args, kwargs))
-            program = Program(tracing, Options(full_graph=True), compiled=False)
-        except Refusal as refusal:
-            raise ConversionError(f"{converted.__name__}: {refusal}") from None
-        return program.call(target, args, kwargs)
-
-    return converted  # type: ignore[return-value]
-
-
-def _rewritten(target: Any) -> Any:
-    if type(target) is MethodType:
-        return MethodType(_rewritten(target.__func__), target.__self__)
-    if type(target) is not FunctionType:
-        return target
-    try:
-        code = rewritten_code(target.__code__, target.__globals__)
-    except NotRewritable:
-        return target
-    return rebuild(target, code, {RUNTIME: runtime_cell()} | cells_of(target))

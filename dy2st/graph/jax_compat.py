@@ -61,6 +61,13 @@ def cast(value: Any, dtype: Any, weak: bool) -> Any:
     return convert.bind(value, new_dtype=np.dtype(dtype), weak_type=weak, sharding=None)
 
 
+def select(test: Any, if_true: Any, if_false: Any) -> Any:
+    """Between two arrays of one type, whose weakness it keeps."""
+    return cast(
+        jax.lax.select(test, if_true, if_false), if_true.dtype, jax.typeof(if_true).weak_type
+    )
+
+
 def zeros(array_type: ArrayType) -> Any:
     return cast(
         jnp.zeros(array_type.shape, array_type.dtype), array_type.dtype, array_type.weak_type

@@ -23,6 +23,7 @@ from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime import (
     attributes,
     builtin_functions,
+    derivative_rules,
     free_sizes,
     items,
     library,
@@ -167,6 +168,8 @@ def _call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> An
     if type(function) is FunctionType and args and hasattr(function, "registry"):
         variant = function.dispatch(builtin_functions.type_(trace, args[0]))  # type: ignore[attr-defined]
         return call(trace, variant, args, kwargs)
+    if isinstance(function, derivative_rules.KINDS):
+        function = derivative_rules.with_standalone_rules(trace, function)
     package = package_of(function)
     if not purity.is_pure(function):
         raise Refusal(Reason.IMPURE_CALL, describe(function))

@@ -141,4 +141,8 @@ def on_each_path(
             last = trace.capture(functools.partial(finish, outcome))
         return trace.resume(last.kind, last.value)
 
-    return land(trace, finish_all, done, since=start)
+    trace.speculating += 1
+    try:
+        return land(trace, finish_all, done, since=start)
+    finally:
+        trace.speculating -= 1

@@ -7,7 +7,7 @@ from typing import Any
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import below_autodiff, current_jax_trace
 from dy2st.runtime import objects
-from dy2st.staging.effects import stage_raise
+from dy2st.staging.effects import frozen, stage_raise
 from dy2st.staging.exits import Jump
 from dy2st.staging.regions import entering
 from dy2st.staging.trace import Trace, current
@@ -59,6 +59,8 @@ class Frame:
         for exit in trace.parked_since(self.born) if self.handover else ():
             for cell in self.own:  # They may hold tracers of a `grad` that is about to end.
                 exit.state.saved.pop(id(cell), None)
+            if not self.foreign:
+                exit.value = frozen(trace, exit.value)
         if self.foreign:
             with self.foreign:
                 if error is None or isinstance(error, Exception):

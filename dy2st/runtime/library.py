@@ -35,7 +35,7 @@ _INERT_PACKAGES = provenance.ARRAY_LIBRARIES | {"typing", "re", "dy2st", "types"
 _JITTED = type(jax.jit(abs))
 
 
-class _Place(enum.Enum):
+class Place(enum.Enum):
     """What holds a value, which tells how likely the library is to use it."""
 
     ARGUMENT = enum.auto()
@@ -50,13 +50,14 @@ class Handover:
         self.trace, self.numeric = trace, numeric
         self.symbols: list[Symbol] = []
         self.numbers: set[int] = set()
+        self.tracers: set[int] = set()
         self.has_tracers = self.has_callbacks = False
         self._seen: set[int] = set()
         self._lent: list[tuple[Any, Adapter, Contents, Contents]] = []
         # Code after a `raise` that a handler catches is computed anyway, and must give no NaN.
-        self._mask = trace.region.alive if trace.handlers and numeric else None
+        self._mask = trace.alive() if numeric and (trace.handlers or trace.speculating) else None
 
-    def give(self, value: Any, place: _Place = _Place.ARGUMENT) -> Any:
+    def give(self, value: Any, place: Place = Place.ARGUMENT) -> Any:
         if type(value := force(value)) in PLAIN:
             return value
         if isinstance(value, Tracer):
@@ -70,10 +71,10 @@ class Handover:
             return self._atom(value, place)
         if isinstance(value, FunctionType):  # Converted code tracks its own reads.
             self.has_callbacks = True
-            self.give((value.__kwdefaults__, vars(value)), _Place.USERS_OBJECT)
+            self.give((value.__kwdefaults__, vars(value)), Place.USERS_OBJECT)
             return value
         if not isinstance(value, list | tuple | dict | slice | CellType) and adapter.mutable:
-            place = _Place.USERS_OBJECT if is_users(type(value)) else _Place.LIBRARY_OBJECT
+            place = Place.USERS_OBJECT if is_users(type(value)) else Place.LIBRARY_OBJECT
         if adapter.mutable:
             return self._lend(value, adapter, place)
         parts = adapter.read(value)
@@ -83,27 +84,28 @@ class Handover:
 
     def _tracer(self, tracer: Any) -> Any:
         self.has_tracers = True
+        self.tracers.add(id(tracer))
         if self.trace.flavour(tracer) is not None:
             self.numbers.add(id(tracer))
         if self._mask is not None and jnp.issubdtype(tracer.dtype, jnp.inexact):
             return lax.select(self._mask, tracer, lax.stop_gradient(tracer))
         return tracer
 
-    def _stand_in(self, value: StandIn, place: _Place) -> Any:
+    def _stand_in(self, value: StandIn, place: Place) -> Any:
         if isinstance(value, Symbol):
-            if place is _Place.LIBRARY_OBJECT:
+            if place is Place.LIBRARY_OBJECT:
                 return value.concrete()
             self.symbols.append(value)
-            return value.staged() if self.numeric and place is _Place.ARGUMENT else value
+            return value.staged() if self.numeric and place is Place.ARGUMENT else value
         self.has_tracers = True
         if not self.numeric:
             return value
         if isinstance(value, NumpyArray):
             self.trace.journal.check(value)
             return value.data
-        return value if place is _Place.USERS_OBJECT else value.concrete()
+        return value if place is Place.USERS_OBJECT else value.concrete()
 
-    def _atom(self, value: Any, place: _Place) -> Any:
+    def _atom(self, value: Any, place: Place) -> Any:
         trace = self.trace
         if isinstance(value, FunctionType) and is_users(value):
             return self.give(objects.outside(trace, value, value.__name__), place)
@@ -111,9 +113,9 @@ class Handover:
             if id(value) not in self._seen:  # A library's closure, such as `jax.grad(loss)`.
                 self._seen.add(id(value))
                 for cell in value.__closure__ or ():
-                    self.give(cell, _Place.LIBRARY_OBJECT)
+                    self.give(cell, Place.LIBRARY_OBJECT)
             return value
-        if place is not _Place.ARGUMENT or isinstance(value, type | ModuleType | enum.Enum):
+        if place is not Place.ARGUMENT or isinstance(value, type | ModuleType | enum.Enum):
             return value
         if isinstance(value, Iterator | bytearray):
             advance(trace, value, describe(value))
@@ -134,7 +136,7 @@ class Handover:
         self.has_callbacks = True
         return Routed(self.trace, function)
 
-    def _lend(self, obj: Any, adapter: Adapter, place: _Place) -> Any:
+    def _lend(self, obj: Any, adapter: Adapter, place: Place) -> Any:
         trace = self.trace
         if id(obj) in self._seen:
             return obj
@@ -194,7 +196,7 @@ def call_library(
     handover, outer = Handover(trace, numeric), trace.handover
     try:
         handover._identity_matters = not (adapter_for(function) and callable(function))
-        target = handover.give(function, _Place.LIBRARY_OBJECT)
+        target = handover.give(function, Place.LIBRARY_OBJECT)
         given = [handover.give(arg) for arg in args]
         keywords = {name: handover.give(arg) for name, arg in kwargs.items()}
         trace.operations += handover.has_tracers or numeric

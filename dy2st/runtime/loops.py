@@ -1,6 +1,8 @@
 """`while` and `for`: run in Python, unrolled, rolled or staged, as their values allow."""
 
+import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +13,7 @@ from dy2st.runtime.frames import cell_ids, cells_named, run_block
 from dy2st.runtime.iteration import Indexed, IndexedIterator, Range
 from dy2st.runtime.operators import binary
 from dy2st.staging.branches import land, pending_jumps, run_steps, split, unless_exited
+from dy2st.staging.counters import predict_trips
 from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Block, Jump
 from dy2st.staging.loops import Loop, Peel, Variables
 from dy2st.staging.regions import advance
@@ -23,6 +26,7 @@ ROLL_FROM = 16
 """The fewest trips that are rolled, unless the loops around multiply them to four times this."""
 MAX_PYTHON_TRIPS = 500_000
 _MAX_PEELS = 3
+_PREDICT_AFTER = 2
 _MAX_GUARDED_TRIPS = 200
 _HOPELESS = (Reason.IMPURE_CALL, Reason.RECURSION, Reason.TOO_LARGE)
 
@@ -77,7 +81,8 @@ class _Statement:
         scratch: Names,
         dead: Names,
     ) -> None:
-        self.trace, self.body, self.orelse = trace, body, orelse
+        self.trace, self.orelse = trace, orelse
+        self.body: Callable[..., Jump | None] = functools.partial(run_block, trace, body)
         cells = cells_named([body])
         self.variables = Variables(cells, carried, cell_ids(cells, scratch), cell_ids(cells, dead))
         self.start = trace.journal.now()
@@ -106,14 +111,14 @@ class _Statement:
         trace.python_trips += 1
         if trace.python_trips > MAX_PYTHON_TRIPS:
             raise Refusal(Reason.TOO_LARGE, "the number of loop trips that run while compiling")
-        block = functools.partial(run_block, trace, self.body, *item)
+        block = functools.partial(self.body, *item)
         return land(trace, block, CONTINUE, variables.scratch & variables.dead)
 
     def _loop(self, trip: Callable[[Any], Jump | None], **options: Any) -> Loop:
         return Loop(self.trace, self.variables, trip, break_is_normal=not self.orelse, **options)
 
     def run_while(self, test: Callable[[], Any]) -> Jump | None:
-        trace, refusal, guarded = self.trace, None, 0
+        trace, refusal, guarded, trips = self.trace, None, 0, itertools.count()
 
         def holds() -> Any:
             result = conditions.truth(trace, test())
@@ -122,7 +127,7 @@ class _Statement:
         while (enters := holds()) is not False:
             may_have_left = bool(pending_jumps(trace, self.start))
             if enters is not True or (may_have_left and not refusal):
-                loop = self._loop(lambda _: run_block(trace, self.body), test=holds, enters=enters)
+                loop = self._loop(lambda _: self.body(), test=holds, enters=enters)
                 try:
                     jump = loop.stage()
                 except Refusal as error:
@@ -132,6 +137,12 @@ class _Statement:
                 else:
                     trace.note("loop staged as while_loop: an array decides when it ends")
                     return jump
+            if next(trips) == _PREDICT_AFTER and not may_have_left:
+                count = predict_trips(
+                    trace, lambda: self._trip_and_test(test), self.variables.scratch
+                )
+                if count and count + _PREDICT_AFTER >= ROLL_FROM:
+                    return self._roll_while(test, count)
             guarded += may_have_left
             if refusal and guarded > _MAX_GUARDED_TRIPS:
                 raise refusal
@@ -139,6 +150,24 @@ class _Statement:
                 return jump
         trace.note("loop unrolled: its condition is a Python value")
         return None
+
+    def _trip_and_test(self, test: Callable[[], Any]) -> Jump:
+        return self._trip() or Jump(NORMAL, conditions.truth(self.trace, test()))
+
+    def _roll_while(self, test: Callable[[], Any], count: int) -> Jump | None:
+        """Roll a `while` as a counted loop, which checks on each trip that the count was right."""
+        counted = copy.copy(self)
+
+        def body(index: Any) -> Jump | None:
+            jump = self._trip_and_test(test)
+            if jump.kind is not NORMAL:
+                return jump
+            if binary("==", jump.value, binary("<", index, count - 1)) is not True:
+                raise Refusal(Reason.UNSUPPORTED, "a loop whose counters change their rule")
+            return None
+
+        counted.body = body
+        return counted._roll(Range(0, 1, count))
 
     def run_for(self, items: Any) -> Jump | None:
         trace = self.trace
@@ -165,7 +194,7 @@ class _Statement:
             raise Refusal(Reason.UNKNOWN_CONTENTS, "the iterable of a loop")
 
     def _indexed_trip(self, indexed: Indexed, position: Any) -> Jump | None:
-        return run_block(self.trace, self.body, indexed.at(self.trace, position))
+        return self.body(indexed.at(self.trace, position))
 
     def _stage(self, indexed: Indexed) -> Jump | None:
         trace, count = self.trace, indexed.count
@@ -199,7 +228,7 @@ class _Statement:
                 reason = f"when rolled, {refusal.cause}"
                 break
             else:
-                operation = "scan" if loop.runs_all_trips else "while_loop"
+                operation = "scan" if loop.is_scan else "while_loop"
                 trace.note(f"loop rolled into {operation}: it has {count} trips")
                 return jump
             if done + 1 == count or done == _MAX_PEELS:
@@ -225,7 +254,7 @@ class _Statement:
         offset = numbers.staged(binary("-", first, starts[0]))
 
         def trip(_: Any) -> Jump | None:
-            return run_block(trace, self.body, index if is_unit_range else indexed.at(trace, index))
+            return self.body(index if is_unit_range else indexed.at(trace, index))
 
         trips = count.staged()
         loop = self._loop(

@@ -1,6 +1,6 @@
 """Keeping the journal and the guards informed about objects that converted code handles."""
 
-from collections.abc import Callable, Iterator, Mapping, MappingView
+from collections.abc import Callable, Iterator, MappingView
 from types import CellType, FunctionType
 from typing import Any
 
@@ -122,6 +122,6 @@ def adopt(trace: Trace, value: Any, boxes: bool = True) -> Any:
 def _has_hidden_state(value: Any) -> bool:
     if isinstance(value, FunctionType):
         return bool(value.__closure__) and "<locals>" in value.__code__.co_qualname
-    if isinstance(value, Iterator | MappingView | Mapping | bytearray | np.ndarray):
+    if isinstance(value, Iterator | MappingView | bytearray | np.ndarray):
         return True
     return package_of(value) == "contextlib"

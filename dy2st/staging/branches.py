@@ -21,7 +21,7 @@ from dy2st.state.journal import Snapshot
 from dy2st.state.provenance import describe
 from dy2st.state.stand_ins import PLAIN, Choice
 
-MAX_GUARDS = 1000
+MAX_GUARDS = 500
 _MAX_NESTED_GUARDS = 24
 
 

@@ -3,9 +3,14 @@
 Their recurrence is read off one traced trip and run in Python, so they stay exact.
 """
 
+from collections.abc import Callable
 from typing import Any
 
-from dy2st.staging.exits import Exit
+import jax
+
+from dy2st.errors import Refusal
+from dy2st.staging.exits import NORMAL, Exit, Jump, Raised
+from dy2st.staging.regions import trace_region
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import MAX_TABLE, Axis, TripValue, Unroll
 from dy2st.state.stand_ins import NUMBERS, Symbol, force, same
@@ -33,11 +38,7 @@ class Counters:
             return True
         if self._discover(exit, ignored):
             return False
-        journal = self.trace.journal
-        updates = {
-            location: force(journal.read(obj, exit.state).get(location[1]))
-            for location, obj in self.holders.items()
-        }
+        journal, updates = self.trace.journal, self._updates(exit)
         if any(value.provisional for value in self.values.values()):
             self._solve(updates)
             return False
@@ -67,19 +68,34 @@ class Counters:
             self.values[location].provisional = True
         return True
 
-    def _solve(self, updates: dict[Location, Any]) -> None:
+    def _updates(self, exit: Exit) -> dict[Location, Any]:
+        return {
+            location: force(self.trace.journal.read(obj, exit.state).get(location[1]))
+            for location, obj in self.holders.items()
+        }
+
+    def _run(self, updates: dict[Location, Any], goes_on: Any = True) -> dict[Location, list[Any]]:
+        """Each counter's values, until the trips run out or `goes_on` is false."""
         series = {location: [value.sample] for location, value in self.values.items()}
         try:
             for trip in range(self.axis.size):
                 known = {id(self.values[place]): values[-1] for place, values in series.items()}
-                for location, update in updates.items():
-                    is_varying = isinstance(update, TripValue)
-                    new = update.at({self.axis: trip}, known) if is_varying else update
-                    if type(new) is not type(series[location][0]):
+                *news, is_going = (
+                    value.at({self.axis: trip}, known) if isinstance(value, TripValue) else value
+                    for value in (*updates.values(), goes_on)
+                )
+                for values, new in zip(series.values(), news, strict=True):
+                    if type(new) is not type(values[0]):
                         raise Irregular
-                    series[location].append(new)
+                    values.append(new)
+                if is_going is not True:
+                    break
         except Exception:
             raise Irregular from None
+        return series
+
+    def _solve(self, updates: dict[Location, Any]) -> None:
+        series = self._run(updates)
         for location, values in series.items():
             self.final[location] = values.pop()
             self.values[location] = TripValue.along(self.axis, _compact(values))
@@ -92,6 +108,40 @@ class Counters:
         found = update.table() if isinstance(update, TripValue) else [update] * len(expected)
         if not all(map(same, expected, found)):
             raise Irregular
+
+
+def predict_trips(trace: Trace, trip: Callable[[], Jump | None], scratch: set[int]) -> int | None:
+    """How many trips a `while` has left, if only counters decide that.
+
+    `trip` runs the body and gives the condition after it as the value of a `NORMAL` jump.
+    """
+    axis, operations = Axis(MAX_TABLE, trace.region.depth), trace.operations
+    counters = Counters(trace, axis)
+
+    def run(position: Any) -> Jump | None:
+        axis.position = position
+        counters.install()
+        return trip()
+
+    try:
+        for _ in range(2):
+            exits = trace_region(trace, run, jax.typeof(0)).exits
+            ends = [exit for exit in exits if not isinstance(exit.kind, Raised)]
+            if len(ends) != 1 or ends[0].kind is not NORMAL or operations == trace.operations:
+                return None
+            if not counters.holders and not counters._discover(ends[0], scratch):
+                return None
+        goes_on = ends[0].value
+        if not (isinstance(goes_on, TripValue) and goes_on.axes == (axis,)):
+            return None
+        count = len(next(iter(counters._run(counters._updates(ends[0]), goes_on).values()))) - 1
+    except Unroll as unroll:
+        if unroll.axis is not axis:
+            raise
+        return None
+    except (Irregular, Refusal):
+        return None
+    return count if count < MAX_TABLE else None
 
 
 class Irregular(Exception):

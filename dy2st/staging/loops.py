@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal, current_site
-from dy2st.graph.jax_compat import Tracer, cast, spec
+from dy2st.graph.jax_compat import Tracer, cast, select, spec
 from dy2st.graph.reversible_while import while_loop
 from dy2st.staging.branches import branch, deliver, land, main_kind, takes
 from dy2st.staging.counters import Counters, Irregular
@@ -27,7 +27,7 @@ from dy2st.staging.rows import Appends
 from dy2st.staging.trace import PYTHON, Trace, all_of
 from dy2st.staging.trips import Axis, TripValue, Unroll
 from dy2st.state.adapters.callables import VALUE, cell_value
-from dy2st.state.journal import Snapshot
+from dy2st.state.journal import SPOILED, Snapshot
 from dy2st.state.provenance import describe
 from dy2st.state.stand_ins import Marker, peek
 
@@ -144,7 +144,8 @@ class Loop:
         ends_early = self._ends_early(exits)
 
         def dead(kind: Hashable) -> set[int]:
-            return appended | (variables.scratch if kind is _AGAIN else variables.dead)
+            names = variables.scratch if kind is _AGAIN else variables.dead
+            return names if isinstance(kind, Raised) else names | appended
 
         def leave_loop(exit: Exit, value: Any) -> Any:
             if not (isinstance(value, TripValue) and self.axis in value.axes and self.axis):
@@ -190,7 +191,8 @@ class Loop:
         for exit in body.exits:
             if exit.kind is finish or (exit.kind is BREAK and self.break_is_normal):
                 exit.kind = NORMAL
-        self.runs_all_trips = not others and type(self.count) is int
+        self.may_raise = len(others) > len(self.jumps)
+        self.is_scan = not others and type(self.count) is int
         return body
 
     def _move_to(self, position: Any) -> None:
@@ -206,13 +208,32 @@ class Loop:
             raise Unroll(axis, "a branch on its index changes a Python value or a dtype")
         if self.operations == self.trace.operations:
             raise Unroll(axis, "it computes only Python values")
-        self.appends = Appends(self.trace, again[0], axis) if self.runs_all_trips else None
+        self._find_appends(axis, again[0], body)
         try:
             ignored = self.variables.scratch
             return not self.counters or self.counters.settle(again[0], ignored)
         except Irregular:
             self.counters = None  # They become arrays, which is then checked like any other.
             return False
+
+    def _find_appends(self, axis: Axis, again: Exit, body: Traced) -> None:
+        """Appends need a `scan`. After a raise, it goes through its other trips to no effect."""
+        trace, self.appends = self.trace, None
+        if self.jumps or type(self.count) is not int:
+            return
+        appends = Appends(trace, again, axis)
+        lists = [obj for obj, _ in appends.lists.values()]
+        if not lists or (
+            self.may_raise and (trace.handlers or not all(map(trace.journal.birth, lists)))
+        ):
+            return
+        self.appends, self.is_scan = appends, True
+        for exit in body.exits:
+            for obj in lists if isinstance(exit.kind, Raised) else ():
+                exit.state.saved[id(obj)] = (
+                    obj,
+                    {SPOILED: Refusal(Reason.UNKNOWN_CONTENTS, "a list")},
+                )
 
     def _emit(self, head: Plan, body: Traced, merge: Merge) -> Jump | None:
         trace, slots = self.trace, merge.slots
@@ -231,17 +252,19 @@ class Loop:
             )
             old = dict(zip(slots, values, strict=True))
             # In a `scan` this is always true, but keeps JAX from hoisting a print out of it.
-            going = position >= 0 if self.runs_all_trips else flags[0]
+            going = position >= 0 if self.is_scan and not self.may_raise else flags[0]
             replayed = body.replay(position, going, first_run, *(old[key] for key in head.slots))
             self._move_to(position)
             new = [slot.pick(body.exits, replayed, old[key]) for key, slot in slots.items()]
-            flags = [takes(body.exits, kind, replayed) for kind in flagged]
-            return [position + 1, *flags, *new], [replayed[key] for key in appended]
+            new[:0] = [takes(body.exits, kind, replayed) for kind in flagged]
+            if self.is_scan and self.may_raise:
+                new = [select(going, *pair) for pair in zip(new, carry[1:], strict=True)]
+            return [position + 1, *new], [replayed[key] for key in appended]
 
         start = [cast(0, jax.typeof(0).dtype, weak=True)]
         start += [takes(self.entry, kind, {}) for kind in flagged]
         start += [slot.pick(self.entry, {}) for slot in slots.values()]
-        if self.runs_all_trips:
+        if self.is_scan:
             end, rows = lax.scan(lambda c, _: step(c, jnp.asarray(True)), start, length=self.count)
             if self.appends:
                 self.appends.extend(dict(zip(appended, rows, strict=True)))

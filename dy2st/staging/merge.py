@@ -180,7 +180,7 @@ class Merge:
         self.trace.shadows.guard_keys(value)
         shape: tuple[Any, ...] = (adapter, adapter.layout(value), tuple(keys))
         if isinstance(value, FunctionType):  # Closures over different variables stay apart.
-            cells = [c for c in keys.values() if isinstance(c, CellType)]
+            cells = [c for c in keys.values() if isinstance(c, CellType | dict)]
             shape += tuple(id(c) for c in cells if not self._is_inner(option.exit, c))
         return ("object" if adapter.mutable else "record", *shape)
 

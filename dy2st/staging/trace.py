@@ -1,7 +1,7 @@
 """The state of one run of a function on tracers."""
 
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CellType, FrameType
@@ -61,6 +61,8 @@ class Trace:
         self.frames: list[Any] = []
         self.handlers = 0
         """How many `try` and `with` statements might catch an exception raised now."""
+        self.speculating = 0
+        """How many handlers and cleanups are being traced for paths that may not be taken."""
         self.unrolled = 1
         """How many times the code now running is repeated by the unrolled loops around it."""
         self.operations = 0
@@ -102,13 +104,21 @@ class Trace:
 
     def reached(self, replays: bool = False) -> Any:
         """Whether Python would be here, as a traced boolean, or None if it always would."""
-        conditions = []
+        conditions = [self.alive()]
+        for region in self._regions():
+            conditions.append(region.entered() if region.entered else None)
+            conditions.append(None if replays else region.first_run)
+        return all_of(conditions)
+
+    def alive(self) -> Any:
+        """Whether no pending exit is taken, or None if there is none."""
+        return all_of(region.alive for region in self._regions())
+
+    def _regions(self) -> Iterator[Region]:
         region: Region | None = self.region
         while region:
-            conditions += [region.alive, region.entered() if region.entered else None]
-            conditions.append(None if replays else region.first_run)
+            yield region
             region = region.parent
-        return all_of(conditions)
 
     def capture(self, block: Block) -> Exit:
         """Run a block, and describe how the path being traced left it."""

@@ -82,12 +82,14 @@ class Reads:
     def guard_type(self, source: Source, cls: type) -> None:
         self.guard(f"type({source.name}) is {self.quote(cls)}", source.label, Aspect.TYPE)
 
+    def guard_identity(self, source: Source, value: Any) -> None:
+        self.guard(f"{source.name} is {self._identity(value)}", source.label, Aspect.VALUE)
+
     def guard_value(self, source: Source, value: Any) -> None:
         """Hold a value without parts to what it is now."""
         name, cls = source.name, type(value)
         if not compares_by_value(value):
-            self.guard(f"{name} is {self._identity(value)}", source.label, Aspect.VALUE)
-            return
+            return self.guard_identity(source, value)
         self.guard_type(source, cls)
         is_float = isinstance(value, float | complex | np.inexact)
         if is_float and (value == 0 or value != value):  # `==` is blind to -0.0 and to NaN.

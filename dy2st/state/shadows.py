@@ -97,6 +97,8 @@ class Shadows:
     def of(self, real: Any, source: Source) -> Any:
         """What the trace uses in place of `real`, which later calls will find at `source`."""
         reads, cls = self.reads, type(real)
+        if cls is Unread:  # A derivative rule can run after the trace that it closes over.
+            return self.of(real.real, reads.attribute(source, "real"))
         if len(reads.steps) > MAX_READS:
             raise Refusal(Reason.TOO_LARGE, "the number of outside values that are read")
         if issubclass(cls, jax.core.Tracer) or (cls not in PLAIN and isinstance(real, jax.Array)):

@@ -68,14 +68,16 @@ class FunctionAdapter(Adapter):
         return _FunctionLayout(obj.__code__, obj.__name__, obj.__qualname__, obj.__globals__)
 
     def read(self, obj: Any) -> Contents:
-        return {**cells_of(obj), **{Attribute(n): getattr(obj, n) for n in self._ATTRIBUTES}}
+        attributes = {Attribute(name): getattr(obj, name) or None for name in self._ATTRIBUTES}
+        return {**cells_of(obj), **attributes}
 
     def create(self, layout: Any, contents: Contents) -> Any:
         closure = tuple(contents[name] for name in layout.code.co_freevars)
         function = FunctionType(layout.code, layout.namespace, layout.name, None, closure)
         function.__qualname__ = layout.qualname
         for name in self._ATTRIBUTES:
-            setattr(function, name, contents[Attribute(name)])
+            if (value := contents[Attribute(name)]) is not None:
+                setattr(function, name, value)
         return function
 
 

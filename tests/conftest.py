@@ -1,0 +1,26 @@
+import importlib.util
+import itertools
+import sys
+
+import pytest
+
+_numbers = itertools.count()
+
+
+@pytest.fixture
+def load_module(tmp_path):
+    """Write source text or bytes to a new file and import it."""
+    names = []
+
+    def load(source):
+        names.append(f"loaded_{next(_numbers)}")
+        path = tmp_path / f"{names[-1]}.py"
+        path.write_bytes(source if isinstance(source, bytes) else source.encode())
+        spec = importlib.util.spec_from_file_location(names[-1], path)
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
+    yield load
+    for name in names:
+        del sys.modules[name]

@@ -1,0 +1,48 @@
+"""The exact text of each kind of refusal. To accept new text, run with DY2ST_UPDATE_SNAPSHOTS=1."""
+
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import dy2st
+from dy2st.errors import Reason
+
+PROGRAMS = {
+    Reason.NEEDS_VALUE: "return x[x > 0]",
+    Reason.LIBRARY_ERROR: "return jax.grad(lambda v: v * 2)(x)",
+    Reason.IMPURE_CALL: "return x * random.random()",
+    Reason.OPAQUE_OBJECT: "LOCAL.last = x",
+    Reason.UNSTABLE_LOOP: "while x.sum() < 9:\n        x = jnp.append(x, 1.0)\n    return x",
+    Reason.UNKNOWN_CONTENTS: "seen = {1}\n    if x[0] > 0:\n        seen.add(2)\n    return len(seen)",
+    Reason.UNCERTAIN_ALIAS: "own = TABLE if x[0] > 0 else [x[0]]\n    own[0] = x[1]",
+    Reason.ITERATOR: "rest = iter([1, 2])\n    return next(rest) if x[0] > 0 else 0",
+    Reason.RECURSION: "return x if x[0] < 1 else f(x / 2)",
+    Reason.NOT_REWRITTEN: "return locals()['x'] if x[0] > 0 else -x",
+    Reason.UNSUPPORTED: "return (item for item in x)",
+    Reason.UNDER_TRANSFORMATION: "TABLE[0] = x",
+    Reason.TOO_LARGE: "return jnp.tile(x, 5000).tolist()",
+}
+HEADER = """import random, threading
+import jax, jax.numpy as jnp
+LOCAL, TABLE = threading.local(), [1.0]
+def f(x):
+    """
+
+
+@pytest.mark.parametrize("reason", Reason, ids=lambda reason: reason.name)
+def test_text_matches_its_snapshot_and_the_manual_has_an_entry(reason, load_module):
+    module = load_module(HEADER + PROGRAMS[reason] + "\n")
+    static = dy2st.to_static(module.f, full_graph=True)
+    with pytest.raises(dy2st.ConversionError) as caught:
+        (jax.jit(static) if reason is Reason.UNDER_TRANSFORMATION else static)(jnp.ones(2))
+    kind = reason.name.lower().replace("_", "-")
+    text = str(caught.value).replace(module.__file__, "model.py") + "\n"
+    snapshot = Path(__file__).with_name("refusals") / f"{kind}.txt"
+    if os.environ.get("DY2ST_UPDATE_SNAPSHOTS"):
+        snapshot.write_text(text)
+    assert f"[{kind}]" in text
+    assert text == snapshot.read_text()
+    assert f"`{kind}`" in (Path(__file__).parents[2] / "docs" / "debugging.md").read_text()

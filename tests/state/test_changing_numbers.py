@@ -1,0 +1,74 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import dy2st
+from tests.modes import Box, assert_same, observe
+
+
+def schedule(box, x, rate):
+    box.calls += 1
+    return x - rate * 0.99**box.calls * min(1, box.calls / 10) * math.sqrt(rate)
+
+
+def logged(box, x, rate):
+    box.calls += 1
+    print(f"step {box.calls}: {rate:.4f}", rate, "%d" % box.calls)
+    return jax.tree.map(lambda p: p - rate * p, {"x": x}), jnp.asarray(rate) * box.calls
+
+
+def periodic(box, x, rate):
+    box.calls += 1
+    return x * rate if box.calls % 10 == 0 else x + jax.random.normal(jax.random.key(box.calls))
+
+
+def optimized(box, x, rate):
+    box.calls += 1
+    optimizer = optax.sgd(rate)
+    return optax.apply_updates(x, optimizer.update(x, optimizer.init(x))[0])
+
+
+def staged(box, x, rate):
+    box.calls += 1
+    while x.sum() > rate:
+        x = x * 0.5
+    for i in range(20):
+        x = x + rate * x
+    return x * np.float32(rate)
+
+
+def decayed(box, x, rate):
+    box.calls += 1
+    for i in range(20):
+        x = x + rate * 0.5**i
+    return x
+
+
+@pytest.mark.parametrize("function", [schedule, logged, periodic, optimized, staged, decayed])
+def test_a_hundred_values_build_at_most_three_programs(function):
+    static = dy2st.to_static(function, full_graph=True)
+
+    def scenario(f):
+        box = Box(calls=0)
+        results = [f(box, jnp.ones(2), 0.1 / (1 + n)) for n in range(100)]
+        return results, repr(box.calls)
+
+    assert_same(observe(scenario, function), observe(scenario, static))
+    assert static.trace_count <= 3
+
+
+def test_a_number_that_a_library_needs_stays_a_guard():
+    f = dy2st.to_static(lambda x, axis: x.sum(axis=axis) + jnp.zeros(axis + 2), full_graph=True)
+    assert [f(jnp.ones((3, 2)), axis).tolist() for axis in (0, 1, 0)] == [[3, 3], [2, 2, 2], [3, 3]]
+
+
+def test_the_cache_is_bounded_and_warns_once_with_the_guard():
+    f = dy2st.to_static(lambda name: name.upper())
+    with pytest.warns(UserWarning, match="name has another value") as caught:
+        assert [f(f"n{n}") for n in range(70)] == [f"N{n}" for n in range(70)]
+    assert len(caught) == 1
+    assert len(f._cache.entries) == dy2st.function.cache.MAX_PROGRAMS
