@@ -1,0 +1,54 @@
+"""The classes and helpers that generated programs use. To dy2st they are user code."""
+
+from contextlib import contextmanager
+
+
+class Failure(ValueError):
+    pass
+
+
+class Box:
+    def __init__(self, count, total):
+        self.count, self.total, self.mode = count, total, 1
+
+    def bump(self, amount):
+        self.count = (self.count + amount) % 11
+        return self.count
+
+    @property
+    def level(self):
+        if self.total > 2:
+            return 2
+        return self.mode
+
+
+class Guard:
+    """Marks a box on the way in and out, and swallows one kind of exception."""
+
+    def __init__(self, box, swallows=()):
+        self.box, self.swallows = box, swallows
+
+    def __enter__(self):
+        self.box.count += 1
+        return self.box.count
+
+    def __exit__(self, kind, error, traceback):
+        self.box.total += 0.25 if kind is None else 0.5
+        return kind is not None and issubclass(kind, self.swallows)
+
+
+@contextmanager
+def shifted(box, amount):
+    box.count += amount
+    try:
+        yield box.count
+    finally:
+        box.count -= 1
+
+
+@contextmanager
+def forgiving(box):
+    try:
+        yield 1
+    except ValueError:
+        box.count += 2

@@ -1,0 +1,129 @@
+"""Generated programs behave the same in both modes, and the generator notices when they do not."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+from random import Random
+
+import gast
+import jax.numpy as jnp
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+
+from dy2st.rewrite import liveness
+from dy2st.rewrite.passes import control_flow, logic, simplification
+from tests.generated.grammar import program, programs
+from tests.generated.harness import check, mismatches
+
+
+def test_seeded_programs_match_eager_and_most_compile_whole():
+    command = [sys.executable, "-m", "tests.generated.run", "--programs", "80", "--shrink"]
+    run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert float(re.search(r"([\d.]+)% compiled whole", run.stdout)[1]) >= 90, run.stdout
+
+
+@settings(
+    max_examples=15,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
+@given(programs)
+def test_programs_drawn_by_hypothesis_match_eager(generated):
+    difference = check(generated).difference
+    assert difference is None, f"{difference}\n{generated}"
+
+
+def break_acts_as_continue(patch):
+    """Only for programs with no `while True`, which would then run for ever."""
+    visit = simplification.Simplification.visit
+
+    def faulty(self, node):
+        if isinstance(node, gast.For):
+            for inner in gast.walk(node):
+                if isinstance(inner, gast.If) and isinstance(inner.body[-1], gast.Break):
+                    inner.body[-1] = gast.copy_location(gast.Continue(), inner.body[-1])
+        return visit(self, node)
+
+    patch.setattr(simplification.Simplification, "visit", faulty)
+    return r"(?s)^(?!.*while True).*for .*\n {12}break"
+
+
+def chains_test_the_wrong_bound(patch):
+    patch.setitem(logic.COMPARISONS, gast.LtE, ">")
+    return r"if \(\w+ <= \w+ [<>]=? \w+\)"
+
+
+def finally_is_dropped(patch):
+    optional = control_flow.ControlFlow._optional
+
+    def faulty(self, role, body):
+        return None if role == "finally" else optional(self, role, body)
+
+    patch.setattr(control_flow.ControlFlow, "_optional", faulty)
+    return "finally:"
+
+
+def loop_else_is_dropped(patch):
+    compound = control_flow.ControlFlow._compound
+
+    def faulty(self, node):
+        if isinstance(node, gast.For | gast.While):
+            node.orelse = []
+        return compound(self, node)
+
+    patch.setattr(control_flow.ControlFlow, "_compound", faulty)
+    return r"\n    (for|while) .*(\n {8}.*)+\n    else:"
+
+
+def returned_names_are_dead(patch):
+    live_before = liveness._live_before
+
+    def faulty(statement, after, context):
+        is_return = isinstance(statement, gast.Return)
+        return frozenset() if is_return else live_before(statement, after, context)
+
+    patch.setattr(liveness, "_live_before", faulty)
+    return r"\n {8}[pqryz] ="
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        break_acts_as_continue,
+        chains_test_the_wrong_bound,
+        finally_is_dropped,
+        loop_else_is_dropped,
+        returned_names_are_dead,
+    ],
+)
+def test_a_planted_fault_is_caught(plant):
+    """Each fault gives a pattern, which saves running programs that lack its construct."""
+    with pytest.MonkeyPatch.context() as patch:
+        pattern = plant(patch)
+        generated = (program(Random(seed)) for seed in range(1000))
+        relevant = (each for each in generated if re.search(pattern, each.source))
+        caught = next((each for each in relevant if check(each).difference), None)
+    assert caught is not None
+    assert check(caught).difference is None
+
+
+@pytest.mark.parametrize(
+    ("eager", "static", "same"),
+    [
+        (2, jnp.asarray(2), True),
+        (2, jnp.asarray(2.0), False),
+        (2, jnp.asarray([2]), False),
+        (1, True, False),
+        (jnp.asarray(2), 2, False),
+        ([1], (1,), False),
+        ([1], [1, 1], False),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, False),
+    ],
+)
+def test_the_comparison_allows_only_a_number_to_become_an_array(eager, static, same):
+    assert (not list(mismatches(eager, static))) == same
