@@ -26,10 +26,22 @@ def as_number(trace: Trace, value: Any) -> Any:
     return numbers.as_number(trace, jnp.asarray(value), int) if is_free(value) else value
 
 
+def equality(left: Any, right: Any) -> bool | None:
+    """Whether two sizes are equal, or None if that depends on the inputs."""
+    difference = left - right
+    if not is_free(difference):
+        return bool(difference == 0)
+    for side in (difference, -difference):
+        with contextlib.suppress(*TRACER_ERRORS):
+            if side > 0:
+                return False
+    return None
+
+
 def binary(trace: Trace, symbol: str, function: Any, left: Any, right: Any) -> Any:
     if all(is_free(side) or type(side) is int for side in (left, right)):
-        if symbol in ("==", "!=") and left == right:
-            return symbol == "=="
+        if symbol in ("==", "!=") and (equal := equality(left, right)) is not None:
+            return equal is (symbol == "==")
         if symbol in _SYMBOLIC + _ORDERS:
             with contextlib.suppress(*TRACER_ERRORS):
                 return function(left, right)

@@ -1,0 +1,1 @@
+"""Saving a model for inference, and running it without its source."""

@@ -1,0 +1,200 @@
+"""`save`."""
+
+import inspect
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from dy2st.errors import ConversionError, Refusal
+from dy2st.export import folder, lowering, outputs
+from dy2st.export.capture import Capture, capture
+from dy2st.export.signature import Signature, Sizes, readings
+from dy2st.export.weights import Weights
+from dy2st.function.static import Static
+from dy2st.input_spec import match_parameters
+from dy2st.state.provenance import Wrapper
+
+_JITTED = type(jax.jit(abs))
+_TOOLS = ("dy2st", "jax", "jaxlib", "numpy", "safetensors")
+_FREE_SIZE_HINT = (
+    "If a free size is the cause: fix it in input_spec, give sizes that must be equal one name, "
+    'or bound a named size, as in constraints=["length <= 512"].'
+)
+
+
+def save(
+    target: Any,
+    path: str | os.PathLike[str],
+    input_spec: Any = None,
+    platforms: str | Iterable[str] | None = None,
+    *,
+    constraints: str | Iterable[str] = (),
+    format: str = "stablehlo",
+) -> None:
+    """Write a function, method or model to the folder `path`, for `load` to run without its source.
+
+    >>> save(model, "saved/net", [InputSpec([None, 28, 28, 1], name="image")])  # doctest: +SKIP
+
+    `input_spec` defaults to the one given to `to_static`, and `platforms` to CPU, CUDA and TPU.
+    `constraints` bound named sizes, as in `"length <= 512"`. `format="onnx"` writes `model.onnx`.
+
+    What cannot be saved is a `ConversionError`. Prints and changes of state are left out, with a
+    warning. The target is not changed, and neither is the folder if saving fails.
+    """
+    if format not in ("stablehlo", "onnx"):
+        raise ValueError(f"format must be 'stablehlo' or 'onnx', not {format!r}")
+    place, function = folder.as_path(path), _function(target)
+    signature = _signature(function, _declared_spec(target) if input_spec is None else input_spec)
+    bounds = _constraints(constraints, signature)
+    try:
+        if format == "onnx":
+            notes = _save_onnx(function, place, signature, bounds, platforms)
+        else:
+            names = lowering.platform_names(platforms)
+            notes = _save_stablehlo(function, place, signature, bounds, names)
+    except (Refusal, ConversionError) as error:
+        has_free = any(type(size) is not int for spec in signature.inputs for size in spec.shape)
+        hint = f"\n{_FREE_SIZE_HINT}" if has_free and isinstance(error, Refusal) else ""
+        name = getattr(function, "__name__", type(function).__name__)
+        raise ConversionError(f"cannot save {name}: {error}{hint}") from error.__cause__
+    for note in notes:
+        warnings.warn(f"{place}: {note}", UserWarning, stacklevel=2)
+
+
+def _function(target: Any) -> Any:
+    while isinstance(target, Wrapper | _JITTED):
+        target = target.__wrapped__
+    if isinstance(target, type):
+        raise TypeError(f"save needs an instance of {target.__name__}, not the class")
+    if callable(target):
+        return target
+    if callable(forward := getattr(target, "forward", None)):
+        return _function(forward)
+    raise TypeError(
+        "save needs a function, or an object with __call__ or forward, "
+        f"but the given {type(target).__name__} is not callable"
+    )
+
+
+def _declared_spec(target: Any) -> Any:
+    inner = [getattr(target, name, None) for name in ("__func__", "__call__", "forward")]
+    specs = (s._cache.options.input_spec for s in (target, *inner) if isinstance(s, Static))
+    return next((spec for spec in specs if spec is not None), None)
+
+
+def _signature(function: Any, input_spec: Any) -> Signature:
+    arguments = match_parameters(() if input_spec is None else input_spec, function, 0)
+    signature = Signature(arguments, by_keyword=isinstance(input_spec, dict))
+    args, kwargs = signature.call_with(signature.inputs)
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except ValueError:  # A built-in function may have no signature.
+        pass
+    except TypeError as error:
+        raise ValueError(
+            f"input_spec must describe each input, as in [InputSpec([None, 3])]: {error}"
+        ) from None
+    return signature
+
+
+def _constraints(given: str | Iterable[str], signature: Signature) -> list[str]:
+    constraints = [given] if isinstance(given, str) else list(given)
+    names = sorted({s for spec in signature.inputs for s in spec.shape if isinstance(s, str)})
+    for text in constraints:
+        if not isinstance(text, str):
+            raise TypeError(f"a constraint must be a string such as 'n <= 8', not {text!r}")
+        if unknown := [n for n in re.findall(r"\b[A-Za-z_]\w*\b(?!\()", text) if n not in names]:
+            raise ValueError(f"the constraint {text!r} has {unknown}, but the sizes are {names}")
+    return constraints
+
+
+def _capture(
+    function: Any, signature: Signature, constraints: Sequence[str], with_taps: bool
+) -> tuple[Capture, Weights, Sizes]:
+    failures: list[BaseException] = []
+    for sizes in readings(signature.inputs):
+        weights = Weights()
+        try:
+            captured = capture(function, signature, sizes.types(constraints), weights, with_taps)
+        except (Refusal, ConversionError) as failure:
+            failures.append(failure)
+        else:
+            return captured, weights, sizes
+    raise failures[-1]
+
+
+def _save_onnx(
+    function: Any, path: Path, signature: Signature, constraints: list[str], platforms: Any
+) -> list[str]:
+    from dy2st.export import onnx_format
+
+    if platforms is not None:
+        raise ValueError("platforms does not apply to ONNX, where the runtime picks the device")
+    if constraints:
+        raise ConversionError("ONNX cannot express constraints on sizes")
+    file = onnx_format.destination(path)
+    captured, weights, sizes = _capture(function, signature, constraints, with_taps=False)
+    onnx_format.write(file, captured, weights, sizes.inputs)
+    return captured.description.notes
+
+
+def _save_stablehlo(
+    function: Any,
+    path: Path,
+    signature: Signature,
+    constraints: list[str],
+    platforms: tuple[str, ...],
+) -> list[str]:
+    folder.check_replaceable(path)
+    tapped, weights, sizes = _capture(function, signature, constraints, with_taps=True)
+    captures, taps = {"program": tapped}, tapped.description.taps
+    if taps:  # A program of their own, so that they cost a plain call nothing.
+        plain = capture(function, signature, tapped.input_types, weights, with_taps=False)
+        captures = {"program": plain, "taps": tapped}
+    for name, recipe in outputs.named_outputs(tapped.description.result).items():
+        if taps.get(name, recipe) != recipe:
+            raise ValueError(f"a tap and a different output are both named {name!r}")
+    main = captures["program"]
+    data, programs, notes = {"weights": weights.to_bytes()}, {}, [*main.description.notes]
+    for role, captured in captures.items():
+        data[role], no_gradient = lowering.serialize(captured, weights, platforms)
+        description = captured.description
+        programs[role] = {
+            "weights": captured.weight_names,
+            "result": description.result,
+            "named": description.taps | outputs.named_outputs(description.result),
+            "errors": description.errors,
+            "no_gradient": no_gradient,
+        }
+    fields = {
+        "versions": {"python": sys.version.split()[0], **{t: _version(t) for t in _TOOLS}},
+        "platforms": list(platforms),
+        "inputs": [_entry(spec.name, spec) for spec in sizes.inputs],
+        "constraints": constraints,
+        "outputs": outputs.listing(outputs.named_outputs(main.description.result), main),
+        "taps": outputs.listing(taps, tapped),
+        "weights": [_entry(name, array) for name, array in weights.arrays.items()],
+        "notes": notes,
+        "parameters": signature.parameters,
+        "programs": programs,
+    }
+    folder.write(path, fields, data)
+    return notes
+
+
+def _entry(name: str | None, array: Any) -> dict[str, Any]:
+    return {"name": name, "shape": list(array.shape), "dtype": str(array.dtype)}
+
+
+def _version(tool: str) -> str:
+    try:
+        return metadata.version(tool)
+    except metadata.PackageNotFoundError:
+        return "unknown"

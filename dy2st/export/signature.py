@@ -1,0 +1,144 @@
+"""A saved model's parameters: from the specs given to `save`, and from a call's arguments."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from dy2st.export import values
+from dy2st.export.values import Recipe
+from dy2st.input_spec import Argument, InputSpec, check_container, has_specs
+
+
+class Signature:
+    """The named arrays in a function's arguments. An argument without specs is fixed."""
+
+    def __init__(self, arguments: list[Argument], by_keyword: bool) -> None:
+        self._arguments, self._by_keyword = arguments, by_keyword
+        self.inputs: list[InputSpec] = []
+        in_order = sorted(arguments, key=lambda a: (a.position is None, a.position or 0))
+        self.parameters = [
+            {"name": argument.name, "value": self._recipe(argument.spec, argument.name)}
+            for argument in in_order
+            if has_specs(argument.spec)
+        ]
+        for name, count in collections.Counter(spec.name for spec in self.inputs).items():
+            if count > 1:
+                raise ValueError(f"input_spec gives {count} inputs the name {name!r}")
+
+    def _recipe(self, spec: Any, label: str) -> Recipe:
+        if isinstance(spec, InputSpec):
+            dtype = jax.dtypes.canonicalize_dtype(spec.dtype)
+            self.inputs.append(InputSpec(spec.shape, dtype, spec.name or label))
+            return {"array": len(self.inputs) - 1}
+        if isinstance(spec, dict):
+            parts = [self._recipe(part, f"{label}.{key}") for key, part in spec.items()]
+            return {"dict": parts, "keys": [self._recipe(key, label) for key in spec]}
+        if isinstance(spec, list | tuple):
+            parts = [self._recipe(part, f"{label}.{index}") for index, part in enumerate(spec)]
+            return {"list" if isinstance(spec, list) else "tuple": parts}
+        if recipe := values.constant(spec):
+            return recipe
+        raise TypeError(
+            f"input_spec has a {type(spec).__name__} at {label!r}, where a saved model can take "
+            "only an InputSpec, a number, a string or None"
+        )
+
+    def call_with(self, arrays: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments for the original function, with `arrays` in place of the specs."""
+        recipes = {parameter["name"]: parameter["value"] for parameter in self.parameters}
+        given = {}
+        for argument in self._arguments:
+            slots = iter(sorted(values.slots_of(recipes.get(argument.name))))
+            given[argument.name] = _filled(argument.spec, (arrays[slot] for slot in slots))
+        return ((), given) if self._by_keyword else (tuple(given.values()), {})
+
+
+def _filled(spec: Any, arrays: Iterator[Any]) -> Any:
+    if isinstance(spec, InputSpec):
+        return next(arrays)
+    if not has_specs(spec):
+        return spec
+    if isinstance(spec, dict):
+        return {key: _filled(part, arrays) for key, part in spec.items()}
+    parts = [_filled(part, arrays) for part in spec]
+    return type(spec)(*parts) if hasattr(spec, "_fields") else type(spec)(parts)
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """One reading of the specs' `None`s."""
+
+    inputs: list[InputSpec]
+    shared: tuple[str, ...] = ()
+    """The names given to `None`s that were taken to be one size."""
+
+    def types(self, constraints: Sequence[str]) -> list[jax.ShapeDtypeStruct]:
+        """Each free size becomes one of JAX's symbols."""
+        named = _names(self.inputs)
+        fresh = (name for n in itertools.count() if (name := f"any{n}") not in named)
+        try:
+            scope = jax.export.SymbolicScope(tuple(constraints))
+        except Exception as error:
+            raise ValueError(f"cannot read the constraints {[*constraints]}: {error}") from None
+
+        def size(given: Any) -> Any:
+            if type(given) is int:
+                return given
+            return jax.export.symbolic_shape(given or next(fresh), scope=scope)[0]
+
+        return [jax.ShapeDtypeStruct(tuple(map(size, s.shape)), s.dtype) for s in self.inputs]
+
+
+def _names(inputs: list[InputSpec]) -> set[str]:
+    return {size for spec in inputs for size in spec.shape if isinstance(size, str)}
+
+
+def readings(inputs: list[InputSpec]) -> Iterator[Sizes]:
+    """`None`s are independent if the model allows; else equal on axis 0, or on each axis."""
+    yield Sizes(inputs)
+    counts = collections.Counter(
+        axis for spec in inputs for axis, size in enumerate(spec.shape) if size is None
+    )
+    axes = sorted(axis for axis, count in counts.items() if count > 1)
+    for shared in dict.fromkeys([tuple(axes[:1]), tuple(axes)]) if axes else ():
+        names = {axis: f"axis{axis}" for axis in shared}
+        while _names(inputs) & set(names.values()):
+            names = {axis: name + "_" for axis, name in names.items()}
+        shapes = [
+            [names.get(axis) if size is None else size for axis, size in enumerate(spec.shape)]
+            for spec in inputs
+        ]
+        renamed = [InputSpec(h, s.dtype, s.name) for h, s in zip(shapes, inputs, strict=True)]
+        yield Sizes(renamed, tuple(names.values()))
+
+
+Collector = Callable[[Any, list[Any]], None]
+
+
+def collector(recipe: Recipe, label: str) -> Collector:
+    """A function that appends the arrays in one argument of a loaded model to a list."""
+    if "array" in recipe:
+        return lambda value, arrays: arrays.append(value)
+    items = recipe.get("dict", recipe.get("list", recipe.get("tuple")))
+    if items is None:
+        fixed = values.builder(recipe)(())
+
+        def check(value: Any, _: list[Any]) -> None:
+            if type(value) is not type(fixed) or repr(value) != repr(fixed):
+                raise ValueError(f"input {label!r} was saved as {fixed!r}, but got {value!r}")
+
+        return check
+    keys = [values.builder(key)(()) for key in recipe.get("keys", [])] or range(len(items))
+    parts = {k: collector(item, f"{label}.{k}") for k, item in zip(keys, items, strict=True)}
+    expected = parts if "dict" in recipe else items
+
+    def collect(value: Any, arrays: list[Any]) -> None:
+        check_container(expected, value, label)
+        for key, part in parts.items():
+            part(value[key], arrays)
+
+    return collect

@@ -1,0 +1,68 @@
+"""A model's arrays by name, and their form in a safetensors file."""
+
+import hashlib
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+# Arrays of any other dtype are stored as their bytes.
+_NATIVE = frozenset(
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
+    "float16 bfloat16 float32 float64".split()
+)
+
+
+class Weights:
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray[Any, Any]] = {}
+        self._names: dict[int, tuple[str, Any]] = {}
+        self._key_kinds: dict[str, Any] = {}
+
+    def add(self, label: str | None, real: Any) -> str:
+        """Give the name of an array, which is stored once however many ways lead to it."""
+        if id(real) in self._names:
+            return self._names[id(real)][0]
+        is_key = jax.dtypes.issubdtype(real.dtype, jax.dtypes.prng_key)
+        with jax.core.eval_context():
+            data = jax.random.key_data(real) if is_key else real
+        array = np.asarray(data, jax.dtypes.canonicalize_dtype(data.dtype), order="C")
+        if label is None:
+            contents = f"{real.dtype}{array.shape}".encode() + array.tobytes()
+            name = f"constant.{hashlib.sha256(contents).hexdigest()[:16]}"
+        else:
+            name = base = label.removeprefix("self.").removesuffix("._raw_value")
+            count = 1
+            while name in self.arrays or name == "__metadata__":
+                name = f"{base}.{(count := count + 1)}"
+        self.arrays[name], self._names[id(real)] = array, (name, real)
+        if is_key:
+            self._key_kinds[name] = jax.random.key_impl(real)
+        return name
+
+    def restore(self, name: str, stored: Any) -> Any:
+        """What the model had, given the array that was stored for it."""
+        if name in self._key_kinds:
+            return jax.random.wrap_key_data(stored, impl=self._key_kinds[name])
+        return jax.lax.stop_gradient(stored)  # This keeps weights out of the saved derivative.
+
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save(
+            {
+                name: array if array.dtype.name in _NATIVE else array.reshape(-1).view(np.uint8)
+                for name, array in self.arrays.items()
+            }
+        )
+
+
+def from_bytes(data: bytes, listed: list[dict[str, Any]]) -> dict[str, np.ndarray[Any, Any]]:
+    """Read the arrays that a manifest lists."""
+    tensors = dict(safetensors.deserialize(data))
+    return {
+        entry["name"]: np.frombuffer(tensors[entry["name"]]["data"], entry["dtype"]).reshape(
+            entry["shape"]
+        )
+        for entry in listed
+    }
