@@ -26,6 +26,8 @@ class Scope:
     in_loop: bool = False
     in_closure: bool = False
     may_leave: bool = True
+    steady: bool = True
+    """No array decides whether, or how often, this point is reached."""
 
     def reading(self, ints=(), floats=(), exact=()) -> "Scope":
         return replace(
@@ -77,12 +79,14 @@ class Expressions:
             (2, lambda: f"({sub()} {self.pick('and', 'or')} {sub()})"),
             (2, lambda: f"{self.pick('min', 'max')}({sub()}, {sub()})"),
             (1, lambda: f"abs({sub()})"),
+            (1, lambda: f"divmod({sub()}, 3)[{self.pick(0, 1)}]"),
+            (1, lambda: f"(lambda w, by={sub()}: w if w > by else by - w)({sub()})"),
             (1, lambda: f"int({self.condition(s, depth - 1)})"),
             (0 if self.pure else 1, lambda: f"int({self.real(s, depth - 1)})"),
             (len(s.exact), lambda: self.exact(s)),
             (1, lambda: f"cells[{sub()} % 3]"),
             (1, lambda: self.pick("a.level", "b.mode", "table.get('extra', 2)")),
-            (1, lambda: self.pick("len(out)", "sum(out) % 9", "sum(cells)")),
+            (1, lambda: self.pick("len(out)", "sum(out) % 9", "sum(cells)", "max(cells[1:])")),
             (1, lambda: f"{self.pick('a', 'b')}.bump({sub()})"),
             (1, lambda: f"sum({self.comprehension(s)})"),
             (8 if s.functions else 0, lambda: f"{self.pick(*s.functions)}({sub()} % 5)"),

@@ -82,7 +82,9 @@ class Statements(Expressions):
         lines += ["u = v", "out = []"]
         # What is not returned may be dead, which puts the liveness analysis to work.
         self.results = [name for name in (*local_ints, *local_floats, "u") if self.chance(0.7)]
-        self.budget = self.random.randint(4, 13)
+        self.budget = self.random.randint(4, 12)
+        # Lists whose length depends on an array cause a fallback, so few programs have them.
+        self.ragged, self.may_have_left = self.chance(0.1), False
         if self.chance(0.25):
             name = self.fresh("inner")
             lines += self.closure(s, name)
@@ -101,6 +103,7 @@ class Statements(Expressions):
             depth=MAX_DEPTH - 2,
             trips=MAX_TRIPS // 4,
             in_closure=True,
+            steady=False,
         )
         body = [*indent([f"nonlocal {', '.join(shared)}"]), *self.block(inner)]
         self.budget += 2
@@ -109,6 +112,7 @@ class Statements(Expressions):
     def result(self, s: Scope) -> str:
         if s.in_closure:
             return f"return {self.integer(s)} % 7"
+        self.may_have_left = True
         if self.pure:
             terms = [name for name in self.results if name != "u"]
             return f"return {' + '.join([self.real(s), *terms, 'a.total', '(u * v).sum()'])}"
@@ -116,8 +120,8 @@ class Statements(Expressions):
             return self.pick("return", f"return {self.real(s)}")
         return f"return {', '.join([self.integer(s), *self.results, 'out'])}"
 
-    def block(self, s: Scope, jump: float = 0.0) -> Lines:
-        s = replace(s, depth=s.depth + 1)
+    def block(self, s: Scope, jump: float = 0.0, steady: bool = False) -> Lines:
+        s = replace(s, depth=s.depth + 1, steady=s.steady and steady)
         lines = []
         for _ in range(self.pick(1, 1, 2, 2, 3) if self.budget > 0 else 1):
             lines += self.statement(s)
@@ -134,6 +138,7 @@ class Statements(Expressions):
         )
 
     def raise_(self, s: Scope) -> str:
+        self.may_have_left = True
         return f"raise {self.pick('ValueError', 'Failure', 'RuntimeError')}({self.text(s)})"
 
     def statement(self, s: Scope) -> Lines:
@@ -143,6 +148,7 @@ class Statements(Expressions):
         short, long = s.trips * 4 <= MAX_TRIPS, s.trips * 16 <= MAX_TRIPS
         return self.weighted(
             (9, lambda: self.if_(s)),
+            (2 * self.may_grow(s), lambda: self.append_in_each_arm(s)),
             (2, lambda: self.match(s)),
             (2, lambda: self.first_binding(s)),
             (3, lambda: self.try_(s)),
@@ -154,9 +160,17 @@ class Statements(Expressions):
             (8 * (s.in_loop and s.may_leave), lambda: [f"if {self.test(s)}: {self.jump(s)}"]),
         )
 
+    def may_grow(self, s: Scope) -> bool:
+        return self.ragged or (s.steady and not self.may_have_left)
+
+    def append_in_each_arm(self, s: Scope) -> Lines:
+        name, unsure = self.pick("out", "out", "log"), replace(s, steady=False)
+        then, orelse = (f"    {name}.append({self.integer(s)} % 7)" for _ in range(2))
+        return [f"if {self.test(s)}:", then, *indent(self.simple(unsure)), "else:", orelse]
+
     def simple(self, s: Scope) -> Lines:
         whole, real = self.pick(*s.int_targets), self.pick(*s.float_targets)
-        outer = not s.in_closure
+        outer, grow = not s.in_closure, self.may_grow(s)
 
         def small() -> str:
             return f"{self.integer(s)} % 7"
@@ -173,10 +187,12 @@ class Statements(Expressions):
             (9, lambda: f"{real} = {self.real(s, self.pick(1, 2))} % 8.0 - 2.0"),
             (6, lambda: f"{real} {self.pick('+=', '-=')} {self.real(s)} % 2.0"),
             (2, swap),
+            (1, lambda: f"{whole}, *_ = cells[1:] + [n]"),
+            (1, lambda: "cells.append(cells.pop(0))"),
             (2 * outer, lambda: f"u = (u + {self.pick('v', 'u[::-1]', self.real(s))}) % 4.0"),
             (2 * outer, lambda: f"u = u.at[{self.integer(s, 0)} % 3].set({self.real(s)} % 4.0)"),
-            (4, lambda: f"{self.pick('out', 'out', 'log')}.append({small()})"),
-            (1, lambda: f"out.extend({self.comprehension(s)})"),
+            (12 * grow, lambda: f"{self.pick('out', 'out', 'log')}.append({small()})"),
+            (2 * grow, lambda: f"out.extend({self.comprehension(s)})"),
             (1, lambda: f"cells[{self.integer(s, 0)} % 3] = {small()}"),
             (1, lambda: self.pick("cells.reverse()", f"table['extra'] = {small()}")),
             (1, lambda: f"table.update(count={small()})"),
@@ -237,7 +253,7 @@ class Statements(Expressions):
         read = f"{self.pick(*s.int_targets)} = {name} % 7"
         if not self.pure and self.chance(0.25):
             return [f"if {self.condition(s, 0)}: {read}"]
-        return ["try:", f"    {read}", "except UnboundLocalError:", *indent(self.simple(s))]
+        return ["try:", f"    {read}", "except UnboundLocalError:", *self.block(s)]
 
     def risky_block(self, s: Scope) -> Lines:
         """A block that may raise part of the way through."""
@@ -274,10 +290,11 @@ class Statements(Expressions):
         return [f"with {manager} as {name}:", *self.block(inner, 0.25)]
 
     def loop_body(self, s: Scope, trips: int) -> Lines:
-        return self.block(replace(s, in_loop=True, trips=s.trips * trips), 0.04)
+        inner = replace(s, in_loop=True, trips=s.trips * trips)
+        return self.block(inner, 0.04, steady=not s.may_leave)
 
     def while_(self, s: Scope) -> Lines:
-        fuel = self.fresh("fuel")
+        fuel, s = self.fresh("fuel"), replace(s, steady=False)
         start, spend = f"{fuel} = {self.integer(s)} % 5", f"    {fuel} -= 1"
         head = self.weighted(
             (3, lambda: [start, f"while {fuel} > 0:", spend]),
@@ -289,7 +306,7 @@ class Statements(Expressions):
 
     def for_(self, s: Scope) -> Lines:
         i, e = self.fresh("i"), self.fresh("e")
-        bound = f"{self.integer(s)} % 5"
+        bound, s = f"{self.integer(s)} % 5", replace(s, steady=False)
         whole, exact = s.reading(ints=[i]), s.reading(exact=[i])
         head, inner = self.pick(
             (f"{i} in range({self.pick(2, 3, 'k % 4')})", exact),
@@ -308,7 +325,7 @@ class Statements(Expressions):
     def long_for(self, s: Scope) -> Lines:
         """A loop with a Python trip count, long enough to be rolled."""
         i, e, counter = self.fresh("i"), self.fresh("e"), self.fresh("c")
-        trips = self.random.randint(16, min(60, MAX_TRIPS // s.trips, self.pick(24, 60)))
+        trips = self.random.randint(16, min(60, MAX_TRIPS // s.trips, self.pick(18, 18, 24, 60)))
         inner = s.reading(exact=[i])
         head, inner = self.pick(
             (f"{i} in range({trips})", inner),
@@ -325,6 +342,8 @@ class Statements(Expressions):
         # With no jump out of the loop, the counter depends on no array and must stay exact.
         step = self.pick("+= 3", f"+= {i}", f"= ({counter} * 3000000019 + 1) % 1009")
         inner = replace(inner.reading(exact=[counter]), may_leave=False, functions=())
+        if self.may_grow(s) and self.chance(0.5):
+            work += f"; out.append({self.integer(inner)} % 7)"
         return [
             f"{counter} = {self.pick('0', 'k')}",
             f"for {head}:",
@@ -338,7 +357,7 @@ class Statements(Expressions):
         """Nested loops, the inner bounds following the outer index."""
         i, j, size = self.fresh("i"), self.fresh("j"), self.random.randint(16, 18)
         bounds = self.pick(i, f"{i} + 1, {size}", f"{i} % 4", f"{i}, {i} + 2", f"{i}, 0, -3")
-        outer = replace(s.reading(exact=[i]), depth=s.depth + 1, trips=size, in_loop=True)
+        outer = replace(s.reading(exact=[i]), depth=s.depth + 1, trips=size, steady=False)
         work = f"    {self.pick(*s.float_targets)} += SERIES[{j}]"
         inner = [f"for {j} in range({bounds}):", work]
         inner += self.loop_body(outer.reading(exact=[j]), size)
@@ -359,7 +378,7 @@ def _calls(random: Random) -> tuple[Call, ...]:
 
     calls = [draw()]
     changing = random.choice([(), ("flag",), ("k",), ("rate",), ("aliased",), ("mode",)])
-    for _ in range(3):
+    for _ in range(2):
         new = draw()
         fields = ("x", "v", "n", *changing)
         calls.append(calls[-1]._replace(**{field: getattr(new, field) for field in fields}))
