@@ -1,0 +1,67 @@
+"""From a source of batches to arrays on the devices."""
+
+import contextlib
+import itertools
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from dy2st.training import processes
+from dy2st.training.data import Source, Table
+from dy2st.training.placement import Placement
+from dy2st.training.prefetch import prefetched
+from dy2st.training.schema import Batch
+
+
+class Work(NamedTuple):
+    """The arguments of one compiled call."""
+
+    inputs: list[Any]
+    labels: list[Any]
+    sizes: list[int]
+    """Of each batch. If there are several, the arrays are stacked."""
+
+
+def check_shared(source: Source) -> None:
+    """Each process takes its rows from a table, which is right only if all have the same one."""
+    if isinstance(source, Table) and jax.process_count() > 1:
+        rows = [] if source.columns is None else source.columns.take(slice(8)).arrays
+        processes.check_same(
+            "their data or batch size. Give all the same data set, or each its own batches",
+            source.size,
+            source.length,
+            *rows,
+        )
+
+
+def feed(
+    source: Source, placement: Placement, epoch: int = 0, skip: int = 0, steps: int = 1
+) -> Generator[Work, None, None]:
+    with contextlib.ExitStack() as stack:
+        batches = source.batches(epoch, skip)
+        if source.is_slow:
+            batches = stack.enter_context(contextlib.closing(prefetched(batches)))
+        if source.is_share and jax.process_count() > 1:
+            batches = processes.joined(batches, placement)
+        for group in _groups(batches, steps):
+            sizes = [batch.size for batch in group]
+            if len(group) == 1:
+                yield Work(*placement.put(group[0]), sizes)
+                continue
+            # A short group is filled up with batches that are not run, to use the same program.
+            filled = [batch.arrays for batch in group + group[:1] * (steps - len(group))]
+            stacked = group[0].with_arrays([np.stack(rows) for rows in zip(*filled, strict=True)])
+            yield Work(*placement.put(stacked, stacked=True), sizes)
+
+
+def _groups(batches: Iterator[Batch], steps: int) -> Iterator[list[Batch]]:
+    def form(batch: Batch) -> Any:
+        return batch.processes, [(array.shape, array.dtype) for array in batch.arrays]
+
+    if steps == 1:
+        yield from ([batch] for batch in batches)
+    for _, alike in itertools.groupby(batches, form):
+        while group := list(itertools.islice(alike, steps)):  # noqa: B031
+            yield group

@@ -1,0 +1,144 @@
+"""A user's network, seen as named arrays and one entry point.
+
+Arrays are swapped in place and not into a copy, so whatever refers to the network (a bound method,
+a closure, a penalty in the loss) sees the weights that are being differentiated.
+"""
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+
+from dy2st.training.places import Place
+from dy2st.training.survey import Survey
+
+Arrays = dict[str, Any]
+
+_SUPPLIED = ("key", "state", "training", "train")
+
+
+class Network:
+    def __init__(self, module: Any) -> None:
+        if isinstance(module, type):
+            raise TypeError(f"the network must be an instance, not the class {module.__name__}")
+        if not (callable(module) or callable(getattr(module, "forward", None))):
+            raise TypeError(
+                f"the network needs __call__ or forward, and {type(module).__name__} has neither"
+            )
+        if type(module).__module__.startswith("dy2st."):  # The step is static already.
+            module = module.__wrapped__
+        self.held = SimpleNamespace(module=module, state=None)
+        """An immutable network is replaced here as it learns."""
+        self.uses_forward = not callable(module)
+        self.supplied, self.arity = _read_signature(module.forward if self.uses_forward else module)
+        equinox = sys.modules.get("equinox")
+        if "state" in self.supplied and equinox and isinstance(module, equinox.Module):
+            self.held.state = equinox.nn.State(module)
+            self.held.module = equinox.nn.delete_init_state(module)
+        self.first_numbers: dict[str, Any] = {}
+        self.resurvey()
+
+    def resurvey(self) -> None:
+        self.survey = survey = self._survey()
+        self.guarded = [leaves.place for leaves in survey.arrays] + survey.locks
+        self.first_numbers = self.numbers() | self.first_numbers
+        self._outline = _outline(survey)
+
+    def _survey(self) -> Survey:
+        return Survey(Place(self.held, "module"), Place(self.held, "state"))
+
+    def check_unchanged(self) -> None:
+        """A layer that was replaced since the survey would silently not be trained."""
+        survey = self._survey()
+        now = _outline(survey)
+        changed = [name for name, found in self._outline.items() if now.get(name) != found]
+        if changed := changed + [name for name in survey.params if name not in self._outline]:
+            raise RuntimeError(
+                f"the network's {changed[0]!r} was added, removed or replaced since the model last "
+                "looked at it: call prepare() again"
+            )
+
+    def read(self) -> Arrays:
+        arrays: Arrays = {}
+        for leaves in self.survey.arrays:
+            arrays.update(leaves.read())
+        return arrays
+
+    def write(self, arrays: Arrays) -> None:
+        for leaves in self.survey.arrays:
+            leaves.write(arrays)
+
+    def weights(self) -> Arrays:
+        arrays = self.read()
+        return {name: arrays[name] for name in self.survey.weights}
+
+    def numbers(self) -> dict[str, Any]:
+        return {name: place.get() for name, place in self.survey.numbers.items()}
+
+    def set_mode(self, training: bool) -> None:
+        for obj in self.survey.switches:
+            obj.train() if training else obj.eval()
+        for flag, in_training in self.survey.flags:
+            if flag.read()[""] != (training == in_training):
+                flag.write({"": training == in_training})
+
+    def call(self, inputs: Sequence[Any], key: Any, training: bool) -> Any:
+        held = self.held
+        offered = {"key": key, "training": training, "train": training}
+        keywords = {name: offered[name] for name in self.supplied if name in offered}
+        entry = held.module.forward if self.uses_forward else held.module
+        if held.state is None:
+            return entry(*inputs, **keywords)
+        outputs, held.state = entry(*inputs, state=held.state, **keywords)
+        return outputs
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """Within it the arrays may be replaced by tracers. Afterwards they are as before."""
+        saved = [place.save() for place in self.guarded]
+        try:
+            for place in self.guarded:
+                place.open()
+            yield
+        finally:
+            for place, value in zip(self.guarded, saved, strict=True):
+                place.restore(value)
+
+    def scratch(self) -> list[Arrays]:
+        """The arrays that a forward pass has left in other attributes, as `self.last = h` does."""
+        return [
+            {k: v for k, v in vars(obj).items() if k not in known and isinstance(v, jax.Array)}
+            for obj, known in self.survey.objects
+        ]
+
+    def write_scratch(self, scratch: list[Arrays]) -> None:
+        for (obj, _), arrays in zip(self.survey.objects, scratch, strict=True):
+            for key, value in arrays.items():
+                object.__setattr__(obj, key, value)
+
+
+def _outline(survey: Survey) -> dict[str, Any]:
+    return {
+        name: (id(leaves.place.holder), array.shape if name in survey.weights else None)
+        for leaves in survey.arrays
+        for name, array in leaves.read().items()
+    }
+
+
+def _read_signature(entry: Any) -> tuple[tuple[str, ...], int | None]:
+    """The parameters that the trainer fills in, and how many inputs are required, if known."""
+    try:
+        parameters = list(inspect.signature(entry).parameters.values())
+    except (TypeError, ValueError):
+        return (), None
+    supplied = tuple(p.name for p in parameters[1:] if p.name in _SUPPLIED)
+    required = [
+        p
+        for p in parameters
+        if p.kind <= p.POSITIONAL_OR_KEYWORD and p.default is p.empty and p.name not in supplied
+    ]
+    return supplied, None if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(required)

@@ -1,0 +1,184 @@
+"""The static functions. With translation off, this very code runs eagerly."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax  # type: ignore[import-untyped]
+
+import dy2st
+from dy2st.training.metrics import Metric, totals_of
+from dy2st.training.network import Arrays, Network
+from dy2st.training.precision import cast, next_scale
+
+Record = dict[str, Any]
+"""One step's loss, whether it failed, and each metric's totals."""
+
+
+class Steps:
+    def __init__(
+        self,
+        network: Network,
+        optimizer: Any = None,
+        loss: Callable[[Any, Any], Any] | None = None,
+        metrics: Sequence[Metric] = (),
+        dtype: Any = None,
+        replicated: Any = None,
+    ) -> None:
+        self.network, self.loss, self.metrics = network, loss, list(metrics)
+        self.optimizer = optimizer and optax.with_extra_args_support(optimizer)
+        self.dtype, self.replicated = dtype, replicated
+        self.optimizer_state: Any = None
+        self.scale: Any = None
+        self.key: Any = None
+        self.assigned: tuple[str, ...] = ()
+        """Arrays that were taken for weights, but that the forward pass assigns to."""
+        # Decorated here, so that a model's programs go when it does.
+        self.train = dy2st.to_static(self._train)
+        self.train_loop = dy2st.to_static(self._train_loop)
+        self.evaluate = dy2st.to_static(self._evaluate)
+        self.predict = dy2st.to_static(self.infer)
+
+    def _train(self, inputs: list[Any], labels: list[Any]) -> Record:
+        network, key = self.network, None
+        before = network.read()
+        weights = {name: before[name] for name in network.survey.weights}
+        if self.key is not None:
+            next_key, key = jax.random.split(self.key)
+            self.key = self._replicate(next_key)
+
+        def objective(weights: Arrays) -> tuple[Any, Any]:
+            with network.lent():
+                outputs, written = self._forward(weights, inputs, key, True)
+                loss = self._mean_loss(outputs, labels)
+                scratch = network.scratch()
+            scaled = loss if self.scale is None else loss * self.scale["factor"]
+            return scaled, (loss, outputs, written, scratch)
+
+        gradients, (loss, outputs, written, scratch) = jax.grad(objective, has_aux=True)(weights)
+        network.write_scratch(scratch)
+        record = self._record(loss, outputs, labels)
+        record["failed"] = self._update(before, written, gradients, loss)
+        return self._replicate(record)  # type: ignore[no-any-return]
+
+    def _update(self, before: Arrays, written: Arrays, gradients: Arrays, loss: Any) -> Any:
+        """Apply the gradients if all is finite. Returns whether the user must be told otherwise."""
+        network, scale = self.network, self.scale
+        if scale is not None:
+            gradients = {name: value / scale["factor"] for name, value in gradients.items()}
+        assigned = [n for n in gradients if n in written and n not in network.survey.params]
+        if assigned:
+            self.assigned = tuple(assigned)
+            gradients = gradients | {name: jnp.zeros_like(before[name]) for name in assigned}
+        is_finite = jnp.isfinite(loss)
+        for gradient in gradients.values():
+            is_finite = is_finite & jnp.isfinite(gradient).all()
+
+        weights = {n: (before if n in assigned else before | written)[n] for n in gradients}
+        updates, state = self.optimizer.update(gradients, self.optimizer_state, weights, value=loss)
+        after = optax.apply_updates(weights, updates)
+        after.update({n: value for n, value in written.items() if n in assigned or n not in after})
+
+        def if_finite(new: Any, old: Any) -> Any:
+            return jnp.where(is_finite, new, old)
+
+        for name, value in after.items():  # Random streams move on even after a failed step.
+            if jnp.issubdtype(value.dtype, jnp.inexact) and value.shape == before[name].shape:
+                after[name] = if_finite(value, before[name])
+        network.write(self._replicate(after))
+        self.optimizer_state = self._replicate(jax.tree.map(if_finite, state, self.optimizer_state))
+        if scale is None:
+            return ~is_finite
+        overflowed = jnp.isfinite(loss) & ~is_finite
+        self.scale = self._replicate(next_scale(scale, overflowed))
+        return ~is_finite & ~(overflowed & (scale["factor"] > 1))
+
+    def _train_loop(self, inputs: list[Any], labels: list[Any], count: Any) -> Record:
+        """Train on the first `count` of some stacked batches. An array, it makes this one loop."""
+
+        def step(index: Any) -> Record:
+            return self._train([x[index] for x in inputs], [y[index] for y in labels])
+
+        # The first step shows what a record holds, and lets the network create its attributes.
+        length = len(inputs[0])
+        records: Record = jax.tree.map(lambda x: jnp.broadcast_to(x, (length, *x.shape)), step(0))
+        for index in range(1, count):
+            records = _with_row(records, index, step(index))
+        return self._replicate(records)  # type: ignore[no-any-return]
+
+    def _evaluate(self, inputs: list[Any], labels: list[Any]) -> Record:
+        outputs = self.infer(*inputs)
+        loss = None if self.loss is None else self._mean_loss(outputs, labels)
+        return self._replicate(self._record(loss, outputs, labels))  # type: ignore[no-any-return]
+
+    def infer(self, *inputs: Any) -> Any:
+        if self.dtype is None:
+            return self.network.call(inputs, self.key, False)
+        with self.network.lent():
+            outputs, written = self._forward(self.network.weights(), inputs, self.key, False)
+        self.network.write(written)
+        return outputs
+
+    def _forward(
+        self, weights: Arrays, inputs: Sequence[Any], key: Any, training: bool
+    ) -> tuple[Any, Arrays]:
+        """The outputs, and the arrays that the network assigned to. It must be lent."""
+        network, dtype = self.network, self.dtype
+        network.write(cast(weights, dtype))
+        given = network.read()
+        # Left to infer their dtype, Flax layers go back to float32 after the first BatchNorm.
+        layers = [] if dtype is None else network.survey.dtypes
+        try:
+            for place in layers:
+                place.set(dtype)
+            outputs = network.call(cast(inputs, dtype), key, training)
+        finally:
+            for place in layers:
+                place.set(None)
+        written = _replaced(given, network.read())
+        if dtype is None:
+            return outputs, written
+        for name in written:
+            written[name] = written[name].astype(
+                (weights if name in weights else given)[name].dtype
+            )
+        network.write(weights | written)  # For a loss that looks at the weights.
+        return cast(outputs, jnp.float32), written
+
+    def _mean_loss(self, outputs: Any, labels: list[Any]) -> Any:
+        assert self.loss is not None
+        loss = self.loss(outputs, _unpacked(labels))
+        if isinstance(loss, tuple | list | dict) or loss is None:
+            raise TypeError(
+                "the loss must return one array, a scalar or a value for each example, "
+                f"not {type(loss).__name__}"
+            )
+        return jnp.mean(loss, dtype=jnp.promote_types(jnp.result_type(loss), jnp.float32))
+
+    def _record(self, loss: Any, outputs: Any, labels: list[Any]) -> Record:
+        totals = [totals_of(metric, outputs, _unpacked(labels)) for metric in self.metrics]
+        failed = None if loss is None else ~jnp.isfinite(loss)
+        return {"loss": loss, "failed": failed, "totals": totals}
+
+    def _replicate(self, tree: Any) -> Any:
+        """Left to itself the compiler may shard what it returns, and compile the next step anew."""
+        if self.replicated is None:
+            return tree
+        return jax.lax.with_sharding_constraint(tree, self.replicated)
+
+
+@dy2st.not_to_static
+def _replaced(before: Arrays, after: Arrays) -> Arrays:
+    """Not converted, so that an array which only some branch replaces counts as replaced."""
+    return {name: array for name, array in after.items() if array is not before[name]}
+
+
+def _unpacked(labels: list[Any]) -> Any:
+    if len(labels) > 1:
+        return tuple(labels)
+    return labels[0] if labels else None
+
+
+def _with_row(records: Record, index: Any, record: Record) -> Any:
+    return jax.tree.map(lambda rows, row: rows.at[index].set(row), records, record)
