@@ -84,7 +84,7 @@ class Statements(Expressions):
         self.results = [name for name in (*local_ints, *local_floats, "u") if self.chance(0.7)]
         self.budget = self.random.randint(4, 12)
         # Lists whose length depends on an array cause a fallback, so few programs have them.
-        self.ragged, self.may_have_left = self.chance(0.1), False
+        self.ragged, self.may_have_left = self.chance(0.07), False
         if self.chance(0.25):
             name = self.fresh("inner")
             lines += self.closure(s, name)

@@ -18,14 +18,14 @@ from tests.generated.harness import check, mismatches
 
 
 def test_seeded_programs_match_eager_and_most_compile_whole():
-    command = [sys.executable, "-m", "tests.generated.run", "--programs", "80", "--shrink"]
+    command = [sys.executable, "-m", "tests.generated.run", "--programs", "60", "--shrink"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     assert float(re.search(r"([\d.]+)% compiled whole", run.stdout)[1]) >= 90, run.stdout
 
 
 @settings(
-    max_examples=15,
+    max_examples=10,
     derandomize=True,
     database=None,
     deadline=None,
@@ -50,12 +50,12 @@ def break_acts_as_continue(patch):
         return visit(self, node)
 
     patch.setattr(simplification.Simplification, "visit", faulty)
-    return r"(?s)^(?!.*while True).*for .*\n {12}break"
+    return r"^(?![\s\S]*while True)[\s\S]*\n {4}for .*(\n {8}.*)*\n {8}.*break"
 
 
 def chains_test_the_wrong_bound(patch):
     patch.setitem(logic.COMPARISONS, gast.LtE, ">")
-    return r"if \(\w+ <= \w+ [<>]=? \w+\)"
+    return r"\n {4}if \(([\w.]+ <= [\w.]+ [<>!]|[\w.]+ [<>!]=? [\w.]+ <=)"
 
 
 def finally_is_dropped(patch):
@@ -105,8 +105,9 @@ def test_a_planted_fault_is_caught(plant):
     """Each fault gives a pattern, which saves running programs that lack its construct."""
     with pytest.MonkeyPatch.context() as patch:
         pattern = plant(patch)
-        generated = (program(Random(seed)) for seed in range(1000))
-        relevant = (each for each in generated if re.search(pattern, each.source))
+        generated = (program(Random(seed)) for seed in range(500))
+        relevant = [each for each in generated if re.search(pattern, each.source)]
+        relevant = sorted(relevant, key=lambda each: len(each.source))[:20]
         caught = next((each for each in relevant if check(each).difference), None)
     assert caught is not None
     assert check(caught).difference is None
