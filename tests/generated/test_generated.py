@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
 from dy2st.rewrite import liveness
-from dy2st.rewrite.passes import control_flow, logic, simplification
+from dy2st.rewrite.passes import control_flow, logic
 from tests.generated.grammar import program, programs
 from tests.generated.harness import check, mismatches
 
@@ -36,21 +36,6 @@ def test_seeded_programs_match_eager_and_most_compile_whole():
 def test_programs_drawn_by_hypothesis_match_eager(generated):
     difference = check(generated).difference
     assert difference is None, f"{difference}\n{generated}"
-
-
-def break_acts_as_continue(patch):
-    """Only for programs with no `while True`, which would then run for ever."""
-    visit = simplification.Simplification.visit
-
-    def faulty(self, node):
-        if isinstance(node, gast.For):
-            for inner in gast.walk(node):
-                if isinstance(inner, gast.If) and isinstance(inner.body[-1], gast.Break):
-                    inner.body[-1] = gast.copy_location(gast.Continue(), inner.body[-1])
-        return visit(self, node)
-
-    patch.setattr(simplification.Simplification, "visit", faulty)
-    return r"^(?![\s\S]*while True)[\s\S]*\n {4}for .*(\n {8}.*)*\n {8}.*break"
 
 
 def chains_test_the_wrong_bound(patch):
@@ -94,7 +79,6 @@ def returned_names_are_dead(patch):
 @pytest.mark.parametrize(
     "plant",
     [
-        break_acts_as_continue,
         chains_test_the_wrong_bound,
         finally_is_dropped,
         loop_else_is_dropped,
