@@ -56,7 +56,10 @@ def assert_same(want, got, where="observed", rtol=1e-5, atol=1e-5):
             )
         return
     assert type(want).__name__ == type(got).__name__, f"{where}: {got!r}, expected {want!r}"
-    if dataclasses.is_dataclass(want) or type(want).__name__ == "Box":
+    if dataclasses.is_dataclass(want):
+        names = [field.name for field in dataclasses.fields(want)]
+        want, got = ({name: getattr(obj, name) for name in names} for obj in (want, got))
+    elif isinstance(want, Box):
         want, got = vars(want), vars(got)
     if isinstance(want, dict):
         assert list(got) == list(want), where

@@ -56,37 +56,24 @@ class Cache:
                         self.entries = (entry, *(other for other in entries if other is not entry))
                     return result
             with lock:  # Another thread's trace may have just built the program, or hidden it.
-                if self.entries is not entries or self._fits_now(entries, invocation):
+                failures = [entry.failed_guards(invocation) for entry in entries[:_DIAGNOSED]]
+                if self.entries is not entries or not all(failures):
                     continue
-                entry = self._build(invocation)
+                entry = self._build(invocation, min(failures, key=len, default=[]))
             result = entry.call(target, args, kwargs)
             if result is not MISS:
                 return result
-            if not self._fits_now((entry,), invocation):
+            with lock:
+                if not (failed := entry.failed_guards(invocation)):
+                    continue
                 # What it read changes by itself, so no program would ever fit.
-                cause = self._describe(entry.failed_guards(invocation))
                 self.entries = tuple(other for other in self.entries if other is not entry)
-                refusal = Refusal(
-                    Reason.OPAQUE_OBJECT, f"{cause} each time, and so", site_of(target)
-                )
-                return self._refuse(refusal)(target, args, kwargs)
+                run = self._refuse(Refusal(Reason.OPAQUE_OBJECT, failed[0].label, site_of(target)))
+            return run(target, args, kwargs)
 
-    def _fits_now(self, entries: tuple[Entry, ...], invocation: Invocation) -> bool:
-        self._failures = [entry.failed_guards(invocation) for entry in entries[:_DIAGNOSED]]
-        return any(not failed for failed in self._failures)
-
-    @staticmethod
-    def _describe(failed: list[Guard]) -> str:
-        return (
-            f"{failed[0].label} {failed[0].aspect.value}" if failed else "an outside value is gone"
-        )
-
-    def _build(self, invocation: Invocation) -> Entry:
-        cause = "the first call"
-        if self._failures:
-            failed = min(self._failures, key=len)
-            cause = self._describe(failed)
-            self._changing.update(guard.label for guard in failed if guard.aspect is Aspect.NUMBER)
+    def _build(self, invocation: Invocation, failed: list[Guard]) -> Entry:
+        cause = f"{failed[0].label} {failed[0].aspect.value}" if failed else "the first call"
+        self._changing.update(guard.label for guard in failed if guard.aspect is Aspect.NUMBER)
         logger.info("tracing %s: %s", self.name, cause)
         entry = with_pins(invocation, self._changing, self._pinned, self._trace)
         for site, notes in entry.notes.items():

@@ -13,12 +13,12 @@ import numpy as np
 
 from dy2st.errors import Site, with_traceback
 from dy2st.function import writes
-from dy2st.graph.effects import call_on_host
+from dy2st.graph.effects import Order, call_on_host
 from dy2st.graph.jax_compat import Tracer, is_eager
 from dy2st.staging.emitter import Emitter
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.trace import Trace
-from dy2st.state.reads import Guard, Source
+from dy2st.state.reads import Aspect, Guard, Source
 from dy2st.state.stand_ins import Marker
 
 MISS = Marker("MISS")
@@ -79,7 +79,7 @@ def build_epilogue(
             *emitter.lines,
             f"raise {quote(with_traceback)}({error}, {quote(exit.kind.traceback)})",
         ]
-        call = f"{quote(call_on_host)}(throw, {name} == {code}, [{arrays}], ordered=False)"
+        call = f"{quote(call_on_host)}(throw, {name} == {code}, [{arrays}], {quote(Order.NONE)})"
         return [f"def throw({', '.join(inner)}):", *_indented(body), call]
 
     if pending:
@@ -115,12 +115,15 @@ def compile_call(steps: Iterable[Step], body: list[str], constants: dict[str, An
 def failed_guards(
     steps: Iterable[Step], constants: dict[str, Any], variables: dict[str, Any]
 ) -> list[Guard]:
-    """Check the guards one by one. Those that cannot even be evaluated are passed over."""
+    """Check the guards one by one."""
     failed = []
     for step in steps:
         try:
             value = eval(step.code, constants, variables)
+        except NameError:
+            continue  # It depends on a step that has failed already.
         except Exception:
+            failed.append(Guard(step.code, step.label, Aspect.MISSING))
             continue
         if isinstance(step, Source):
             variables[step.name] = value

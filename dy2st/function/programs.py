@@ -11,7 +11,8 @@ import numpy as np
 from dy2st.errors import Site
 from dy2st.function import fast_call, writes
 from dy2st.function.fast_call import Epilogue, FastCall, Step, has_type
-from dy2st.function.tracing import Invocation, Tracing, site_of
+from dy2st.function.tracing import Invocation, Tracing, lock, site_of
+from dy2st.graph.effects import Order
 from dy2st.graph.jax_compat import Graph, Tracer, runs_now
 from dy2st.staging import effects
 from dy2st.staging.exits import Exit, Raised
@@ -103,10 +104,11 @@ class Entry:
 
         Until then shapes are left to `jax.jit`, which checks them in any case.
         """
-        new = [guard for guard in self.failed_guards(invocation) if guard not in self.steps]
-        self.steps += new
-        self._compile()
-        return bool(new)
+        with lock:
+            failed = self.failed_guards(invocation)
+            self.steps += [g for g in self._array_guards if g in failed and g not in self.steps]
+            self._compile()
+        return bool(failed)
 
 
 class EagerEntry(Entry):
@@ -129,15 +131,25 @@ class Program(Entry):
         self.site: Site | None = site_of(tracing.invocation.target)
         self._options, self._out_shardings = options, None
         self.graph, epilogue = tracing.run(lambda exits: self._finish(tracing, exits))
+        inputs = list(tracing.trace.shadows.inputs.values())
+        is_ordered = any(entry.source is effects.TOKEN for entry in inputs)
+        is_sharded = options.in_shardings is not None or options.out_shardings is not None
+        if is_ordered and (is_sharded or not _on_one_device(*(entry.real for entry in inputs))):
+            tracing.prepare = lambda trace: setattr(trace, "order", Order.SEVERAL_DEVICES)
+            self.graph, epilogue = tracing.run(lambda exits: self._finish(tracing, exits))
+            inputs, is_ordered = list(tracing.trace.shadows.inputs.values()), False
         super().__init__(tracing)
         trace = tracing.trace
-        inputs = list(trace.shadows.inputs.values())
         self.warnings, self.writes = list(trace.warnings), epilogue.writes
         self.is_reusable = not any(isinstance(c, Tracer) for c in self.graph.constants)
         name = getattr(self.site, "function", "program")
-        self.flat = _flat_function(self.graph, [entry.tracer for entry in inputs], name)
+        self.flat = _flat_function(self.graph, [entry.tracer for entry in inputs], name, is_ordered)
         self.jitted = jax.jit(self.flat, **self._jit_options(tracing, inputs))
         self._collect_guards(tracing)
+        if is_ordered:
+            arrays = ", ".join(e.source.name for e in inputs if e.source is not effects.TOKEN)
+            code = f"{self.quote(_on_one_device)}({arrays})"
+            self._array_guards.append(Guard(code, "the sharding", Aspect.VALUE))
         self.body = self._run_lines(tracing, inputs, epilogue, compiled) + epilogue.lines
         self._compile()
 
@@ -195,11 +207,19 @@ class Program(Entry):
         ]
 
 
-def _flat_function(graph: Graph, tracers: Sequence[Any], name: str) -> Callable[..., list[Any]]:
+def _on_one_device(*arrays: Any) -> bool:
+    return all(jax.typeof(array).sharding.mesh.size <= 1 for array in arrays)
+
+
+def _flat_function(
+    graph: Graph, tracers: Sequence[Any], name: str, one_device: bool
+) -> Callable[..., list[Any]]:
     types, settings = [jax.typeof(tracer) for tracer in tracers], _settings()
 
     def flat(*arrays: Any) -> list[Any]:
         if _settings() != settings or not all(map(has_type, arrays, types)):
+            raise Mismatch
+        if one_device and not _on_one_device(*arrays):
             raise Mismatch
         return graph(*arrays)
 

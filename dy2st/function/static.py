@@ -142,9 +142,20 @@ def run(cache: Cache, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     return cache.call(target, args, kwargs)
 
 
+class _FunctionsModule(str):
+    """A `__module__` that is this module's for the class, and the function's for an instance."""
+
+    def __get__(self, method: "StaticMethod | None", owner: type | None = None) -> str:
+        return self if method is None else method._function.__module__
+
+    def __reduce__(self) -> Any:
+        return str, (str(self),)
+
+
 class StaticMethod(Static):
     """A static function reached through an instance. All instances share its programs."""
 
+    __module__ = _FunctionsModule(__name__)
     __slots__ = ("__self__", "_function")
     __self__: Any
     _function: StaticFunction

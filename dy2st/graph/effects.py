@@ -4,12 +4,14 @@
 `vmap` it fires for rows that took the other branch. So it is wrapped in a primitive with a mask.
 """
 
+import enum
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax import lax
+from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -17,31 +19,43 @@ _host_call = Primitive("dy2st_host_call")
 _host_call.multiple_results = True
 
 
+class Order(enum.Enum):
+    NONE = enum.auto()
+    ONE_DEVICE = enum.auto()
+    SEVERAL_DEVICES = enum.auto()
+    """JAX has another kind of ordered callback for those, which `vmap` and `checkpoint` refuse."""
+
+
 def call_on_host(
-    action: Callable[..., None], mask: Any, values: Sequence[Any], ordered: bool = True
+    action: Callable[..., None], mask: Any, values: Sequence[Any], order: Order = Order.ONE_DEVICE
 ) -> None:
     """Run `action(*values)` when the program gets here, if `mask` is true."""
-    _host_call.bind(mask, *values, action=action, ordered=ordered)
+    _host_call.bind(mask, *values, action=action, order=order)
 
 
-def _run(mask: Any, *values: Any, action: Callable[..., None], ordered: bool) -> list[Any]:
+def _run(mask: Any, *values: Any, action: Callable[..., None], order: Order) -> list[Any]:
     def if_reached(mask: Any, *values: Any) -> None:
         if mask:
             action(*values)
 
-    jax.debug.callback(if_reached, mask, *values, ordered=ordered)
+    if order is Order.SEVERAL_DEVICES:
+        io_callback(if_reached, None, mask, *values, ordered=True)
+    else:
+        jax.debug.callback(if_reached, mask, *values, ordered=order is Order.ONE_DEVICE)
     return []
 
 
 def _run_unless_masked(mask: Any, *values: Any, **options: Any) -> list[Any]:
     """A callback costs a hundred times more than the `cond` that avoids it."""
+    if options["order"] is Order.SEVERAL_DEVICES:
+        return _run(mask, *values, **options)
     lax.cond(mask, lambda: _run(True, *values, **options), lambda: [])
     return []
 
 
 @functools.cache
-def _callback_effects(ordered: bool) -> Any:
-    return jax.make_jaxpr(lambda: jax.debug.callback(print, ordered=ordered))().effects
+def _callback_effects(order: Order) -> Any:
+    return jax.make_jaxpr(lambda: _run(True, action=print, order=order))().effects
 
 
 def _each_row(operands: Sequence[Any], axes: Sequence[int | None], **options: Any) -> Any:
@@ -56,7 +70,7 @@ def _each_row(operands: Sequence[Any], axes: Sequence[int | None], **options: An
 
 
 _host_call.def_impl(_run)
-_host_call.def_effectful_abstract_eval(lambda *_, action, ordered: ([], _callback_effects(ordered)))
+_host_call.def_effectful_abstract_eval(lambda *_, action, order: ([], _callback_effects(order)))
 mlir.register_lowering(_host_call, mlir.lower_fun(_run_unless_masked, multiple_results=True))
 batching.primitive_batchers[_host_call] = _each_row
 ad.primitive_jvps[_host_call] = lambda values, _, **options: (

@@ -109,7 +109,8 @@ def _restore_names(code: CodeType, owner: str, root_qualname: str) -> CodeType:
     def cleaned(qualname: str) -> str:
         return _GENERATED_SCOPE.sub("", qualname.replace(f"@outer.<locals>.{_ROOT}", root_qualname))
 
-    name = owner if nodes.is_generated(code.co_name) else code.co_name
+    is_thunk = code.co_name == "<lambda>" and "lambda_body" not in code.co_names
+    name = owner if is_thunk or nodes.is_generated(code.co_name) else code.co_name
     constants = [
         _restore_names(constant, name, root_qualname)
         if isinstance(constant, CodeType)

@@ -4,11 +4,14 @@ import builtins
 import functools
 import operator
 from types import (
+    BuiltinFunctionType,
     FunctionType,
     GetSetDescriptorType,
     MemberDescriptorType,
+    MethodDescriptorType,
     MethodType,
     ModuleType,
+    WrapperDescriptorType,
 )
 from typing import Any
 
@@ -90,9 +93,17 @@ def python_method(trace: Trace, obj: Any, name: str) -> Any:
     ):
         return None
     entry = lookup(trace, type(obj).__mro__, name)
-    if isinstance(entry, FunctionType | staticmethod | classmethod | provenance.Wrapper):
-        return _bind(trace, entry, obj, type(obj))
-    return None
+    if isinstance(entry, WrapperDescriptorType | MethodDescriptorType):
+        # Under another name, as in `__getattr__ = dict.__getitem__`, it is the user's doing.
+        return MethodType(entry, obj) if entry.__name__ != name and is_users(type(obj)) else None
+    if entry is UNBOUND or entry is None or isinstance(entry, BuiltinFunctionType):
+        return None
+    method = _bind(trace, entry, obj, type(obj))
+    return (
+        method
+        if type(method) is MethodType
+        else MethodType(lambda _, *a, **k: calls.call(trace, method, a, k), obj)
+    )
 
 
 def _bind(trace: Trace, entry: Any, obj: Any, cls: type) -> Any:

@@ -29,6 +29,7 @@ from dy2st.staging.branches import branch, land, raise_if, run_steps
 from dy2st.staging.exits import RETURN, Jump, Raised
 from dy2st.staging.regions import advance
 from dy2st.staging.trace import PYTHON, Trace
+from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import is_users
 from dy2st.state.stand_ins import (
@@ -103,7 +104,7 @@ def _range(trace: Trace, /, *args: Any) -> Any:
     if isinstance(step, Tracer):
         raise_if(trace, step == 0, lambda: ValueError("range() arg 3 must not be zero"))
     if not any(isinstance(bound, Tracer) for bound in bounds):
-        count = numbers.apply_exactly(lambda *b: len(range(*b)), [start, stop, step])
+        count = apply_exactly(lambda *b: len(range(*b)), [start, stop, step])
     else:
         range(0, 1, probes.dummy(trace, step))
         first, last, stride = map(numbers.staged, (start, stop, step))
@@ -209,7 +210,7 @@ def _extreme(
         return jnp.where(jnp.isnan(vector[0]), vector[0], found)
     values = args if args[1:] else list(iteration.iterate(trace, args[0]))
     if key is None and values and all(map(numbers.is_exact, values)):
-        return numbers.apply_exactly(which, values) if values[1:] else values[0]
+        return apply_exactly(which, values) if values[1:] else values[0]
     if key is None and any(map(free_sizes.is_free, values)):
         if all(free_sizes.is_free(value) or type(value) is int for value in values):
             return functools.reduce(jax.core.min_dim if which is min else jax.core.max_dim, values)
@@ -272,7 +273,7 @@ def _abs(trace: Trace, value: Any, /) -> Any:
 @_handles(bool)
 def _bool(trace: Trace, value: Any = False, /) -> Any:
     if isinstance(value, Symbol):
-        return numbers.apply_exactly(bool, [value])
+        return apply_exactly(bool, [value])
     return conditions.as_bool(trace, value)
 
 
@@ -284,7 +285,7 @@ def _convert(kind: Any, trace: Trace, value: Any = 0, /) -> Any:
     if isinstance(value, Tracer | NumpyArray):
         return numbers.convert(trace, kind, value)
     if numbers.is_exact(value):
-        return numbers.apply_exactly(kind, [value])
+        return apply_exactly(kind, [value])
     if method := attributes.python_method(trace, value, f"__{kind.__name__}__"):
         return calls.call(trace, method, (), {})
     return UNHANDLED

@@ -36,6 +36,7 @@ from dy2st.runtime import (
     text,
 )
 from dy2st.staging.trace import Trace, current
+from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import Wrapper, describe, is_users, module_of, package_of
 from dy2st.state.stand_ins import UNBOUND, Choice, NumpyArray, Symbol, force
@@ -152,6 +153,8 @@ def _construct(trace: Trace, cls: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """A function whose code is not converted."""
+    if id(function) in trace.shadows.unwrapped and not callable(function):
+        return call(trace, attributes.get_attribute(trace, function, "forward"), args, kwargs)
     if not callable(function) or isinstance(function, jax.Array | Symbol | NumpyArray):
         return probes.dummy(trace, function)(*args, **kwargs)
     handler = builtin_functions.handler_for(function) or reporting.handler_for(function)
@@ -179,9 +182,7 @@ def _call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> An
         and all(map(numbers.is_exact, values))
         and any(isinstance(v, Symbol) for v in values)
     ):
-        return numbers.apply_exactly(
-            functools.partial(_with_keywords, function, tuple(kwargs)), values
-        )
+        return apply_exactly(functools.partial(_with_keywords, function, tuple(kwargs)), values)
     if package == "math" and function is not math.prod:
         args = tuple(free_sizes.as_number(trace, arg) for arg in args)
     if package == "math" and any(isinstance(value, Tracer) for value in args):

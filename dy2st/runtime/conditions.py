@@ -11,6 +11,7 @@ from dy2st.runtime import attributes, calls, frames, free_sizes, numbers, object
 from dy2st.staging.branches import branch, branch_value, land, run_steps, split
 from dy2st.staging.exits import RETURN, Block, Jump
 from dy2st.staging.trace import Trace, current
+from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
 from dy2st.state.call_values import CallValue
 from dy2st.state.stand_ins import PLAIN, Choice, NumpyArray, StandIn, Symbol
@@ -30,7 +31,7 @@ def truth(trace: Trace | None, value: Any) -> Any:
         value = value.reshape(()) if value.shape else value
         return value if value.dtype == bool else value != 0
     if isinstance(value, Symbol):
-        test = value if type(value.sample) is bool else numbers.apply_exactly(bool, [value])
+        test = value if type(value.sample) is bool else apply_exactly(bool, [value])
         return test.concrete() if isinstance(test, CallValue) else test
     if isinstance(value, Choice):
         return truth(trace, split(trace, value, lambda option: as_bool(trace, option)))

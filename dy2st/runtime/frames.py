@@ -54,6 +54,8 @@ class Frame:
         if trace is None:
             return
         trace.handover = self.handover
+        if self.handover and error:
+            self.handover.callback_error = error
         trace.frames.pop()
         trace.active_cells.pop()
         for exit in trace.parked_since(self.born) if self.handover else ():

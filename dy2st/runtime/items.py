@@ -28,7 +28,7 @@ from dy2st.runtime import (
 )
 from dy2st.staging.branches import raise_if, split
 from dy2st.staging.trace import PYTHON, Trace
-from dy2st.staging.trips import TripValue, int_bounds
+from dy2st.staging.trips import TripValue, apply_exactly, int_bounds
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import describe
 from dy2st.state.stand_ins import (
@@ -87,7 +87,7 @@ def _window(array: Any, index: Any) -> tuple[TripValue, int] | None:
     starts, stops = int_bounds(index.start), int_bounds(index.stop)
     if not (starts and stops and array.ndim and starts[0] >= 0 and stops[1] <= array.shape[0]):
         return None
-    width = numbers.apply_exactly(lambda start, stop: stop - start, [index.start, index.stop])
+    width = apply_exactly(lambda start, stop: stop - start, [index.start, index.stop])
     return (index.start, width) if type(width) is int and width >= 0 else None
 
 
@@ -101,7 +101,7 @@ def _sequence_item(trace: Trace, obj: Any, index: Any) -> Any:
         if isinstance(index, Tracer):
             return _staged_item(trace, obj, values, index)
         if all(type(value) in PLAIN for value in values):
-            return numbers.apply_exactly(operator.getitem, [tuple(values), index])
+            return apply_exactly(operator.getitem, [tuple(values), index])
     index = _plain_index(index)
     if adapter_for(obj):
         origin = trace.shadows.origins.get(id(obj))
@@ -142,7 +142,7 @@ def _dict_item(trace: Trace, obj: Any, key: Any, missing: Callable[[Any], Any]) 
     if isinstance(key, TripValue):
         table = dict(objects.opened(trace, obj))
         if all(type(value) in PLAIN for value in table.values()):
-            return numbers.apply_exactly(table.__getitem__, [key])
+            return apply_exactly(table.__getitem__, [key])
     if trace.flavour(key) is PYTHON:
         keys = [k for k in iteration.iterate(trace, obj) if isinstance(k, NUMBERS)]
         tag = jnp.argmax(jnp.stack([*(key == k for k in keys), jnp.asarray(True)]))
@@ -220,7 +220,7 @@ def contains(trace: Trace, container: Any, item: Any) -> Any:
             container if type(container) is range else tuple(iteration.iterate(trace, container))
         )
         if type(values) is range or all(type(value) in PLAIN for value in values):
-            return numbers.apply_exactly(operator.contains, [values, item])
+            return apply_exactly(operator.contains, [values, item])
     is_hashed = isinstance(container, dict | set | frozenset | type({}.keys()))
     if is_hashed and trace.flavour(item) is None:
         if isinstance(container, dict) and may_be_missing(dict.get(container, objects.key(item))):

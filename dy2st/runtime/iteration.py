@@ -183,7 +183,7 @@ def next_item(trace: Trace, iterator: Any, owned: bool = False) -> Any:
     if adapter_for(iterator) and (method := attributes.python_method(trace, iterator, "__next__")):
         return _certainly(trace, StopIteration, lambda: calls.call(trace, method, (), {}))
     if not owned and isinstance(iterator, Iterator):
-        advance(trace, iterator, describe(iterator))
+        advance(trace, iterator, "an iterator")
     # A generator's own `try` is Python's, and would not see an exception that is only pending.
     catches = isinstance(iterator, GeneratorType) and "Escape" in iterator.gi_code.co_names
     return force(_certainly(trace, Exception if catches else (), lambda: next(iterator)))

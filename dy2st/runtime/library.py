@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from dy2st.errors import Reason, Refusal, traceback_sites
+from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import TRACER_ERRORS, Tracer
 from dy2st.runtime import calls, objects, patches, probes, purity, reporting
 from dy2st.staging.merge import same_contents
@@ -25,6 +25,7 @@ from dy2st.staging.trips import TripValue
 from dy2st.state import provenance
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Contents
+from dy2st.state.adapters.callables import cell_value
 from dy2st.state.call_values import CallValue, Pin
 from dy2st.state.provenance import describe, is_users, package_of
 from dy2st.state.reads import compares_by_value
@@ -52,6 +53,7 @@ class Handover:
         self.numbers: set[int] = set()
         self.tracers: set[int] = set()
         self.has_tracers = self.has_callbacks = False
+        self.callback_error: BaseException | None = None
         self._seen: set[int] = set()
         self._lent: list[tuple[Any, Adapter, Contents, Contents]] = []
         # Code after a `raise` that a handler catches is computed anyway, and must give no NaN.
@@ -110,10 +112,7 @@ class Handover:
         if isinstance(value, FunctionType) and is_users(value):
             return self.give(objects.outside(trace, value, value.__name__), place)
         if isinstance(value, FunctionType) and trace.journal.is_known(value):
-            if id(value) not in self._seen:  # A library's closure, such as `jax.grad(loss)`.
-                self._seen.add(id(value))
-                for cell in value.__closure__ or ():
-                    self.give(cell, Place.LIBRARY_OBJECT)
+            self._give_closure(value)
             return value
         if place is not Place.ARGUMENT or isinstance(value, type | ModuleType | enum.Enum):
             return value
@@ -128,6 +127,18 @@ class Handover:
             if package_of(value) not in _INERT_PACKAGES and type(value) is not object:
                 raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
         return value
+
+    def _give_closure(self, function: FunctionType) -> None:
+        """A library's closure, such as `jax.grad(loss)`, may hold the user's objects."""
+        if id(function) in self._seen:
+            return
+        self._seen.add(id(function))
+        for cell in function.__closure__ or ():
+            held = force(cell_value(cell))
+            if type(held) is FunctionType and not adapter_for(held) and not is_users(held):
+                self._give_closure(held)
+            elif adapter_for(held):
+                self.give(held, Place.LIBRARY_OBJECT)
 
     def _callback(self, function: Any) -> Any:
         """For `map(float, xs)` and the like."""
@@ -233,7 +244,7 @@ def _explain(
 ) -> BaseException:
     """Tell the user's own error from one that only tracing caused."""
     trace = handover.trace
-    if traceback_sites(error.__traceback__) or id(error) in trace.tracebacks:
+    if error is handover.callback_error:
         return error  # It comes from a converted callback, which has looked at it already.
     for symbol in handover.symbols:
         if isinstance(symbol, TripValue):
@@ -242,7 +253,8 @@ def _explain(
         return Pin(labels)
     if not isinstance(error, TRACER_ERRORS):
         check_genuine(error)
-        if not handover.has_tracers:
+        # A transformation gives tracers to its function in eager mode too.
+        if not handover.has_tracers or (handover.has_callbacks and handover.numeric):
             return error
         if not handover.has_callbacks:
             if certain := probes.certain_error(trace, function, args, kwargs):

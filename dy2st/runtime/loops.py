@@ -156,18 +156,24 @@ class _Statement:
 
     def _roll_while(self, test: Callable[[], Any], count: int) -> Jump | None:
         """Roll a `while` as a counted loop, which checks on each trip that the count was right."""
-        counted = copy.copy(self)
+        counted, verdicts = copy.copy(self), dict[int | None, bool]()
 
         def body(index: Any) -> Jump | None:
             jump = self._trip_and_test(test)
             if jump.kind is not NORMAL:
                 return jump
-            if binary("==", jump.value, binary("<", index, count - 1)) is not True:
-                raise Refusal(Reason.UNSUPPORTED, "a loop whose counters change their rule")
+            # The passes over a rolled trip share a key, as only the last has the real counters.
+            key = index if type(index) is int else None
+            verdicts[key] = binary("==", jump.value, binary("<", index, count - 1)) is True
             return None
 
         counted.body = body
-        return counted._roll(Range(0, 1, count))
+        jump = counted._roll(Range(0, 1, count))
+        if len(verdicts) > count:  # It was unrolled after all.
+            del verdicts[None]
+        if not all(verdicts.values()):
+            raise Refusal(Reason.UNSUPPORTED, "a loop whose counters change their rule")
+        return jump
 
     def run_for(self, items: Any) -> Jump | None:
         trace = self.trace

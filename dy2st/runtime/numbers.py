@@ -15,8 +15,7 @@ from dy2st.graph.jax_compat import Tracer, cast
 from dy2st.runtime import free_sizes, objects, probes, text
 from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import PYTHON, Trace
-from dy2st.staging.trips import TripValue, apply_to_trips
-from dy2st.state.call_values import CallValue, apply_to_call_values
+from dy2st.staging.trips import TripValue
 from dy2st.state.stand_ins import NUMBERS, ORDERINGS, PLAIN, Choice, Deferred, NumpyArray, Symbol
 
 ARRAY_METHODS = ("item", "tolist", "block_until_ready")
@@ -28,17 +27,6 @@ def is_exact(value: Any) -> bool:
     if type(value) is tuple:
         return all(type(item) in PLAIN for item in value)
     return type(value) in PLAIN or isinstance(value, Symbol | np.generic)
-
-
-def apply_exactly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """Apply a pure function to plain values and symbols, in Python."""
-    if any(isinstance(arg, TripValue) for arg in args):
-        return apply_to_trips(
-            function, [a.concrete() if isinstance(a, CallValue) else a for a in args]
-        )
-    if any(isinstance(arg, CallValue) for arg in args):
-        return apply_to_call_values(function, args)
-    return function(*args)
 
 
 def is_number(trace: Trace, value: Any) -> bool:

@@ -13,16 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 
 _SAME = frozenset(
-    """all allclose amax amin angle any append argmax argmin around array array_equal asarray
-    atleast_1d atleast_2d average block broadcast_to clip column_stack concatenate conj convolve
-    copy corrcoef correlate count_nonzero cov cross cumprod cumsum diag diagonal diff dot dstack
-    einsum expand_dims flip fliplr flipud full full_like gradient hstack imag inner interp isclose
-    isin kron linspace max mean median min moveaxis nan_to_num nanmax nanmean nanmin nanstd nansum nanvar
-    ndim ones_like outer pad percentile polyval prod ptp quantile ravel real repeat reshape roll
-    rot90 round searchsorted shape sinc size sort split squeeze stack std sum swapaxes tensordot
-    tile trace transpose trapezoid tril triu var vdot vstack where zeros_like
-    norm det slogdet eigvalsh matrix_power multi_dot
-    fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn fftshift ifftshift""".split()
+    """all allclose amax amin angle any append argmax argmin around array array_equal
+    asarray atleast_1d atleast_2d average block broadcast_to clip column_stack
+    concatenate conj convolve copy corrcoef correlate count_nonzero cov cross cumprod
+    cumsum diag diagonal diff dot dstack einsum expand_dims flip fliplr flipud full
+    full_like gradient hstack imag inner interp isclose isin kron linspace max mean
+    median min moveaxis nan_to_num nanmax nanmean nanmin nanstd nansum nanvar ndim
+    ones_like outer pad percentile polyval prod ptp quantile ravel real repeat reshape
+    roll rot90 round searchsorted shape sinc size sort split squeeze stack std sum
+    swapaxes tensordot tile trace transpose trapezoid tril triu var vdot vstack where
+    zeros_like norm det slogdet eigvalsh matrix_power multi_dot fft ifft rfft irfft fft2
+    ifft2 rfft2 irfft2 fftn ifftn fftshift ifftshift""".split()
 )
 _DIVISIONS = (np.floor_divide, np.remainder, np.fmod, operator.floordiv, operator.mod)
 _METHODS: dict[str, Callable[..., Any]] = {

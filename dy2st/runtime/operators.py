@@ -23,6 +23,7 @@ from dy2st.runtime import (
     text,
 )
 from dy2st.staging.trace import PYTHON, Trace, current
+from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import is_users
 from dy2st.state.reads import Aspect
@@ -78,7 +79,7 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
         kind = bool if symbol in ORDERINGS else str
         return text.on_host(trace, _FUNCTIONS[plain], operands, kind)
     if all(numbers.is_exact(operand) for operand in operands):
-        return numbers.apply_exactly(_FUNCTIONS[plain], operands)
+        return apply_exactly(_FUNCTIONS[plain], operands)
     if all(numbers.is_number(trace, operand) for operand in operands):
         return numbers.binary(trace, plain, _FUNCTIONS[plain], left, right)
     if isinstance(left, _CONTAINERS) or isinstance(right, _CONTAINERS):
@@ -167,7 +168,7 @@ def unary(symbol: str, value: Any) -> Any:
     if isinstance(value, Choice):
         return objects.for_each_choice(trace, [value], functools.partial(unary, symbol))
     if isinstance(value, Symbol):
-        return numbers.apply_exactly(function, [value])
+        return apply_exactly(function, [value])
     if numbers.is_number(trace, value):
         return numbers.as_number(trace, function(numbers.arithmetic_operand(value)))
     if isinstance(value, NumpyArray | np.generic) or numpy_arrays.is_numpy(trace, value):

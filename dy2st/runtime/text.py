@@ -8,6 +8,7 @@ from dy2st.graph.jax_compat import Tracer
 from dy2st.runtime import attributes, calls, library, numbers, probes
 from dy2st.staging.effects import frozen
 from dy2st.staging.trace import Trace, current
+from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import is_users
 from dy2st.state.stand_ins import Deferred, NumpyBuffer, StandIn, Symbol
@@ -58,7 +59,7 @@ def on_host(
 ) -> Any:
     """Apply a pure function now if its arguments are known, and else when the program has run."""
     if all(map(numbers.is_exact, args)):
-        return numbers.apply_exactly(function, args)
+        return apply_exactly(function, args)
     result = deferred(trace, function, args, kind)
     if not _is_unknown(trace, result.args, set()):
         return library.call_library(trace, function, tuple(args), {}, numeric=False)

@@ -11,12 +11,13 @@ from jax import lax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import cast
+from dy2st.graph.speedups import is_cheap, masked
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.staging.merge import Merge, Values
 from dy2st.staging.plans import resolve
 from dy2st.staging.regions import Traced, trace_region
 from dy2st.staging.trace import Trace, all_of
-from dy2st.staging.trips import Axis, TripValue, apply_to_trips
+from dy2st.staging.trips import Axis, TripValue, apply_exactly
 from dy2st.state.journal import Snapshot
 from dy2st.state.provenance import describe
 from dy2st.state.stand_ins import PLAIN, Choice
@@ -41,7 +42,7 @@ def branch(
         operands = [values.get(arm.exits[-1], arm) for arm in arms]
         samples = [v.sample if isinstance(v, TripValue) else v for v in operands]
         if len(values) == 2 and type(samples[0]) is type(samples[1]) and type(samples[0]) in PLAIN:
-            return apply_to_trips(_pick, [test, *operands])
+            return apply_exactly(_pick, [test, *operands])
         return None
 
     return _join(trace, holds, arms, since, dead, test.axes[0], on_host)
@@ -198,7 +199,10 @@ def _has_effects(arms: list[Traced]) -> bool:
 
 
 def _select(index: Any, arms: list[Traced], run: Callable[[Traced], list[Any]]) -> list[Any]:
-    if not any(arm.computes for arm in arms):
+    if all(not arm.graph or is_cheap(arm.graph) for arm in arms):
+        for number, arm in enumerate(arms):
+            if arm.graph and arm.computes:
+                arm.graph = masked(arm.graph, functools.cache(lambda n=number: index == n))  # type: ignore[misc]
         return [
             cast(lax.select_n(index, *cases), cases[0].dtype, cases[0].weak_type)
             for cases in zip(*map(run, arms), strict=True)

@@ -13,6 +13,7 @@ from dy2st.staging.exits import NORMAL, Exit, Jump, Raised
 from dy2st.staging.regions import trace_region
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import MAX_TABLE, Axis, TripValue, Unroll
+from dy2st.state.call_values import CallValue
 from dy2st.state.stand_ins import NUMBERS, Symbol, force, same
 
 Location = tuple[int, Any]
@@ -85,10 +86,13 @@ class Counters:
                     for value in (*updates.values(), goes_on)
                 )
                 for values, new in zip(series.values(), news, strict=True):
+                    new = new.concrete() if isinstance(new, CallValue) else new
                     if type(new) is not type(values[0]):
                         raise Irregular
                     values.append(new)
-                if is_going is not True:
+                if (
+                    is_going.concrete() if isinstance(is_going, CallValue) else is_going
+                ) is not True:
                     break
         except Exception:
             raise Irregular from None
@@ -105,6 +109,7 @@ class Counters:
         expected = [*self.values[location].table()[1:], self.final[location]]
         if isinstance(update, TripValue) and update.axes != (self.axis,):
             raise Unroll(update.axes[0], "a Python number is updated in an inner loop")
+        update = update.concrete() if isinstance(update, CallValue) else update
         found = update.table() if isinstance(update, TripValue) else [update] * len(expected)
         if not all(map(same, expected, found)):
             raise Irregular

@@ -123,15 +123,20 @@ def _stage(trace: Trace, action: Deferred, state: Snapshot | None, mask: Any) ->
     lines = [f"{name} = values[{name!r}]" for name in emitter.sources] + [*emitter.lines, result]
     host_code = compile_host_code(trace, ", ".join(["values", *names]), lines)
     trace.host_sources |= emitter.sources
-    trace.effects += 1
     trace.operations += 1
+
+    are_weak = [array.weak_type and not array.shape for array in arrays]
 
     def run(token: Any, *arrays: Any) -> None:
         call = _calls.get(int(token)) or Call({}, is_waiting=False)
         reset = active.set(None)
         try:
             if not call.error:
-                host_code(call.values, *arrays)
+                # A callback's operands lose their weak type, which `repr` shows.
+                pairs = zip(arrays, are_weak, strict=True)
+                host_code(
+                    call.values, *(jax.device_put(a.item()) if weak else a for a, weak in pairs)
+                )
         except BaseException as error:
             if not call.is_waiting:
                 raise
@@ -140,4 +145,4 @@ def _stage(trace: Trace, action: Deferred, state: Snapshot | None, mask: Any) ->
             active.reset(reset)
 
     token = trace.shadows.input(TOKEN, np.int32(0))
-    call_on_host(run, jnp.asarray(True) if mask is None else mask, [token, *arrays])
+    call_on_host(run, jnp.asarray(True) if mask is None else mask, [token, *arrays], trace.order)

@@ -21,7 +21,7 @@ from dy2st.staging.branches import branch, deliver, land, main_kind, takes
 from dy2st.staging.counters import Counters, Irregular
 from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Exit, Jump, Raised
 from dy2st.staging.merge import Forced, Merge, type_of
-from dy2st.staging.plans import Plan, Take
+from dy2st.staging.plans import Computed, Plan, Take
 from dy2st.staging.regions import Traced, trace_region
 from dy2st.staging.rows import Appends
 from dy2st.staging.trace import PYTHON, Trace, all_of
@@ -29,7 +29,7 @@ from dy2st.staging.trips import Axis, TripValue, Unroll
 from dy2st.state.adapters.callables import VALUE, cell_value
 from dy2st.state.journal import SPOILED, Snapshot
 from dy2st.state.provenance import describe
-from dy2st.state.stand_ins import Marker, peek
+from dy2st.state.stand_ins import Deferred, Marker, peek
 
 MAX_PASSES = 10
 _AGAIN = Marker("AGAIN")
@@ -153,7 +153,11 @@ class Loop:
             if exit.kind is NORMAL and not ends_early:
                 return value.at({self.axis: self.axis.size - 1}, {})
             if (array_type := type_of(value)) is None:
-                value.concrete()
+                if not isinstance(exit.kind, Raised) or value.provisional:
+                    return value.sample if value.provisional else value.concrete()
+                # Only the host needs the text of an exception.
+                position = Forced(jax.typeof(0), PYTHON, Computed(value.flat_position, ()))
+                return Deferred(value.table().__getitem__, [position], type(value.sample))
             return Forced(array_type, getattr(value.sample, "dtype", PYTHON), value)
 
         self.merge = Merge(self.trace, exits, self.since, dead, leave_loop=leave_loop)
@@ -205,7 +209,9 @@ class Loop:
         if not again or (self.jumps and all(exit.axis for exit in self.jumps)):
             raise Unroll(axis, "its index alone decides when it ends")
         if axis.inexact and not self.jumps:
-            raise Unroll(axis, "a branch on its index changes a Python value or a dtype")
+            if self.outer:
+                raise Unroll(axis, "a branch on its index changes a Python value or a dtype")
+            raise Peel("what a branch on its index assigns")
         if self.operations == self.trace.operations:
             raise Unroll(axis, "it computes only Python values")
         self._find_appends(axis, again[0], body)

@@ -17,11 +17,12 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import ArrayType, Tracer, owner_of, spec
-from dy2st.staging.exits import Exit
+from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.plans import Computed, Copy, Keep, OneOf, Plan, Recipe, Slot, Take
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute, Contents
+from dy2st.state.adapters.callables import VALUE, cell_value
 from dy2st.state.journal import SPOILED
 from dy2st.state.provenance import describe
 from dy2st.state.reads import compares_by_value
@@ -67,6 +68,32 @@ class Merge:
             self.groups.setdefault(exit.kind, []).append(exit)
         self.slots: dict[Hashable, Slot] = {}
         self.plans = {kind: self._plan(group, dead(kind)) for kind, group in self.groups.items()}
+        for kind in self.groups if not leave_loop and len(self.groups) > 1 else ():
+            if not isinstance(kind, Raised):
+                self._share_slots(kind, dead(kind))
+
+    def _share_slots(self, kind: Hashable, dead: Collection[int]) -> None:
+        """Pass a variable that only other kinds of exit change through their slot too.
+
+        It would be filled with zeros otherwise, and need a select where the paths meet.
+        """
+        plan, group = self.plans[kind], self.groups[kind]
+        own = {id(obj) for obj, _ in plan.changes}
+        for other in [p for k, p in self.plans.items() if not isinstance(k, Raised)]:
+            for cell, parts in list(other.changes):
+                part = parts.get(VALUE)
+                if id(cell) in own or id(cell) in dead or not isinstance(part, Take):
+                    continue
+                value, slot = peek(cell_value(cell)), self.slots[part.slot]
+                if isinstance(value, Tracer) and part.slot == (
+                    (id(cell), VALUE),
+                    value.shape,
+                    value.dtype,
+                    value.weak_type,
+                ):
+                    slot.values.update(dict.fromkeys(group, value))
+                    plan.changes.append((cell, {VALUE: Take(part.slot, self.trace.flavour(value))}))
+                    own.add(id(cell))
 
     def _plan(self, group: list[Exit], dead: Collection[int]) -> Plan:
         plan = self._current = Plan()
@@ -216,13 +243,20 @@ class Merge:
         if numpy and flavour:
             flavour = np.result_type(*numpy, *([dtype] if numpy[0].kind != dtype.kind else []))
         is_lifted = any(isinstance(_unboxed(v), (*NUMBERS, Symbol)) for v in values.values())
-        if is_lifted or any(t.dtype != dtype for t in types):
+        if (is_lifted or any(t.dtype != dtype for t in types)) and not self._follows_arrays(values):
             self._current.inexact = "a Python number" if is_lifted else "an array's dtype"
         key = (path, types[0].shape, dtype, weak)
         slot = self.slots.setdefault(key, Slot(spec(types[0].shape, dtype, weak)))
         slot.values.update({exit: _unboxed(value) for exit, value in values.items()})
         self._current.slots[key] = None
         return Take(key, flavour)
+
+    def _follows_arrays(self, values: Values) -> bool:
+        """Whether a loop's trips leave this a value that array-valued control flow made anyway."""
+        made = [value for exit, value in values.items() if exit.region]
+        trace = self.trace
+        is_made = all(trace.flavour(v) is PYTHON or id(v) in trace.merged for v in made)
+        return bool(self._leave_loop and made and is_made)
 
     def _flavour(self, value: Any) -> Any:
         if isinstance(value, Forced):

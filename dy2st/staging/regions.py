@@ -7,6 +7,7 @@ from typing import Any
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import ArrayType, Graph, Tracer, current_jax_trace, owner_of
+from dy2st.graph.speedups import without_point_scatters
 from dy2st.staging.exits import Exit, Jump
 from dy2st.staging.trace import Region, Trace
 from dy2st.state.adapters import adapter_for
@@ -79,7 +80,7 @@ def trace_region(
                     journal.restore(obj, contents)
         return list(result.outputs)
 
-    result.graph = Graph.trace(traced, *types)
+    result.graph = without_point_scatters(Graph.trace(traced, *types))
     return result
 
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from dy2st.errors import Reason, Refusal, Site, current_site, traceback_sites
 from dy2st.graph import jax_compat
+from dy2st.graph.effects import Order
 from dy2st.graph.inputs import new_input
 from dy2st.rewrite.build import is_rewritten
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
@@ -70,7 +71,7 @@ class Trace:
         self.hints: dict[Hashable, Any] = {}
         self.hint_counts: dict[Hashable, int] = {}
         self.notes: dict[Site, dict[str, None]] = {}
-        self.effects = 0
+        self.order = Order.ONE_DEVICE
         self.dropped_effects: list[Site | None] | None = None
         """If a list, prints are left out of the graph and their places are collected here."""
         self.taps: dict[str, CellType] | None = None

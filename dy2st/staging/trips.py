@@ -17,6 +17,7 @@ import numpy as np
 
 from dy2st.errors import Escape
 from dy2st.graph.jax_compat import cast
+from dy2st.state.call_values import CallValue, apply_to_call_values
 from dy2st.state.stand_ins import NUMBERS, PLAIN, Deferred, Symbol, same
 
 MAX_TABLE = 2**20
@@ -55,6 +56,8 @@ class TripValue(Symbol):
         self.bounds: tuple[int, int] | None = None
         self.provisional = False
         """It depends on a counter whose values are still being worked out."""
+        self.inputs: dict[int, CallValue] = {}
+        """The changing numbers that it is computed from, too."""
         self._table: list[Any] | None = None
 
     @classmethod
@@ -81,11 +84,16 @@ class TripValue(Symbol):
                 args = [
                     a.at(positions, known) if isinstance(a, TripValue) else a for a in self.args
                 ]
-                known[id(self)] = apply_to_trips(self.function, args)
+                known[id(self)] = apply_exactly(self.function, args)
         return known[id(self)]
 
     def table(self) -> list[Any]:
         """All its values, in the order in which the trips come."""
+        for value in self.inputs.values():
+            value.concrete()
+        return self._values()
+
+    def _values(self) -> list[Any]:
         if self._table is None:
             if math.prod(axis.size for axis in self.axes) > MAX_TABLE:
                 raise self.unroll("it has too many trips to work out its Python values")
@@ -97,14 +105,14 @@ class TripValue(Symbol):
 
     def _spread(self, arg: Any) -> Any:
         if not isinstance(arg, TripValue):
-            return itertools.repeat(arg)
+            return itertools.repeat(arg.sample if isinstance(arg, CallValue) else arg)
         if arg.axes == self.axes:
-            return arg.table()
+            return arg._values()
         shape = [axis.size if axis in arg.axes else 1 for axis in self.axes]
-        grid = np.array(arg.table(), object).reshape(shape)
+        grid = np.array(arg._values(), object).reshape(shape)
         return np.broadcast_to(grid, [axis.size for axis in self.axes]).flat
 
-    def _flat_position(self) -> Any:
+    def flat_position(self) -> Any:
         position = self.axes[0].position
         for axis in self.axes[1:]:
             position = position * axis.size + axis.position
@@ -125,12 +133,41 @@ class TripValue(Symbol):
             return position + values.start if values.start else position
         dtype = jax.dtypes.canonicalize_dtype(kind)
         try:
-            with np.errstate(over="ignore"):
-                table = np.array(self.table(), dtype)
+            table = _as_array(self._values(), kind, dtype)
         except OverflowError:
             raise self.unroll("one of its Python integers does not fit in an array") from None
-        value = jax.lax.dynamic_index_in_dim(jnp.asarray(table), self._flat_position(), 0, False)
+        table = self._table_per_call(table) if self.inputs else jnp.asarray(table)
+        value = jax.lax.dynamic_index_in_dim(table, self.flat_position(), 0, False)
         return cast(value, dtype, weak=kind in (int, float, complex))
+
+    def _table_per_call(self, sample: Any) -> Any:
+        """Make the table an input, which each call works out from its own numbers."""
+        inputs = list(self.inputs.values())
+        axes = {axis: Axis(axis.size, axis.depth) for axis in self.axes}
+        remake, kind = self._maker(list(self.inputs), axes), type(self.sample)
+
+        def compute(*numbers: Any) -> Any:
+            return _as_array(remake(numbers).table(), kind, sample.dtype)
+
+        shadows = inputs[0].shadows
+        code = f"{shadows.reads.quote(compute)}({', '.join(v.source.name for v in inputs)})"
+        return shadows.input(shadows.reads.define(code, inputs[0].source.label), sample)
+
+    def _maker(self, order: list[int], axes: dict[Axis, Axis]) -> Callable[[Any], "TripValue"]:
+        """How to make it from other numbers. The result refers to nothing of the trace."""
+
+        def part(arg: Any) -> Callable[[Any], Any]:
+            if isinstance(arg, TripValue):
+                return arg._maker(order, axes)
+            return (
+                operator.itemgetter(order.index(id(arg)))
+                if isinstance(arg, CallValue)
+                else lambda _: arg
+            )
+
+        own, function = tuple(axes[axis] for axis in self.axes), self.function
+        parts = [part(arg) for arg in self.args]
+        return lambda numbers: TripValue(own, function, [make(numbers) for make in parts], None)
 
     def deferred(self) -> Deferred:
         """Its exact value on the host, at run time."""
@@ -139,31 +176,41 @@ class TripValue(Symbol):
         if self.bounds:
             return Deferred(type(self.sample), [self.staged()], type(self.sample))
         table = self.table()
-        return Deferred(lambda at: table[int(at)], [self._flat_position()], type(self.sample))
+        return Deferred(lambda at: table[int(at)], [self.flat_position()], type(self.sample))
 
 
-def apply_to_trips(function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """Apply a pure function to plain values and `TripValue`s."""
+def apply_exactly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """Apply a pure function to plain values and symbols of either kind, in Python."""
     varying = [arg for arg in args if isinstance(arg, TripValue)]
+    changing = {id(arg): arg for arg in args if isinstance(arg, CallValue)}
     if not varying:
-        return function(*args)
+        return apply_to_call_values(function, args) if changing else function(*args)
     axes = tuple(sorted({axis for arg in varying for axis in arg.axes}, key=lambda a: a.depth))
     result = TripValue(axes, function, args, None)
+    result.inputs = changing | {key: value for arg in varying for key, value in arg.inputs.items()}
     try:
-        result.sample = function(*(a.sample if isinstance(a, TripValue) else a for a in args))
+        result.sample = function(*(a.sample if isinstance(a, Symbol) else a for a in args))
         result.provisional = any(arg.provisional for arg in varying)
-        result.bounds = None if result.provisional else _bounds(function, args)
+        result.bounds = None if result.provisional or result.inputs else _bounds(function, args)
         if result.provisional:
             return result
         if result.bounds:
             return result.sample if result.bounds[0] == result.bounds[1] else result
-        table = result.table()
+        table = result._values()
     except Exception as error:
         raise result.unroll(f"its Python arithmetic raises {type(error).__name__}") from None
     kind = type(result.sample)
     if not (kind in PLAIN or issubclass(kind, np.generic)) or set(map(type, table)) != {kind}:
         raise result.unroll("a value that follows its index is not of one simple type")
-    return result.sample if all(same(value, result.sample) for value in table) else result
+    is_constant = not result.inputs and all(same(value, result.sample) for value in table)
+    return result.sample if is_constant else result
+
+
+def _as_array(values: list[Any], kind: type, dtype: Any) -> Any:
+    if set(map(type, values)) != {kind}:
+        raise TypeError("its values differ in type")
+    with np.errstate(over="ignore"):
+        return np.array(values, dtype)
 
 
 def int_bounds(value: Any) -> tuple[int, int] | None:

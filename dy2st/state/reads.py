@@ -30,6 +30,7 @@ class Aspect(enum.Enum):
     VALUE = "has another value"
     SIZE = "has other items"
     SHAPE = "has another shape or dtype"
+    MISSING = "is gone"
     ALIAS = "is shared in another way"
 
 

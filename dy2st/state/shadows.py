@@ -86,6 +86,8 @@ class Shadows:
         self.origins: dict[int, Origin] = {}
         self.variables: dict[tuple[int, str], Variable] = {}
         self.atoms: dict[int, tuple[Any, Source]] = {}
+        self.unwrapped: set[int] = set()
+        """Shadows of static objects, which can be called even if they only have `forward`."""
         self._by_real: dict[int, Origin] = {}
 
     def input(self, source: Source, real: Any) -> Any:
@@ -111,7 +113,9 @@ class Shadows:
             return known.shadow
         if issubclass(cls, provenance.Wrapper):
             reads.guard_type(source, cls)
-            return self.of(real.__wrapped__, reads.attribute(source, "__wrapped__"))
+            shadow = self.of(real.__wrapped__, reads.attribute(source, "__wrapped__"))
+            self.unwrapped.add(id(shadow))
+            return shadow
         if cls is FunctionType:
             return self._shadow_function(self, real, source)
         if cls is np.ndarray:

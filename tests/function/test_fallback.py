@@ -4,6 +4,7 @@ import os
 import random
 import threading
 import time
+import traceback
 import uuid
 
 import jax
@@ -141,5 +142,5 @@ def test_a_bug_in_the_users_code_is_their_own_exception(full_graph, recwarn):
     for _ in range(2):
         with pytest.raises(TypeError, match="cannot reshape") as caught:
             f(jnp.ones(2))
-    assert any("x.reshape(7)" in str(entry.statement) for entry in caught.traceback)
+    assert "return x.reshape(7)" in [frame.line for frame in traceback.extract_tb(caught.tb)]
     assert box.calls == 2 and not recwarn

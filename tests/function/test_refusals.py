@@ -12,7 +12,7 @@ from dy2st.errors import Reason
 
 PROGRAMS = {
     Reason.NEEDS_VALUE: "return x[x > 0]",
-    Reason.LIBRARY_ERROR: "return jax.grad(lambda v: v * 2)(x)",
+    Reason.LIBRARY_ERROR: "return jnp.zeros(x.argmax())",
     Reason.IMPURE_CALL: "return x * random.random()",
     Reason.OPAQUE_OBJECT: "LOCAL.last = x",
     Reason.UNSTABLE_LOOP: "while x.sum() < 9:\n        x = jnp.append(x, 1.0)\n    return x",

@@ -205,7 +205,7 @@ def test_exception_under_grad_inside(static):
     @static
     def f(x):
         box.steps += 1
-        gradient = jax.grad(lambda v: check(v * v) * v)(x)
+        gradient = jax.grad(lambda v: check(jax.lax.stop_gradient(v) ** 2) * v)(x)
         box.steps += 10
         return gradient
 

@@ -1,0 +1,53 @@
+"""Whole programs against their hand-written `lax` versions."""
+
+import functools
+import importlib
+import pkgutil
+import statistics
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+import dy2st
+from benchmarks import workloads
+from benchmarks.timing import Row, cold, fastest, seconds
+
+NAMES = [module.name for module in pkgutil.iter_modules(workloads.__path__)]
+
+
+def load(name: str) -> ModuleType:
+    """Reloaded, so that nothing about its functions is cached."""
+    return importlib.reload(importlib.import_module(f"benchmarks.workloads.{name}"))
+
+
+def measure(name: str) -> dict[str, float]:
+    args = load(name).inputs()
+    eager = functools.partial(load(name).eager, *args)
+    expected = eager()
+
+    def by_hand() -> Any:
+        return functools.partial(jax.jit(load(name).by_hand), *args)
+
+    def static() -> Any:
+        return functools.partial(dy2st.to_static(load(name).eager, full_graph=True), *args)
+
+    times = {"eager": seconds(eager), "by_hand_first": cold(by_hand), "dy2st_first": cold(static)}
+    functions = by_hand(), static()
+    for function in functions:
+        agree = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4, err_msg=name)
+        jax.tree.map(agree, function(), expected)
+    times["by_hand"], times["dy2st"] = fastest(*functions)
+    return times
+
+
+def summarize(results: dict[str, dict[str, float]]) -> list[Row]:
+    warm = {name: t["dy2st"] / t["by_hand"] for name, t in results.items()}
+    first = {name: t["dy2st_first"] / t["by_hand_first"] for name, t in results.items()}
+    baseline, slowest = "hand-written lax", functools.partial(max, results)
+    return [
+        Row("Warm time, geometric mean", baseline, statistics.geometric_mean(warm.values()), 1.1),
+        Row("Warm time, worst", baseline, max(warm.values()), 1.5, slowest(key=warm.get)),
+        Row("First call, worst", baseline, max(first.values()), 2.5, slowest(key=first.get)),
+    ]
