@@ -1,7 +1,6 @@
 """Tracing a model once, into a pure function of its weights and inputs."""
 
 import os
-import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,14 +13,13 @@ from jax.interpreters import partial_eval
 from dy2st.errors import ConversionError, Reason, Refusal, Site
 from dy2st.export.describing import UNKNOWN_TEXT, Describer
 from dy2st.export.signature import Signature
-from dy2st.export.size_watch import refusing_silent_tests
+from dy2st.export.size_watch import check_errors_are_real, refusing_silent_tests
 from dy2st.export.values import Recipe
-from dy2st.export.weights import Weights
+from dy2st.export.weights import Weights, name_of
 from dy2st.function import writes
 from dy2st.function.switch import enable_to_static_guard
 from dy2st.function.tracing import Invocation, Tracing, lock
 from dy2st.graph.jax_compat import Graph, Tracer
-from dy2st.runtime import probes
 from dy2st.staging.emitter import Emitter
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.trace import Trace
@@ -93,7 +91,7 @@ def _describe(
 ) -> tuple[list[Any], Description]:
     *pending, last = exits
     if has_free_sizes:
-        _check_errors_are_real(trace)
+        check_errors_are_real(trace)
     if isinstance(last.kind, Raised):
         site = last.kind.traceback[-1] if last.kind.traceback else None
         args = ", ".join(arg for arg in getattr(last.value, "args", ()) if type(arg) is str)
@@ -127,21 +125,12 @@ def _describe(
     return describer.arrays, Description(result, taps, errors, notes)
 
 
-def _check_errors_are_real(trace: Trace) -> None:
-    """A library's error counts as certain if it recurs on made-up arrays, which have one size."""
-    for error, kind in trace.tracebacks.values():
-        frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-        if probes.certain_error.__code__ in frames:
-            subject = f"this line may raise {type(error).__name__}, depending on a free size"
-            site = kind.traceback[-1] if kind.traceback else None
-            raise Refusal(Reason.LIBRARY_ERROR, f"{subject} (if that is 2: {error})", site)
-
-
 def _changed(trace: Trace, exit: Exit) -> list[str]:
     try:
-        return [write.label for write in writes.writes_of(trace, Emitter(trace, {}, exit.state))]
+        changes = writes.writes_of(trace, Emitter(trace, {}, exit.state))
     except Refusal:  # What it stores cannot be rebuilt, which a saved model has no need to do.
         return ["its own state"]
+    return [name_of(change.label) for change in changes]
 
 
 def _place(site: Site | None) -> str:

@@ -76,6 +76,11 @@ class SavedModel:
         self._fetchers: dict[tuple[str, ...], Runner] = {}
 
     @property
+    def input_spec(self) -> list[InputSpec]:
+        """The spec of each of `input_names`."""
+        return list(self._specs)
+
+    @property
     def input_names(self) -> list[str]:
         return [str(spec.name) for spec in self._specs]
 

@@ -140,9 +140,13 @@ def _save_onnx(
     if constraints:
         raise ConversionError("ONNX cannot express constraints on sizes")
     file = onnx_format.destination(path)
-    captured, weights, sizes = _capture(function, signature, constraints, with_taps=False)
-    onnx_format.write(file, captured, weights, sizes.inputs)
-    return captured.description.notes
+    captured, weights, sizes = _capture(function, signature, constraints, with_taps=True)
+    notes = []
+    if taps := list(captured.description.taps):
+        notes.append(f"the taps {taps} are left out, as an ONNX runtime would always compute them")
+        captured = capture(function, signature, captured.input_types, weights, with_taps=False)
+    notes += onnx_format.write(file, captured, weights, sizes.inputs)
+    return captured.description.notes + notes
 
 
 def _save_stablehlo(

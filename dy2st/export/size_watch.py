@@ -6,8 +6,8 @@ and is always true. While a model is traced, those methods look at who is asking
 """
 
 import contextlib
-import dis
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
@@ -16,26 +16,44 @@ import jax
 import numpy as np
 
 from dy2st.errors import Reason, Refusal, Site, current_site
-from dy2st.runtime import free_sizes, library
+from dy2st.runtime import free_sizes, library, probes
+from dy2st.staging.trace import Trace
 from dy2st.state.provenance import is_users
 
-# These act for the user's code on values that it has handed to a built-in or a container.
-_DELEGATES = ("dy2st.runtime.items", "dy2st.runtime.objects")
-_ALWAYS_OPEN = ("__hash__", "__format__")
+_SIZE: Any = type(jax.export.symbolic_shape("size")[0])
+_JITTED = type(jax.jit(abs))
+_ALWAYS_OPEN = ("__hash__", "__format__", "__str__")
+_METHODS = ("__eq__", "__ne__", "__bool__", *_ALWAYS_OPEN)
+_HELPERS = sys.stdlib_module_names | {"numpy"}
+# These act for the user's code, on values that it has handed to a built-in or a container.
+_DELEGATES = {
+    f"dy2st.runtime.{name}"
+    for name in ("items", "objects", "builtin_functions", "iteration", "loops", "numpy_arrays")
+}
+_SIGNS_OF_TRACING = (_SIZE.__name__, "Tracer", "slice indices")
+_CALLS_LIBRARIES = ("dy2st.runtime.numpy_arrays", "dy2st.runtime.free_sizes")
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
 
 
 def _is_users(frame: FrameType) -> bool:
-    return is_users(ModuleType(str(frame.f_globals.get("__name__"))))
+    return is_users(ModuleType(_module(frame)))
 
 
-def _decides(frame: FrameType, method: str) -> bool:
-    module = str(frame.f_globals.get("__name__"))
-    if module.startswith("jax."):
-        return False
-    is_call = dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith(("CALL", "PRECALL"))
-    if method == "__hash__" and module not in _DELEGATES:
-        return not is_call and _is_users(frame)  # A call of `jax.jit` hashes static arguments.
-    return module in _DELEGATES or frame.f_code is library._invoke.__code__ or _is_users(frame)
+def _asker(frame: FrameType) -> FrameType:
+    """NumPy and the standard library ask for whoever called them."""
+    while frame.f_back and _module(frame).partition(".")[0] in _HELPERS:
+        frame = frame.f_back
+    return frame
+
+
+def _acts_for_user(frame: FrameType) -> bool:
+    if frame.f_code is library._invoke.__code__:
+        return type(frame.f_locals["function"]) is not _JITTED  # It hashes static arguments.
+    module = _module(frame)
+    return not module.startswith("jax.") and (module in _DELEGATES or _is_users(frame))
 
 
 def _is_open(size: Any, other: Any = 0) -> bool:
@@ -47,10 +65,10 @@ def _is_open(size: Any, other: Any = 0) -> bool:
 
 def _watched(method: str, original: Callable[..., Any]) -> Callable[..., Any]:
     def watched(size: Any, *other: Any) -> Any:
-        frame = sys._getframe(1)
-        if _decides(frame, method) and (method in _ALWAYS_OPEN or _is_open(size, *other)):
+        frame = _asker(sys._getframe(1))
+        if _acts_for_user(frame) and (method in _ALWAYS_OPEN or _is_open(size, *other)):
             here = Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-            subject = f"this use of the free size {size}, which cannot be staged here,"
+            subject = f"this use of the free size {size}"
             raise Refusal(Reason.NEEDS_VALUE, subject, here if _is_users(frame) else current_site())
         return original(size, *other)
 
@@ -60,15 +78,34 @@ def _watched(method: str, original: Callable[..., Any]) -> Callable[..., Any]:
 @contextlib.contextmanager
 def refusing_silent_tests() -> Iterator[None]:
     """The caller holds the tracing lock."""
-    cls = type(jax.export.symbolic_shape("size")[0])
-    methods = ("__eq__", "__ne__", "__bool__", "__hash__", "__format__")
-    own = {name: vars(cls)[name] for name in methods if name in vars(cls)}
-    originals = {name: getattr(cls, name, lambda _: True) for name in methods}
+    own = {name: vars(_SIZE)[name] for name in _METHODS if name in vars(_SIZE)}
+    originals = {name: getattr(_SIZE, name, lambda _: True) for name in _METHODS}
     originals["__ne__"] = lambda size, other: not originals["__eq__"](size, other)
     for name, original in originals.items():
-        setattr(cls, name, _watched(name, original))
+        setattr(_SIZE, name, _watched(name, original))
     try:
         yield
     finally:
-        for name in methods:
-            setattr(cls, name, own[name]) if name in own else delattr(cls, name)
+        for name in _METHODS:
+            setattr(_SIZE, name, own[name]) if name in own else delattr(_SIZE, name)
+
+
+def check_errors_are_real(trace: Trace) -> None:
+    """Refuse if an exception that the trace met may be due to a size being free.
+
+    Else the model would be saved with it, or with the path of a handler that caught it.
+    """
+    for error, kind in trace.tracebacks.values():
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        ours = [f for f in frames if _module(f).startswith("dy2st.") or _is_users(f)]
+        # The core takes a library's error as certain if it recurs on made-up arrays of one size.
+        is_probed = any(frame.f_code is probes.certain_error.__code__ for frame in frames)
+        is_librarys = bool(ours) and (
+            ours[-1].f_code is library._invoke.__code__ or _module(ours[-1]) in _CALLS_LIBRARIES
+        )
+        text = next((arg for arg in error.args if type(arg) is str), "")
+        if is_probed or is_librarys or any(sign in text for sign in _SIGNS_OF_TRACING):
+            example = " (with each free size as 2)" if is_probed else ""
+            subject = f"this line raised {type(error).__name__}{example}: {text.rstrip('.')}"
+            site = kind.traceback[-1] if kind.traceback else None
+            raise Refusal(Reason.LIBRARY_ERROR, subject, site)

@@ -15,6 +15,11 @@ _NATIVE = frozenset(
 )
 
 
+def name_of(label: str) -> str:
+    """A value's path in the model, without the slot in which Flax keeps a variable's array."""
+    return label.removeprefix("self.").removesuffix("._raw_value")
+
+
 class Weights:
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray[Any, Any]] = {}
@@ -33,7 +38,7 @@ class Weights:
             contents = f"{real.dtype}{array.shape}".encode() + array.tobytes()
             name = f"constant.{hashlib.sha256(contents).hexdigest()[:16]}"
         else:
-            name = base = label.removeprefix("self.").removesuffix("._raw_value")
+            name = base = name_of(label)
             count = 1
             while name in self.arrays or name == "__metadata__":
                 name = f"{base}.{(count := count + 1)}"

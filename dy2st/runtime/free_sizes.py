@@ -23,7 +23,10 @@ def is_free(value: Any) -> bool:
 
 
 def as_number(trace: Trace, value: Any) -> Any:
-    return numbers.as_number(trace, jnp.asarray(value), int) if is_free(value) else value
+    if not is_free(value):
+        return value
+    # JAX folds arithmetic on sizes once they are known, and dies on `6 // 0` in a path not taken.
+    return numbers.as_number(trace, jax.lax.optimization_barrier(jnp.asarray(value)), int)
 
 
 def equality(left: Any, right: Any) -> bool | None:
@@ -42,7 +45,9 @@ def binary(trace: Trace, symbol: str, function: Any, left: Any, right: Any) -> A
     if all(is_free(side) or type(side) is int for side in (left, right)):
         if symbol in ("==", "!=") and (equal := equality(left, right)) is not None:
             return equal is (symbol == "==")
-        if symbol in _SYMBOLIC + _ORDERS:
+        # A symbolic division by zero would kill the process that compiles it.
+        may_fail = symbol in ("//", "%") and equality(right, 0) is not False
+        if symbol in _SYMBOLIC + _ORDERS and not may_fail:
             with contextlib.suppress(*TRACER_ERRORS):
                 return function(left, right)
     elif isinstance(left, list | tuple | str) or isinstance(right, list | tuple | str):
