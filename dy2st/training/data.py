@@ -1,7 +1,7 @@
 """The kinds of data that a model takes, each as a source of checked NumPy batches."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 import jax
@@ -132,10 +132,8 @@ def open_data(
     data: Any, schema: Schema, labelled: bool, batch_size: int, shuffle: bool = False, seed: int = 0
 ) -> Source:
     batch_size = whole_number("batch_size", batch_size)
-    if isinstance(data, list) and data and all(is_array(part) and part.shape for part in data):
-        has_labels = labelled and schema.labels != []
-        if len(data) <= 16 and (has_labels or (schema.input_count or 1) > 1 or len(data) == 1):
-            data = tuple(data)  # Each item would be too few arrays for a sample or a batch.
+    if isinstance(data, list) and _lists_columns(data, schema, labelled):
+        data = tuple(data)
     if is_columns(data):
         return Table(data, schema, labelled).cut(batch_size, shuffle, seed)
     is_indexable = isinstance(data, Sized) and hasattr(data, "__getitem__")
@@ -151,6 +149,15 @@ def open_data(
     return Stream(data, schema, labelled)
 
 
+def _lists_columns(data: list[Any], schema: Schema, labelled: bool) -> bool:
+    """Whether a list is `[x, y]`, and not samples or batches of one array each."""
+    if not data or not all(is_array(part) and part.shape for part in data):
+        return False
+    labels = 1 if schema.labels is None else len(schema.labels)
+    fields = (schema.input_count or 1) + labels * labelled
+    return len(data) == fields or len({len(part.shape) for part in data}) > 1
+
+
 def _holds_samples(data: Any, schema: Schema, labelled: bool, batch_size: int) -> bool:
     """A list may hold samples or batches. The spec's rank tells which, or else the shapes do."""
     first = data[0]
@@ -161,7 +168,7 @@ def _holds_samples(data: Any, schema: Schema, labelled: bool, batch_size: int) -
             return rank < expected
     if not isinstance(data, Iterable):
         return True
-    if not labelled and isinstance(first, tuple | list) and not isinstance(first, Mapping):
+    if not labelled and isinstance(first, tuple | list):
         inputs, labels = schema.split(first, True)
     lengths = {np.shape(field)[:1] for field in inputs + labels}
     if len(lengths) != 1 or lengths == {()}:

@@ -38,6 +38,8 @@ def write(folder: Path, arrays: dict[str, Any], facts: dict[str, Any]) -> None:
     tree = {str(index): array for index, array in enumerate(arrays.values()) if array.size}
     _checkpointer().save(place, tree | {"format": np.array(FORMAT)})
     if processes.is_first():
+        if (marker := place / "commit_success.txt").exists():  # It would tell where this was saved.
+            marker.write_text("committed\n")
         content = {
             "arrays": [[name, list(a.shape), str(a.dtype)] for name, a in arrays.items()],
             "folder": place.name,
