@@ -125,10 +125,10 @@ def _show(arguments: argparse.Namespace) -> str:
         found = getattr(found, name)
     if isinstance(found, type):
         raise _Failure(f"{dotted} is a class; name a method, as in {dotted}.__call__", _BAD_USE)
-    try:
-        static = to_static(found.fget if isinstance(found, property) else found)
-    except TypeError:
-        raise _Failure(f"{dotted} is a {type(found).__name__}, not a function", _BAD_USE) from None
+    function = found.fget if isinstance(found, property) else found
+    if not callable(function) and not callable(getattr(function, "forward", None)):
+        raise _Failure(f"{dotted} is of type {type(found).__name__}, not a function", _BAD_USE)
+    static: Any = to_static(function)
     return str(static.code).rstrip("\n")
 
 

@@ -58,6 +58,7 @@ class InputSpec:
     def check(self, value: Any, label: str, sizes: dict[str, tuple[Any, str]]) -> None:
         """Raise unless `value` fits. `sizes` gathers each shared size, and who set it."""
         label = self.name or label
+        shape: Sequence[Any]
         if type(value) in _NUMBER_FITS:
             shape, given = (), f"a Python {type(value).__name__}"
             fits = any(jnp.issubdtype(self.dtype, kind) for kind in _NUMBER_FITS[type(value)])
@@ -116,7 +117,8 @@ def _dtype(dtype: Any) -> np.dtype[Any]:
         raise TypeError(
             f"dtype must be a numeric or boolean dtype, such as 'float32', not {dtype!r}"
         )
-    return found.newbyteorder("=")
+    native: np.dtype[Any] = found.newbyteorder("=")
+    return native
 
 
 def _same_in_jax(given: Any, expected: np.dtype[Any]) -> bool:

@@ -155,7 +155,7 @@ def _assemble(
     jaxpr = graph.jaxpr
     lifted = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
     pruned, used = partial_eval.dce_jaxpr(lifted, [True] * len(jaxpr.outvars))
-    reads = [(None, constant) for constant in graph.constants]
+    reads: list[tuple[str | None, Any]] = [(None, constant) for constant in graph.constants]
     reads += [(entry.source.label, entry.real) for entry in trace.shadows.inputs.values()]
     positions = {id(tracer): index for index, tracer in enumerate(inputs)}
     operands: list[int | str] = []

@@ -95,7 +95,7 @@ class Describer:
         key = id(array), self._place is not None
         if key not in self._slots:
             result = jnp.asarray(array)
-            if jax.dtypes.issubdtype(result.dtype, jax.dtypes.extended):
+            if jnp.issubdtype(result.dtype, jax.dtypes.extended):
                 raise Unsavable("a random key (use jax.random.key_data)")
             # A message's arrays get a zero cotangent, which an infinite slope would make NaN.
             self.arrays.append(jax.lax.stop_gradient(result) if self._place else result)

@@ -144,7 +144,7 @@ def read(folder: Path) -> tuple[Manifest, dict[str, bytes]]:
 
 
 def _checked(folder: Path, entry: dict[str, Any]) -> bytes:
-    path = folder / entry["name"]
+    path: Path = folder / entry["name"]
     if not path.is_file():
         raise LoadError(f"{path} is {'not a regular file' if path.exists() else 'missing'}")
     # A download cache links all of a folder's files, the manifest too, into one store.

@@ -12,11 +12,11 @@ import numpy as np
 
 from dy2st.export import folder, manifest, values, weights
 from dy2st.export.manifest import LoadError, Manifest
-from dy2st.export.signature import collector
+from dy2st.export.signature import Inputs, collector
 from dy2st.export.values import Recipe
-from dy2st.graph.effects import call_on_host
+from dy2st.graph.effects import Order, call_on_host
 from dy2st.graph.jax_compat import Tracer, runs_now
-from dy2st.input_spec import InputSpec, shape_text
+from dy2st.input_spec import InputSpec
 
 Runner = Callable[[Sequence[Any]], Any]
 
@@ -68,8 +68,9 @@ class SavedModel:
         with blaming(path / fields["files"]["weights"]["name"], "does not fit the manifest"):
             stored = weights.from_bytes(data.pop("weights"), fields["weights"])
         arrays = {name: jax.device_put(stored.pop(name)) for name in list(stored)}
+        inputs = Inputs(self._specs, fields["constraints"])
         self._programs = {
-            role: _Program(read_program(path, fields, data, role), entry, arrays, self._specs)
+            role: _Program(read_program(path, fields, data, role), entry, arrays, inputs)
             for role, entry in fields["programs"].items()
         }
         self._call = self._programs["program"].runner(fields["programs"]["program"]["result"])
@@ -156,14 +157,14 @@ def _check_runs_here(path: Path, fields: Manifest) -> None:
 
 class _Program:
     def __init__(
-        self, exported: Any, entry: dict[str, Any], arrays: dict[str, Any], specs: list[InputSpec]
+        self, exported: Any, entry: dict[str, Any], arrays: dict[str, Any], inputs: Inputs
     ) -> None:
         self.named: dict[str, Recipe] = entry["named"]
-        self._exported, self._specs, self._no_gradient = exported, specs, entry["no_gradient"]
+        self._exported, self._inputs, self._no_gradient = exported, inputs, entry["no_gradient"]
         self._weights = tuple(arrays[name] for name in entry["weights"])
         self._errors = [values.error_builder(error) for error in entry["errors"]]
         self._error_slots = values.slots_of(entry["errors"]) | ({0} if self._errors else set())
-        given = [(len(a.shape), a.dtype) for a in (*self._weights, *specs)]
+        given = [(len(a.shape), a.dtype) for a in (*self._weights, *inputs.specs)]
         if given != [(len(a.shape), a.dtype) for a in exported.in_avals]:
             raise ValueError("the program takes other arrays")
         if not values.slots_of(entry) <= set(range(len(exported.out_avals))):
@@ -178,8 +179,8 @@ class _Program:
         def saved_model(*arrays: Any) -> list[Any]:
             # This runs once per shape, so a warm call pays for no checks.
             inputs = arrays[len(stored) :]
-            self._check([_as_given(array) for array in inputs])
-            inputs = tuple(map(jnp.asarray, inputs, (spec.dtype for spec in self._specs)))
+            self._inputs.check([_as_given(array) for array in inputs])
+            inputs = tuple(map(jnp.asarray, inputs, (spec.dtype for spec in self._inputs.specs)))
             results = self._apply(*arrays[: len(stored)], *inputs)
             return [result if slot in needed else None for slot, result in enumerate(results)]
 
@@ -192,7 +193,9 @@ class _Program:
                 if has_errors:
                     self._raise_if_failed(results)
                 return build(results)
-            self._check(inputs)  # JAX's own words for a string or a masked array name no input.
+            self._inputs.check(
+                inputs
+            )  # JAX's own words for a string or a masked array name no input.
             raise failure
 
         return run
@@ -208,17 +211,6 @@ class _Program:
         call.defjvp(refuse)
         return call(*arrays)
 
-    def _check(self, inputs: Sequence[Any]) -> None:
-        sizes: dict[str, tuple[Any, str]] = {}
-        for spec, value in zip(self._specs, inputs, strict=True):
-            spec.check(value, "", sizes)
-            pairs = zip(spec.shape, getattr(value, "shape", ()), strict=True)
-            if any(type(wanted) is not int and size == 0 for wanted, size in pairs):
-                raise ValueError(
-                    f"input {spec.name!r} has shape {shape_text(value.shape)}, "
-                    "but a free size must be at least 1"
-                )
-
     def _raise_if_failed(self, results: list[Any]) -> None:
         code = results[0]
         if not isinstance(code, Tracer):
@@ -228,7 +220,7 @@ class _Program:
             self._throw(*(values.known(results[slot]) for slot in sorted(self._error_slots)))
         else:
             arrays = [jax.lax.stop_gradient(results[slot]) for slot in sorted(self._error_slots)]
-            call_on_host(self._throw, code != 0, arrays, ordered=False)
+            call_on_host(self._throw, code != 0, arrays, Order.NONE)
 
     def _throw(self, *arrays: Any) -> None:
         results: Any = dict(zip(sorted(self._error_slots), arrays, strict=True))

@@ -91,7 +91,7 @@ def write(file: Path, captured: Capture, weights: Weights, inputs: list[InputSpe
         return [results[slot] for slot in slots.values()]
 
     runtime = _extra("onnxruntime")
-    types = [*captured.input_types, *stored, *captured.result_types]
+    types: list[Any] = [*captured.input_types, *stored, *captured.result_types]
     is_wide = any(t.dtype == np.float64 for t in types)
     with _converter() as to_onnx:
         try:
@@ -183,6 +183,6 @@ def _agree(got: Any, wanted: Any) -> bool:
         return False
     if not jnp.issubdtype(wanted.dtype, jnp.inexact):
         return bool(np.array_equal(got, wanted))
-    tolerance = max(1e-3, 16 * float(jnp.finfo(wanted.dtype).eps))
+    tolerance = 1e-3 if wanted.dtype.itemsize > 2 else 3e-2
     scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-2)
     return bool(np.allclose(got, wanted, tolerance, tolerance * scale, equal_nan=True))

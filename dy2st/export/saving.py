@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import re
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
@@ -15,13 +14,13 @@ import jax
 from dy2st.errors import ConversionError, Refusal
 from dy2st.export import folder, lowering, outputs
 from dy2st.export.capture import Capture, capture
-from dy2st.export.signature import Signature, Sizes, readings
+from dy2st.export.signature import Signature, Sizes, readings, sizes_in
 from dy2st.export.weights import Weights
 from dy2st.function.static import Static
 from dy2st.input_spec import match_parameters
 from dy2st.state.provenance import Wrapper
 
-_JITTED = type(jax.jit(abs))
+_JITTED: Any = type(jax.jit(abs))
 _TOOLS = ("dy2st", "jax", "jaxlib", "numpy", "safetensors")
 _FREE_SIZE_HINT = (
     "If a free size is the cause: fix it in input_spec, give sizes that must be equal one name, "
@@ -69,7 +68,7 @@ def save(
 
 
 def _function(target: Any) -> Any:
-    while isinstance(target, Wrapper | _JITTED):
+    while isinstance(target, Wrapper) or type(target) is _JITTED:
         target = target.__wrapped__
     if isinstance(target, type):
         raise TypeError(f"save needs an instance of {target.__name__}, not the class")
@@ -110,7 +109,7 @@ def _constraints(given: str | Iterable[str], signature: Signature) -> list[str]:
     for text in constraints:
         if not isinstance(text, str):
             raise TypeError(f"a constraint must be a string such as 'n <= 8', not {text!r}")
-        if unknown := [n for n in re.findall(r"\b[A-Za-z_]\w*\b(?!\()", text) if n not in names]:
+        if unknown := [n for n in sizes_in(text) if n not in names]:
             raise ValueError(f"the constraint {text!r} has {unknown}, but the sizes are {names}")
     return constraints
 

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,9 @@ import jax
 
 from dy2st.export import values
 from dy2st.export.values import Recipe
-from dy2st.input_spec import Argument, InputSpec, check_container, has_specs
+from dy2st.input_spec import Argument, InputSpec, check_container, has_specs, shape_text
+
+_SIZE_NAME = re.compile(r"\b[A-Za-z_]\w*\b(?!\s*\()")
 
 
 class Signature:
@@ -114,6 +117,43 @@ def readings(inputs: list[InputSpec]) -> Iterator[Sizes]:
         ]
         renamed = [InputSpec(h, s.dtype, s.name) for h, s in zip(shapes, inputs, strict=True)]
         yield Sizes(renamed, tuple(names.values()))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a loaded model accepts."""
+
+    specs: list[InputSpec]
+    constraints: list[str]
+
+    def check(self, inputs: Sequence[Any]) -> None:
+        sizes: dict[str, tuple[Any, str]] = {}
+        for spec, value in zip(self.specs, inputs, strict=True):
+            spec.check(value, "", sizes)
+            pairs = zip(spec.shape, getattr(value, "shape", ()), strict=True)
+            if any(type(wanted) is not int and size == 0 for wanted, size in pairs):
+                raise ValueError(
+                    f"input {spec.name!r} has shape {shape_text(value.shape)}, "
+                    "but a free size must be at least 1"
+                )
+        known = {name: size for name, (size, _) in sizes.items() if type(size) is int}
+        for constraint in self.constraints:
+            names = sizes_in(constraint)
+            if known.keys() >= set(names) and not _holds(constraint, known):
+                given = " and ".join(f"{n} is {known[n]} in input {sizes[n][1]!r}" for n in names)
+                raise ValueError(f"the model was saved for {constraint}, but {given}")
+
+
+def sizes_in(constraint: str) -> list[str]:
+    return [*dict.fromkeys(_SIZE_NAME.findall(constraint))]
+
+
+def _holds(constraint: str, sizes: dict[str, int]) -> bool:
+    """JAX checks it too, but only as a failure of the compiler."""
+    numeric = _SIZE_NAME.sub(lambda name: str(sizes[name[0]]), constraint)
+    left, relation, right = re.split("(<=|>=|==)", numeric)
+    (a,), (b,) = (jax.export.symbolic_shape(side.strip()) for side in (left, right))
+    return bool({"<=": a <= b, ">=": a >= b, "==": a == b}[relation])
 
 
 Collector = Callable[[Any, list[Any]], None]

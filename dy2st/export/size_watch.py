@@ -79,7 +79,7 @@ def _watched(method: str, original: Callable[..., Any]) -> Callable[..., Any]:
 def refusing_silent_tests() -> Iterator[None]:
     """The caller holds the tracing lock."""
     own = {name: vars(_SIZE)[name] for name in _METHODS if name in vars(_SIZE)}
-    originals = {name: getattr(_SIZE, name, lambda _: True) for name in _METHODS}
+    originals: dict[str, Any] = {name: getattr(_SIZE, name, lambda _: True) for name in _METHODS}
     originals["__ne__"] = lambda size, other: not originals["__eq__"](size, other)
     for name, original in originals.items():
         setattr(_SIZE, name, _watched(name, original))

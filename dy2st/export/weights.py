@@ -4,6 +4,7 @@ import hashlib
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -30,7 +31,7 @@ class Weights:
         """Give the name of an array, which is stored once however many ways lead to it."""
         if id(real) in self._names:
             return self._names[id(real)][0]
-        is_key = jax.dtypes.issubdtype(real.dtype, jax.dtypes.prng_key)
+        is_key = jnp.issubdtype(real.dtype, jax.dtypes.prng_key)
         with jax.core.eval_context():
             data = jax.random.key_data(real) if is_key else real
         array = np.asarray(data, jax.dtypes.canonicalize_dtype(data.dtype), order="C")
@@ -64,7 +65,7 @@ class Weights:
 
 def from_bytes(data: bytes, listed: list[dict[str, Any]]) -> dict[str, np.ndarray[Any, Any]]:
     """Read the arrays that a manifest lists."""
-    tensors = dict(safetensors.deserialize(data))
+    tensors = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
     return {
         entry["name"]: np.frombuffer(tensors[entry["name"]]["data"], entry["dtype"]).reshape(
             entry["shape"]

@@ -1,0 +1,35 @@
+import itertools
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import dy2st
+
+
+@pytest.fixture
+def round_trip(tmp_path):
+    """Saves and loads. Only for the CPU, which is quicker."""
+    numbers = itertools.count()
+
+    def save_and_load(target, *specs, **options):
+        path = tmp_path / f"model{next(numbers)}"
+        dy2st.save(target, path, list(specs) or None, "cpu", **options)
+        return dy2st.load(path)
+
+    return save_and_load
+
+
+@pytest.fixture
+def new_process(tmp_path):
+    """Runs code in `tmp_path`, where no model's source is."""
+
+    def run(code):
+        env = os.environ | {"PYTHONPATH": str(Path(dy2st.__file__).parents[1])}
+        command = [sys.executable, "-c", textwrap.dedent(code)]
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    return run
