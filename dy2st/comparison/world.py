@@ -19,6 +19,7 @@ from dy2st.runtime.functions import leads_to_user
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute
 from dy2st.state.adapters.callables import VALUE
+from dy2st.state.adapters.instances import has_default
 from dy2st.state.provenance import Wrapper, is_users
 from dy2st.state.stand_ins import PLAIN, UNBOUND, Marker
 
@@ -33,7 +34,7 @@ class World:
         self._undos: list[Undo] = [
             functools.partial(random.setstate, random.getstate()),
             functools.partial(np.random.set_state, np.random.get_state()),
-            _saved(print_counts),
+            *filter(None, [_saved(print_counts)]),
         ]
         self.holders: list[tuple[str, Any, Any, Any]] = []
         """Each JAX array in a mutable object: its path, the object, its key and itself."""
@@ -138,7 +139,7 @@ def _describe(value: Any) -> Any:
     if isinstance(value, FunctionType | type | ModuleType):
         return f"<{getattr(value, '__qualname__', value.__name__)}>"
     has_value = (
-        type(value).__eq__ is not object.__eq__ or type(value) in PLAIN or isinstance(value, Marker)
+        not has_default(type(value), "__eq__") or type(value) in PLAIN or isinstance(value, Marker)
     )
     return value if has_value or hasattr(value, "name") else f"<{type(value).__name__}>"
 

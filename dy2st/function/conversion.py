@@ -20,13 +20,13 @@ from dy2st.staging.trace import current
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def convert(function: F) -> F:
+def convert(fn: F) -> F:
     """The rewritten function alone, with no `jit` or cache, for use under one's own `jax.jit`."""
-    if not callable(function):
+    if not callable(fn):
         raise TypeError(
-            f"convert needs a function, but the given {type(function).__name__} is not callable"
+            f"convert needs a function, but the given {type(fn).__name__} is not callable"
         )
-    target = unwrapped(function)
+    target = unwrapped(fn)
     rewritten = _rewritten(target)
 
     @functools.wraps(target, updated=("__dict__",) if inspect.isfunction(target) else ())

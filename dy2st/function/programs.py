@@ -129,7 +129,8 @@ class Program(Entry):
     def __init__(self, tracing: Tracing, options: Options, compiled: bool = True) -> None:
         """Trace the call. Unless `compiled`, the graph is replayed into the caller's own trace."""
         self.site: Site | None = site_of(tracing.invocation.target)
-        self._options, self._out_shardings = options, None
+        self._options = options
+        self._out_shardings: list[Any] | None = None
         self.graph, epilogue = tracing.run(lambda exits: self._finish(tracing, exits))
         inputs = list(tracing.trace.shadows.inputs.values())
         is_ordered = any(entry.source is effects.TOKEN for entry in inputs)

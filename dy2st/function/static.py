@@ -83,6 +83,7 @@ class StaticFunction(Static):
         name = getattr(target, "__qualname__", None) or type(target).__qualname__
         self._cache = Cache(name.rpartition("<locals>.")[2], options)
         self._check = _call_check(target, options)
+        self._binds = hasattr(type(target), "__get__") and type(target) is not MethodType
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         target = self.__wrapped__
@@ -93,11 +94,7 @@ class StaticFunction(Static):
         return run(self._cache, target, args, kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if (
-            instance is None
-            or not hasattr(type(self.__wrapped__), "__get__")
-            or type(self.__wrapped__) is MethodType
-        ):
+        if instance is None or not self._binds:
             return self
         method = _new(StaticMethod)
         method._function, method.__self__ = self, instance
@@ -169,12 +166,12 @@ class StaticMethod(Static):
         return run(function._cache, function.__wrapped__, (self.__self__, *args), kwargs)
 
     @property
-    def __wrapped__(self) -> Any:  # type: ignore[override]
+    def __wrapped__(self) -> Any:
         return MethodType(self._function.__wrapped__, self.__self__)
 
     @property
     def __doc__(self) -> str | None:  # type: ignore[override]
-        return self._function.__doc__
+        return self._function.__doc__  # type: ignore[no-any-return]
 
     def __getattr__(self, name: str) -> Any:
         if name in self.__slots__ or name in ("__deepcopy__", "__setstate__"):

@@ -21,7 +21,7 @@ _CHEAP = frozenset(
     select_n shift_left shift_right_arithmetic shift_right_logical sign slice sqrt square squeeze
     stop_gradient sub xor""".split()
 )
-_UPDATES = {
+_UPDATES: dict[Any, Any] = {
     primitives.scatter_p: lambda old, new: new,
     primitives.scatter_add_p: jnp.add,
 }

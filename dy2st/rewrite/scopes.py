@@ -78,6 +78,8 @@ def bound_names(nodes: Iterable[Node]) -> set[str]:
     for node in walk_scope(nodes):
         if isinstance(node, gast.comprehension):
             private.update(map(id, gast.walk(node.target)))
+        elif isinstance(node, gast.AnnAssign) and not (node.simple or node.value):
+            private.add(id(node.target))  # `(name): int` does not make the name local.
         elif isinstance(node, gast.Name):
             if not isinstance(node.ctx, gast.Load) and id(node) not in private:
                 names.add(node.id)
@@ -92,7 +94,7 @@ def bound_names(nodes: Iterable[Node]) -> set[str]:
 
 def declared_names(scope: Node, kind: type) -> set[str]:
     """The names in the scope's `global` or `nonlocal` statements."""
-    statements = (node for node in walk_scope(body_of(scope)) if type(node) is kind)
+    statements: Iterator[Node] = (node for node in walk_scope(body_of(scope)) if type(node) is kind)
     return {name for node in statements for name in node.names}
 
 

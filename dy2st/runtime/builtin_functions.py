@@ -142,12 +142,7 @@ def _zip(trace: Trace, /, *iterables: Any, strict: bool = False) -> Any:
         for iterable in iterables:
             _taken_whole(trace, iterable)
         return objects.new(iteration.IndexedIterator(iteration.Zipped(trace, parts)))
-    return objects.new(zip(*(_wrapped(trace, i) for i in iterables), strict=strict))
-
-
-def _wrapped(trace: Trace, iterable: Any) -> Iterator[Any]:
-    """An iterator for another to wrap, whose own advance is then what is checked."""
-    return iteration.iterate(trace, iterable, owned=True)
+    return objects.new(zip(*(iteration.iterate(trace, i) for i in iterables), strict=strict))
 
 
 @_handles(reversed)
@@ -161,7 +156,9 @@ def _reversed(trace: Trace, value: Any, /) -> Any:
 
 @_handles(map)
 def _map(trace: Trace, function: Any, /, *iterables: Any) -> Any:
-    return objects.new(map(calls.callee(function), *(_wrapped(trace, i) for i in iterables)))
+    return objects.new(
+        map(calls.callee(function), *(iteration.iterate(trace, i) for i in iterables))
+    )
 
 
 @_handles(iter)
@@ -195,7 +192,7 @@ def _dict(trace: Trace, source: Any = (), /, **more: Any) -> Any:
     if hasattr(type(source), "keys"):
         return objects.new(dict(objects.mapping(source), **more))
     pairs = (list(iteration.unpack(pair)) for pair in iteration.iterate(trace, source))
-    return objects.new(dict(((objects.key(p[0]), *p[1:]) for p in pairs), **more))  # type: ignore[misc]
+    return objects.new(dict(((objects.key(p[0]), *p[1:]) for p in pairs), **more))
 
 
 @_handles(min, max)
@@ -254,11 +251,8 @@ def _search(which: Any, trace: Trace, values: Any, /) -> Any:
         return branch(trace, test, *(arms if wanted else arms[::-1]))  # type: ignore[arg-type]
 
     def search() -> Jump | None:
-        start = trace.journal.now()
-        items = iteration.iterate(trace, values, owned=True)
-        jump = run_steps(trace, (functools.partial(step, value) for value in items))
-        for exit in trace.parked_since(start) if isinstance(values, Iterator) else ():
-            exit.advanced[id(values)] = values
+        with iteration.owned_items(trace, values) as items:
+            jump = run_steps(trace, (functools.partial(step, value) for value in items))
         return jump or Jump(RETURN, not wanted)
 
     jump = land(trace, search, RETURN)

@@ -99,7 +99,7 @@ def _until(stop: bool, operands: Sequence[Thunk]) -> Any:
         value = operand()
         test = truth(trace, value)
         if not isinstance(test, bool):
-            arms = [
+            arms: list[Any] = [
                 lambda value=value: value,
                 functools.partial(_until, stop, operands[index + 1 :]),
             ]

@@ -11,7 +11,7 @@ from dy2st.graph.jax_compat import TRACER_ERRORS
 from dy2st.rewrite.build import cells_of, rebuild, rewritten_code
 from dy2st.rewrite.nodes import RUNTIME
 from dy2st.rewrite.source import NotRewritable, nested_code
-from dy2st.runtime import attributes, library, objects, reporting, variables
+from dy2st.runtime import attributes, library, objects, purity, reporting, variables
 from dy2st.staging.trace import Trace, current
 from dy2st.state import provenance
 from dy2st.state.adapters import adapter_for
@@ -198,7 +198,7 @@ def _routed(trace: Trace, value: Any) -> Any:
     if isinstance(value, ModuleType):
         return _RoutedModule(value)
     is_function = callable(value) and not isinstance(value, type) and not adapter_for(value)
-    return library.Routed(trace, value) if is_function else value
+    return library.Routed(value) if is_function else value
 
 
 class _RoutedModule:
@@ -209,8 +209,8 @@ class _RoutedModule:
         trace = current()
         assert trace
         value = attributes.get_attribute(trace, self._module, name)
-        if isinstance(value, type) and not library.purity.is_pure(value):
-            return library.Routed(trace, value)
+        if isinstance(value, type) and not purity.is_pure(value):
+            return library.Routed(value)
         return _routed(
             trace, library.Handover(trace, False).give(value) if adapter_for(value) else value
         )

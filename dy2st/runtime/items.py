@@ -216,7 +216,7 @@ def contains(trace: Trace, container: Any, item: Any) -> Any:
     if isinstance(container, str | bytes | Symbol | Deferred):
         return text.on_host(trace, operator.contains, [container, item], bool)
     if isinstance(item, Symbol) and isinstance(container, range | tuple | list | set | frozenset):
-        values = (
+        values: Any = (
             container if type(container) is range else tuple(iteration.iterate(trace, container))
         )
         if type(values) is range or all(type(value) in PLAIN for value in values):

@@ -1,10 +1,11 @@
 """Iterating, and the iterables whose items can be computed from a position that is traced."""
 
 import abc
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from types import GeneratorType
-from typing import Any
+from typing import Any, cast
 
 import jax
 
@@ -23,11 +24,11 @@ from dy2st.runtime import (
 from dy2st.staging.branches import split
 from dy2st.staging.exits import Raised
 from dy2st.staging.regions import advance
-from dy2st.staging.trace import Trace, current
+from dy2st.staging.trace import Owner, Trace, current
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import describe
 from dy2st.state.reads import compares_by_value
-from dy2st.state.stand_ins import PLAIN, Choice, NumpyArray, StandIn, force
+from dy2st.state.stand_ins import PLAIN, UNBOUND, Choice, NumpyArray, StandIn, force
 
 
 class Indexed(abc.ABC):
@@ -113,11 +114,11 @@ def as_indexed(value: Any) -> Indexed | None:
     return Rows(value) if is_array else None
 
 
-def iterate(trace: Trace, value: Any, owned: bool = False) -> Iterator[Any]:
-    """What `iter(value)` gives. With `owned`, the caller answers for how far it advances."""
+def iterate(trace: Trace, value: Any) -> Iterator[Any]:
+    """What `iter(value)` gives."""
     cls = type(value)
     if cls in PLAIN or cls is tuple or isinstance(value, Indexed):
-        return iter(value)
+        return iter(cast(Iterable[Any], value))
     if isinstance(value, Choice):
         return iterate(trace, _as_one_tuple(trace, value))
     if isinstance(value, NumpyArray | Tracer):
@@ -125,15 +126,15 @@ def iterate(trace: Trace, value: Any, owned: bool = False) -> Iterator[Any]:
     if method := attributes.python_method(trace, value, "__iter__"):
         result = calls.call(trace, method, (), {})
         if attributes.python_method(trace, result, "__next__") and adapter_for(result):
-            return _advancing(trace, result, owned)
-        return iterate(trace, result, owned)
+            return _advancing(trace, result)
+        return iterate(trace, result)
     if isinstance(value, list):
         return _list_items(trace, value)
     if isinstance(value, Iterator):
         advance(trace, value, describe(value))
-        return _advancing(trace, value, owned)
+        return _advancing(trace, value)
     if isinstance(value, StandIn):
-        return iter(value.concrete())
+        return iter(cast(Iterable[Any], value.concrete()))
     if adapter_for(value):
         if not isinstance(value, Iterable) and attributes.python_method(
             trace, value, "__getitem__"
@@ -144,6 +145,33 @@ def iterate(trace: Trace, value: Any, owned: bool = False) -> Iterator[Any]:
         if not (isinstance(value, type) or compares_by_value(value)):
             raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
     return map(force, iter(value))
+
+
+@contextlib.contextmanager
+def owned_items(trace: Trace, value: Any) -> Iterator[Iterator[Any]]:
+    """The items for a loop that advances from inside the guards of its own jumps.
+
+    If an array may have stopped the loop, no iterator that it moved can be used afterwards.
+    """
+    start, owner = trace.journal.now(), Owner(trace.region.start.time)
+    iterator = iterate(trace, value)
+
+    def items() -> Iterator[Any]:
+        while True:
+            outer, trace.owner, owner.region = trace.owner, owner, trace.region
+            try:
+                item = next(iterator, UNBOUND)
+            finally:
+                trace.owner = outer
+            if item is UNBOUND:
+                return
+            yield item
+
+    try:
+        yield items()
+    finally:
+        for exit in trace.parked_since(start):
+            exit.advanced |= owner.advanced
 
 
 def _as_one_tuple(trace: Trace, choice: Choice) -> Any:
@@ -161,10 +189,10 @@ def _list_items(trace: Trace, values: list[Any]) -> Iterator[Any]:
         yield force(list.__getitem__(values, index))
 
 
-def _advancing(trace: Trace, iterator: Any, owned: bool) -> Iterator[Any]:
+def _advancing(trace: Trace, iterator: Any) -> Iterator[Any]:
     while True:
         try:
-            item = next_item(trace, iterator, owned)
+            item = next_item(trace, iterator)
         except StopIteration:
             return
         yield item
@@ -179,10 +207,10 @@ def _by_index(trace: Trace, value: Any) -> Iterator[Any]:
         yield item
 
 
-def next_item(trace: Trace, iterator: Any, owned: bool = False) -> Any:
+def next_item(trace: Trace, iterator: Any) -> Any:
     if adapter_for(iterator) and (method := attributes.python_method(trace, iterator, "__next__")):
         return _certainly(trace, StopIteration, lambda: calls.call(trace, method, (), {}))
-    if not owned and isinstance(iterator, Iterator):
+    if isinstance(iterator, Iterator):
         advance(trace, iterator, "an iterator")
     # A generator's own `try` is Python's, and would not see an exception that is only pending.
     catches = isinstance(iterator, GeneratorType) and "Escape" in iterator.gi_code.co_names

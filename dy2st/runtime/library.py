@@ -53,6 +53,7 @@ class Handover:
         self.numbers: set[int] = set()
         self.tracers: set[int] = set()
         self.has_tracers = self.has_callbacks = False
+        self.sees_sharing = True
         self.callback_error: BaseException | None = None
         self._seen: set[int] = set()
         self._lent: list[tuple[Any, Adapter, Contents, Contents]] = []
@@ -145,7 +146,7 @@ class Handover:
         if purity.takes_arrays(function) or package_of(function) == "dy2st":
             return function
         self.has_callbacks = True
-        return Routed(self.trace, function)
+        return Routed(function)
 
     def _lend(self, obj: Any, adapter: Adapter, place: Place) -> Any:
         trace = self.trace
@@ -153,7 +154,7 @@ class Handover:
             return obj
         self._seen.add(id(obj))
         objects.opened(trace, obj)
-        if not isinstance(obj, list | dict | CellType) and self._identity_matters:
+        if not isinstance(obj, list | dict | CellType) and self.sees_sharing:
             trace.shadows.observe_identity(obj)
         trace.journal.protect(obj)
         adapter.prepare_for_library(obj)
@@ -163,8 +164,6 @@ class Handover:
             adapter.write(obj, given)
         self._lent.append((obj, adapter, contents, given))
         return obj
-
-    _identity_matters = True
 
     def take_back(self) -> None:
         """Put the stand-ins back, and log what the library changed."""
@@ -184,10 +183,10 @@ class Handover:
         return self.give(value) if self.numeric else value
 
 
-class Routed:
+class Routed(provenance.Wrapper):
     """A library function that library code calls as converted code would."""
 
-    def __init__(self, trace: Trace, function: Any) -> None:
+    def __init__(self, function: Any) -> None:
         self.__wrapped__ = function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -206,7 +205,7 @@ def call_library(
 ) -> Any:
     handover, outer = Handover(trace, numeric), trace.handover
     try:
-        handover._identity_matters = not (adapter_for(function) and callable(function))
+        handover.sees_sharing = not _is_layer_code(function)
         target = handover.give(function, Place.LIBRARY_OBJECT)
         given = [handover.give(arg) for arg in args]
         keywords = {name: handover.give(arg) for name, arg in kwargs.items()}
@@ -226,6 +225,12 @@ def call_library(
     if id(result) in handover.numbers and numeric:
         result = result & True if result.dtype == bool else result * 1  # Now it is an array.
     return objects.adopt(trace, result)
+
+
+def _is_layer_code(function: Any) -> bool:
+    """A layer or its method computes the same for shared parts as for equal ones."""
+    name = function.__qualname__ if type(function) is FunctionType else "Layer.__call__"
+    return package_of(function) in ("flax", "equinox") and "." in name and "<locals>" not in name
 
 
 def _invoke(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -276,12 +276,8 @@ class _Statement:
     def _unroll(self, items: Any, reason: str) -> Jump | None:
         trace = self.trace
         count = len(items) if type(items) in (list, tuple, range) else 1
-        try:
-            return self._run_trips(iteration.iterate(trace, items, owned=True), count, reason)
-        finally:
-            if isinstance(items, Iterator):
-                for exit in trace.parked_since(self.start):
-                    exit.advanced[id(items)] = items
+        with iteration.owned_items(trace, items) as iterator:
+            return self._run_trips(iterator, count, reason)
 
     def _run_trips(self, items: Iterator[Any], count: int, reason: str) -> Jump | None:
         trace = self.trace

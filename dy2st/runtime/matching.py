@@ -89,7 +89,7 @@ class AnyOf(Pattern):
     options: Sequence[Pattern]
 
     def match(self, subject: Any, captures: Captures, then: Then) -> Any:
-        return either(*(lambda p=p: p.match(subject, captures, then) for p in self.options))  # type: ignore[misc]
+        return either(*(lambda p=p: p.match(subject, captures, then) for p in self.options))
 
 
 @dataclass

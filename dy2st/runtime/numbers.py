@@ -69,7 +69,7 @@ def binary(trace: Trace, symbol: str, function: Any, left: Any, right: Any) -> A
         operands = [staged(left), staged(right)]
     else:
         operands = [arithmetic_operand(left), arithmetic_operand(right)]
-    if any(type(v) is int and abs(v) >= 2**31 for v in operands) and not jax.config.jax_enable_x64:
+    if any(type(v) is int and abs(v) >= 2**31 for v in operands) and not _has_64_bits():
         raise Refusal(Reason.NEEDS_VALUE, "arithmetic on integers of more than 32 bits")
     if symbol in ("/", "//", "%") and isinstance(operands[1], Tracer):
         zero = type(probes.dummy(trace, right))(0)
@@ -79,6 +79,10 @@ def binary(trace: Trace, symbol: str, function: Any, left: Any, right: Any) -> A
             return _integer_power(trace, *operands)
         operands[0] = operands[0] * 1.0 if right < 0 else operands[0]
     return as_number(trace, function(*operands))
+
+
+def _has_64_bits() -> bool:
+    return bool(jax.dtypes.canonicalize_dtype(int) == np.int64)
 
 
 def _integer_power(trace: Trace, base: Any, exponent: Any) -> Any:
@@ -146,7 +150,7 @@ _MATH: dict[str, Callable[..., Any]] = {
     **{name: getattr(jnp, name) for name in "isnan isinf isfinite copysign fmod pow".split()},
     **{name: getattr(jnp, name) for name in ("floor", "ceil", "trunc")},
     "log": lambda x, base=None: jnp.log(x) if base is None else jnp.log(x) / jnp.log(base),
-    "hypot": lambda *sides: functools.reduce(jnp.hypot, sides, 0.0),
+    "hypot": lambda *sides: functools.reduce(jnp.hypot, sides, jnp.asarray(0.0)),
     "erf": jax.lax.erf,
     "erfc": jax.lax.erfc,
     "lgamma": jax.lax.lgamma,

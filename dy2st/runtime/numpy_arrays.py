@@ -20,6 +20,7 @@ from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import TripValue, int_bounds
 from dy2st.state.adapters import adapter_for
+from dy2st.state.call_values import Pin
 from dy2st.state.provenance import describe
 from dy2st.state.stand_ins import NumpyArray, NumpyBuffer, NumpyView, StandIn, Symbol, force
 
@@ -172,7 +173,7 @@ def _stage(
     except Exception:
         symbols = [leaf for leaf in leaves if isinstance(leaf, Symbol)]
         if labels := {name for symbol in symbols for name in getattr(symbol, "labels", ())}:
-            raise library.Pin(labels) from None
+            raise Pin(labels) from None
         _give_up(function, leaves)
 
 
@@ -194,9 +195,7 @@ def _take_in(
             _take_in(trace, functools.partial(_part, function, i), args, kwargs, e, v, made)
             for i, (e, v) in enumerate(zip(expected, parts, strict=True))
         ]
-        return (
-            objects.new(taken) if type(expected) is list else tuple.__new__(type(expected), taken)
-        )
+        return objects.new(taken) if type(expected) is list else _tuple_like(expected, taken)
     for position, arg in enumerate(args) if isinstance(expected, np.ndarray) else ():
         if isinstance(arg, NumpyArray) and expected is made[id(arg)]:
             return arg
@@ -216,6 +215,10 @@ def _take_in(
     if isinstance(expected, np.ndarray):
         return objects.new(NumpyBuffer(data, expected.dtype))
     return trace.with_flavour(data & True if data.dtype == bool else data * 1, expected.dtype)
+
+
+def _tuple_like(example: Any, items: list[Any]) -> Any:
+    return tuple.__new__(type(example), items)
 
 
 def _narrowed(trace: Trace, values: Any, dtype: Any, name: str = "") -> Any:

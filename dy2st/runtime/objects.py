@@ -1,6 +1,6 @@
 """Keeping the journal and the guards informed about objects that converted code handles."""
 
-from collections.abc import Callable, Iterator, MappingView
+from collections.abc import Callable, Hashable, Iterator, MappingView
 from types import CellType, FunctionType
 from typing import Any
 
@@ -12,6 +12,7 @@ from dy2st.runtime import attributes, calls, free_sizes, items, iteration
 from dy2st.staging.branches import split
 from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters.instances import has_default
 from dy2st.state.provenance import describe, package_of
 from dy2st.state.stand_ins import (
     PLAIN,
@@ -70,7 +71,11 @@ def key(value: Any) -> Any:
     if trace.flavour(value) is not None or free_sizes.is_free(value):
         raise Refusal(Reason.NEEDS_VALUE, "a dict key or set item")
     trace.shadows.observe_identity(value)
-    if adapter_for(value) and type(value).__hash__ not in (object.__hash__, None):
+    if (
+        adapter_for(value)
+        and isinstance(value, Hashable)
+        and not has_default(type(value), "__hash__")
+    ):
         calls.call(trace, hash, (value,), {})  # Opens all that its `__hash__` and `__eq__` read.
     return value
 

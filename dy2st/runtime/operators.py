@@ -25,6 +25,7 @@ from dy2st.runtime import (
 from dy2st.staging.trace import PYTHON, Trace, current
 from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters.instances import has_default
 from dy2st.state.provenance import is_users
 from dy2st.state.reads import Aspect
 from dy2st.state.stand_ins import (
@@ -87,7 +88,7 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     if symbol in ("==", "!=") and not any(hasattr(operand, "dtype") for operand in operands):
         for operand in operands:
             trace.shadows.observe_identity(operand)
-        if all(type(operand).__eq__ is object.__eq__ for operand in operands):
+        if all(has_default(type(operand), "__eq__") for operand in operands):
             return _FUNCTIONS[symbol](left, right)
     return library.call_library(trace, _FUNCTIONS[symbol], (left, right), {})
 

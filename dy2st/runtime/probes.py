@@ -38,6 +38,7 @@ def dummy(trace: Trace, value: Any, fill: int = 1, made: dict[int, Any] | None =
     if isinstance(value, Tracer):
         return _for_tracer(trace.flavour(value), value, fill)
     if isinstance(value, NumpyBuffer):
+        trace.journal.check(value)
         data = value.data
         is_traced = isinstance(data, Tracer)
         made[id(value)] = np.full(_sizes(data), fill, value.dtype) if is_traced else data.copy("K")
@@ -76,7 +77,7 @@ def _for_tracer(flavour: Any, tracer: Any, fill: int) -> Any:
     if flavour is not None:
         return flavour.type(fill)
     with eagerly():
-        if jax.dtypes.issubdtype(tracer.dtype, jax.dtypes.prng_key):
+        if jnp.issubdtype(tracer.dtype, jax.dtypes.prng_key):
             return jnp.broadcast_to(jax.random.key(fill), _sizes(tracer))
         array = jax.device_put(np.full(_sizes(tracer), fill, tracer.dtype))
         return cast(array, tracer.dtype, jax.typeof(tracer).weak_type)

@@ -27,9 +27,12 @@ def bound(trace: Trace | None, value: Any, missing: Callable[[], Any]) -> Any:
 
 
 def _load(thunk: Any, kind: type[NameError], message: str) -> Any:
-    value = cell_value(thunk.__closure__[0])
-    if value is not UNBOUND and not issubclass(type(value), StandIn):
-        return value
+    try:
+        value = thunk()
+        if not issubclass(type(value), StandIn):
+            return value
+    except NameError:
+        value = UNBOUND
 
     def missing() -> Any:
         name = thunk.__code__.co_freevars[0]

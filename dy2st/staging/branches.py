@@ -202,7 +202,7 @@ def _select(index: Any, arms: list[Traced], run: Callable[[Traced], list[Any]]) 
     if all(not arm.graph or is_cheap(arm.graph) for arm in arms):
         for number, arm in enumerate(arms):
             if arm.graph and arm.computes:
-                arm.graph = masked(arm.graph, functools.cache(lambda n=number: index == n))  # type: ignore[misc]
+                arm.graph = masked(arm.graph, functools.cache(lambda n=number: index == n))
         return [
             cast(lax.select_n(index, *cases), cases[0].dtype, cases[0].weak_type)
             for cases in zip(*map(run, arms), strict=True)

@@ -19,7 +19,7 @@ NORMAL, BREAK, CONTINUE, RETURN = map(Marker, ("NORMAL", "BREAK", "CONTINUE", "R
 class Raised(NamedTuple):
     """The kind of an exit by an exception."""
 
-    type: type[BaseException]
+    type: Any
     traceback: tuple[Site, ...]
 
 

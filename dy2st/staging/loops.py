@@ -235,7 +235,7 @@ class Loop:
             return
         self.appends, self.is_scan = appends, True
         for exit in body.exits:
-            for obj in lists if isinstance(exit.kind, Raised) else ():
+            for obj in lists if isinstance(exit.kind, Raised) else []:
                 exit.state.saved[id(obj)] = (
                     obj,
                     {SPOILED: Refusal(Reason.UNKNOWN_CONTENTS, "a list")},

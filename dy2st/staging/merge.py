@@ -197,7 +197,7 @@ class Merge:
     def _kind(self, option: _Option) -> tuple[Any, ...]:
         value = option.value
         if (array_type := type_of(value)) is not None:
-            is_key = jax.dtypes.issubdtype(array_type.dtype, jax.dtypes.extended)
+            is_key = jnp.issubdtype(array_type.dtype, jax.dtypes.extended)
             return "array", array_type.shape, array_type.dtype if is_key else None
         adapter = adapter_for(value)
         if not adapter:
@@ -239,7 +239,7 @@ class Merge:
         dtype, weak = _promoted(types)
         flavours = [self._flavour(value) for value in values.values()]
         numpy = [flavour for flavour in flavours if isinstance(flavour, np.dtype)]
-        flavour = None if any(f is None for f in flavours) else PYTHON
+        flavour: Any = None if any(f is None for f in flavours) else PYTHON
         if numpy and flavour:
             flavour = np.result_type(*numpy, *([dtype] if numpy[0].kind != dtype.kind else []))
         is_lifted = any(isinstance(_unboxed(v), (*NUMBERS, Symbol)) for v in values.values())
@@ -313,8 +313,8 @@ def _promoted(types: list[ArrayType]) -> tuple[Any, bool]:
     first = types[0]
     if all(t.dtype == first.dtype for t in types):
         return first.dtype, all(t.weak_type for t in types)
-    specs = [spec((), t.dtype, t.weak_type) for t in types]
-    dtype, weak = jax.dtypes.result_type(*specs, return_weak_type_flag=True)
+    examples = [np.zeros((), t.dtype).item() if t.weak_type else t.dtype for t in types]
+    dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
     return dtype, weak
 
 

@@ -116,7 +116,10 @@ def advance(trace: Trace, iterator: Any, subject: str) -> None:
     birth = trace.journal.birth(iterator)
     if id(iterator) in trace.shadows.atoms:
         raise Refusal(Reason.IMPURE_CALL, f"advancing {subject} made outside the function")
-    if birth < trace.region.start.time:
+    since = trace.region.start.time
+    if trace.owner and trace.owner.region is trace.region:
+        since, trace.owner.advanced[id(iterator)] = trace.owner.since, iterator
+    if birth < since:
         raise Refusal(Reason.ITERATOR, subject)
     for exit in trace.region.exits:
         if birth < exit.state.time:

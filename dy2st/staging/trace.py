@@ -46,6 +46,16 @@ class Region:
     depth: int = 0
 
 
+@dataclass(eq=False)
+class Owner:
+    """An unrolled loop that is getting its next item."""
+
+    since: int
+    """The start of the region that the loop itself is in."""
+    region: Region | None = None
+    advanced: dict[int, Any] = field(default_factory=dict)
+
+
 class Trace:
     def __init__(self, shadow_function: Any, changing: Collection[str]) -> None:
         self.journal = Journal()
@@ -60,6 +70,7 @@ class Trace:
         self.handover: Any = None
         """Set while library code runs, until it calls back into the user's."""
         self.frames: list[Any] = []
+        self.owner: Owner | None = None
         self.handlers = 0
         """How many `try` and `with` statements might catch an exception raised now."""
         self.speculating = 0

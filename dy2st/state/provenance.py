@@ -5,7 +5,7 @@ import sys
 import sysconfig
 import weakref
 from collections.abc import Iterable
-from types import FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 ARRAY_LIBRARIES = frozenset(
@@ -28,13 +28,13 @@ class Wrapper:
     __wrapped__: Any
 
 
-def not_to_static(function: Any) -> Any:
-    """Have traces run `function` as it is, without rewriting it. Returns `function`."""
-    inner = getattr(function, "__func__", function)
+def not_to_static(fn: Any) -> Any:
+    """Have traces run `fn` as it is, without rewriting it. Returns `fn`."""
+    inner = getattr(fn, "__func__", fn)
     if not isinstance(inner, FunctionType):
-        raise TypeError(f"not_to_static needs a function or method, not {type(function).__name__}")
+        raise TypeError(f"not_to_static needs a function or method, not {type(fn).__name__}")
     _kept_functions.add(inner)
-    return function
+    return fn
 
 
 def ignore_module(modules: ModuleType | Iterable[ModuleType]) -> None:
@@ -64,9 +64,9 @@ def module_of(thing: Any) -> str:
     if isinstance(thing, type):
         return str(thing.__module__)
     owner = getattr(thing, "__objclass__", None)
-    if type(thing) is type(len) and not isinstance(thing.__self__, ModuleType | None):
+    if isinstance(thing, BuiltinFunctionType) and not isinstance(thing.__self__, ModuleType | None):
         owner = thing.__self__ if isinstance(thing.__self__, type) else type(thing.__self__)
-    elif type(thing) is type(len):
+    elif isinstance(thing, BuiltinFunctionType):
         return thing.__module__ or "builtins"
     return str((owner or type(thing)).__module__)
 

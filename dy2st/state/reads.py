@@ -3,7 +3,7 @@
 import enum
 import weakref
 from dataclasses import dataclass
-from types import BuiltinFunctionType, ModuleType
+from types import BuiltinFunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class Reads:
         """A name for a constant. The user's text never becomes code."""
         if value is None or type(value) is bool or (type(value) is int and abs(value) < 2**63):
             return f"({value})" if value and value < 0 else repr(value)
-        key = value if type(value) is str else id(value)
+        key: Any = value if type(value) is str else id(value)
         if hasattr(type(value), "__self__") and callable(value):  # Made anew on each access.
             key = (id(value.__self__), value.__name__, id(getattr(value, "__func__", None)))
         if key not in self._names:
@@ -107,4 +107,6 @@ def compares_by_value(value: Any) -> bool:
         return False
     if cls in PLAIN or isinstance(value, np.generic):
         return True
+    if isinstance(value, MappingProxyType | memoryview):  # Hashable views of what can change.
+        return False
     return cls.__eq__ is not object.__eq__ and cls.__hash__ is not None and not is_users(cls)

@@ -6,6 +6,7 @@ array into an input of the program and any other value into a guard.
 """
 
 import builtins
+import operator
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -13,16 +14,17 @@ from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.state import provenance
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Attribute, Contents
-from dy2st.state.adapters.instances import InstanceAdapter, is_spellable
+from dy2st.state.adapters.instances import InstanceAdapter, has_default, instance_dict, is_spellable
 from dy2st.state.call_values import CallValue
 from dy2st.state.journal import Journal
-from dy2st.state.reads import Aspect, Reads, Source
+from dy2st.state.reads import Aspect, Reads, Source, compares_by_value
 from dy2st.state.stand_ins import PLAIN, UNBOUND, Lazy, NumpyBuffer
 
 MAX_READS = 300_000
@@ -118,7 +120,7 @@ class Shadows:
             return shadow
         if cls is FunctionType:
             return self._shadow_function(self, real, source)
-        if cls is np.ndarray:
+        if issubclass(cls, np.ndarray):
             return self._numpy(real, source)
         if adapter := adapter_for(real):
             return self._composite(real, source, adapter)
@@ -142,7 +144,9 @@ class Shadows:
         return shadow
 
     def _numpy(self, real: Any, source: Source) -> Any:
-        if real.dtype.kind not in "biufc" and not jax.dtypes.issubdtype(real.dtype, np.floating):
+        if type(real) is not np.ndarray:
+            raise Refusal(Reason.OPAQUE_OBJECT, f"{source.label}, {provenance.describe(real)},")
+        if real.dtype.kind not in "biufc" and not jnp.issubdtype(real.dtype, np.floating):
             raise Refusal(Reason.OPAQUE_OBJECT, f"{source.label}, an array of {real.dtype},")
         self.reads.guard_type(source, np.ndarray)
         code = f"{source.name}.dtype == {self.reads.quote(real.dtype)}"
@@ -171,6 +175,8 @@ class Shadows:
             parts = {key: self.of(value, locate(key)) for key, value in contents.items()}
             return adapter.create(layout, parts)
         initial = {key: Unread(self, locate, key, value) for key, value in contents.items()}
+        if provenance.package_of(type(real)) == "flax" and isinstance(adapter, InstanceAdapter):
+            initial |= self._settings(real, source, contents, locate)
         if isinstance(real, BaseException):
             initial |= {k: initial[k].compute() for k in initial if type(k) is str}
         # A copy of a set keeps its order, which adding the same items one by one may not.
@@ -178,6 +184,28 @@ class Shadows:
         if hasattr(type(real), "__del__"):
             _never_finalized.append(shadow)
         return self.remember(shadow, real, source, adapter.read(shadow))
+
+    def _settings(
+        self, real: Any, source: Source, contents: Contents, locate: Callable[[Any], Source]
+    ) -> Contents:
+        """Guard a library layer's dozen settings in one step, as it goes only by their values."""
+        reads, attributes, settings = self.reads, instance_dict(real) or {}, {}
+        names = [n for n, v in attributes.items() if Attribute(n) in contents and _is_setting(v)]
+        if names[1:] and has_default(type(real), "__getattribute__"):
+            getter = reads.quote(operator.itemgetter(*names))
+            values = reads.quote(tuple(attributes[name] for name in names))
+            reads.guard(f"{getter}({source.name}.__dict__) == {values}", source.label, Aspect.VALUE)
+            settings = {Attribute(name): attributes[name] for name in names}
+        for key, value in contents.items():
+            is_table = type(value) is dict and id(value) not in self._by_real
+            if is_table and key.name == "_var_metadata" and all(map(_is_setting, value.values())):
+                place = locate(key)
+                reads.guard(
+                    f"{place.name} == {reads.quote(dict(value))}", place.label, Aspect.VALUE
+                )
+                settings[key] = self.remember(dict(value), value, place, dict(value))
+                self.origins[id(settings[key])].keys_guarded = True
+        return settings
 
     def _check_keys(self, keys: Collection[Any], source: Source) -> None:
         for key in keys:
@@ -247,6 +275,15 @@ class Patch:
 _never_finalized: list[Any] = []
 
 
+def _is_setting(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_setting, value))
+    if type(value) is FunctionType:
+        return not provenance.is_users(value) and "<locals>" not in value.__qualname__
+    is_value = compares_by_value(value) and not adapter_for(value) and not callable(value)
+    return value is None or isinstance(value, bool | type) or is_value
+
+
 def _label(source: Source, real: Any, key: Any) -> str:
     if isinstance(real, CellType | MethodType | staticmethod | classmethod | property):
         return source.label
@@ -257,4 +294,4 @@ def _label(source: Source, real: Any, key: Any) -> str:
 
 def builtins_of(namespace: dict[str, Any]) -> dict[str, Any]:
     found = namespace.get("__builtins__", builtins)
-    return vars(found) if isinstance(found, ModuleType) else found  # type: ignore[no-any-return]
+    return vars(found) if isinstance(found, ModuleType) else found

@@ -1,6 +1,5 @@
 """Values that exist only during a trace, in place of what Python would have at run time."""
 
-import abc
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -9,7 +8,7 @@ import numpy as np
 from dy2st.errors import Reason, Refusal
 
 NUMBERS = (bool, int, float, complex)
-PLAIN = frozenset({*NUMBERS, str, bytes, type(None), type(...), range})
+PLAIN: frozenset[type] = frozenset({*NUMBERS, str, bytes, type(None), type(...), range})
 
 
 class Marker:
@@ -108,14 +107,14 @@ for _symbol, _name in UNARY.items():
     _route(_name, "unary", _symbol)
 
 
-class Lazy(StandIn, abc.ABC):
+class Lazy(StandIn):
     """An item of a container that costs something, a guard or an equation, only once it is read."""
 
     __slots__ = ("value",)
     value: Any
 
-    @abc.abstractmethod
-    def compute(self) -> Any: ...
+    def compute(self) -> Any:
+        raise NotImplementedError
 
     def concrete(self) -> Any:
         return force(self)
@@ -144,15 +143,15 @@ def same(a: Any, b: Any) -> bool:
     return repr(a) == repr(b) if type(a) in (float, complex) else bool(a == b)
 
 
-class Symbol(StandIn, abc.ABC):
+class Symbol(StandIn):
     """An exact Python value that differs between calls or trips, but depends on no array."""
 
     sample: Any
     """One of its values. All have the same type."""
 
-    @abc.abstractmethod
     def staged(self) -> Any:
         """The value as a 0-d array."""
+        raise NotImplementedError
 
 
 class Choice(StandIn):
@@ -179,7 +178,7 @@ class Deferred(StandIn):
         raise Refusal(Reason.NEEDS_VALUE, f"using a {self.kind.__name__} built from arrays")
 
 
-class NumpyArray(StandIn, abc.ABC):
+class NumpyArray(StandIn):
     """A NumPy array. It is mutable, but its `data`, a tracer or an `ndarray`, is only replaced."""
 
     data: Any
@@ -227,5 +226,5 @@ class NumpyView(NumpyArray):
         self.dtype = base.dtype
 
     @property
-    def data(self) -> Any:  # type: ignore[override]
+    def data(self) -> Any:
         return StandIn.interpret("view_data", self)

@@ -268,6 +268,16 @@ def test_iterator_used_after_an_array_stopped_it(static):
 
 
 @falls_back
+def test_iterator_used_after_a_generator_over_it_was_stopped(static):
+    @static
+    def f(x):
+        values = iter([1.0, 2.0, 3.0])
+        return any(x < value for value in values), sum(values)
+
+    return each(f, 0.5, 1.5, 9.0)
+
+
+@falls_back
 def test_endless_generator_stopped_by_an_array(static):
     def doubles():
         value = 1.0

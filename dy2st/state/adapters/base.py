@@ -1,6 +1,6 @@
 """The interface through which all of dy2st takes objects apart and puts them together."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 Contents = dict[Any, Any]
@@ -22,7 +22,7 @@ class Adapter:
 
     mutable = True
 
-    def layout(self, obj: Any) -> Hashable:
+    def layout(self, obj: Any) -> Any:
         return type(obj)
 
     def read(self, obj: Any) -> Contents:

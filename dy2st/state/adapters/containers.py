@@ -1,7 +1,6 @@
 """Python's containers and their subclasses, which may have attributes beside their items."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable
 from typing import Any
 
 from dy2st.state.adapters.base import Adapter, Attribute, Contents, Quote
@@ -62,7 +61,7 @@ class _ContainerAdapter(InstanceAdapter):
 class ListAdapter(_ContainerAdapter):
     """Lists and deques."""
 
-    def layout(self, obj: Any) -> Hashable:
+    def layout(self, obj: Any) -> Any:
         return type(obj), obj.maxlen if isinstance(obj, deque) else None
 
     def create(self, layout: Any, contents: Contents) -> Any:
@@ -79,7 +78,7 @@ class DictAdapter(_ContainerAdapter):
 
     _FACTORY = Attribute("default_factory")
 
-    def layout(self, obj: Any) -> Hashable:
+    def layout(self, obj: Any) -> Any:
         return type(obj), instance_dict(obj) is obj
 
     def create(self, layout: Any, contents: Contents) -> Any:

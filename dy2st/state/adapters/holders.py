@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
+import jax
+
 from dy2st.state.adapters.base import Adapter, Contents
 from dy2st.state.stand_ins import Choice, Deferred, NumpyBuffer, NumpyView
 
@@ -39,10 +41,12 @@ class BufferAdapter(Adapter):
         return {"data": obj.data}
 
     def create(self, layout: Any, contents: Contents) -> Any:
-        return NumpyBuffer(contents.get("data"), *layout[:2])
+        dtype, writable, shape = layout
+        blank = jax.ShapeDtypeStruct(shape, dtype)  # All that is left of a spoiled array.
+        return NumpyBuffer(contents.get("data", blank), dtype, writable)
 
     def write(self, obj: Any, contents: Contents) -> None:
-        obj.data = contents["data"]
+        obj.data = contents.get("data", obj.data)
 
 
 class ViewAdapter(Adapter):

@@ -9,8 +9,17 @@ from dy2st.state.adapters.base import Adapter, Attribute, Contents, Quote
 from dy2st.state.stand_ins import UNBOUND
 
 
+def slots_of(cls: Any) -> dict[str, MemberDescriptorType]:
+    return _slots_of(cls)
+
+
+def has_default(cls: type, method: str) -> bool:
+    """Whether the class has `object`'s own special method."""
+    return getattr(cls, method) is getattr(object, method)
+
+
 @functools.lru_cache(maxsize=256)
-def slots_of(cls: type) -> dict[str, MemberDescriptorType]:
+def _slots_of(cls: type) -> dict[str, MemberDescriptorType]:
     return {
         name: entry
         for base in reversed(cls.__mro__)
@@ -36,7 +45,7 @@ def is_spellable(name: Any) -> bool:
 
 def _is_direct(cls: type, name: str, hook: str) -> bool:
     """Whether `obj.name` goes straight to the object's own storage."""
-    if not is_spellable(name) or getattr(cls, hook) is not getattr(object, hook):
+    if not is_spellable(name) or not has_default(cls, hook):
         return False
     entry = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
     is_computed = hasattr(type(entry), "__get__") and not isinstance(entry, MemberDescriptorType)
@@ -83,6 +92,9 @@ class InstanceAdapter(Adapter):
         if _is_direct(type(obj), key.name, "__getattribute__"):
             return f"{name}.{key.name}"
         if slot := slots_of(type(obj)).get(key.name):
+            is_plain = has_default(type(obj), "__getattribute__")
+            if is_plain and getattr(type(obj), key.name) is slot and is_spellable(key.name):
+                return f"{name}.{key.name}"
             return f"{quote(slot.__get__)}({name})"
         return f"{self.dict_code(obj, name, quote)}[{quote(key.name)}]"
 
@@ -96,7 +108,7 @@ class InstanceAdapter(Adapter):
         return f"{quote(slot.__set__)}({name}, {{}})" if slot else None
 
     def dict_code(self, obj: Any, name: str, quote: Quote) -> str:
-        if type(obj).__getattribute__ is object.__getattribute__:
+        if has_default(type(obj), "__getattribute__"):
             return f"{name}.__dict__"
         return f"{quote(object.__getattribute__)}({name}, '__dict__')"
 

@@ -12,7 +12,7 @@ from dy2st.state.adapters.instances import InstanceAdapter
 def _any_trace() -> Any:
     """A trace's own objects are changed from each of its branches and loops."""
 
-    class AnyTrace(sys.modules["flax.nnx.tracers"].TraceState):  # type: ignore[misc,name-defined]
+    class AnyTrace(sys.modules["flax.nnx.tracers"].TraceState):  # type: ignore[misc]
         def is_valid(self) -> bool:
             return True
 

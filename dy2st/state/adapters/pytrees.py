@@ -6,7 +6,6 @@ from typing import Any
 import jax
 
 from dy2st.state.adapters.base import Adapter, Contents, Quote
-from dy2st.state.stand_ins import StandIn
 
 
 def _one_level(obj: Any) -> tuple[list[Any], Any]:
@@ -30,7 +29,4 @@ class PytreeAdapter(Adapter):
 
 
 def pytree_adapter(value: Any) -> Adapter | None:
-    if isinstance(value, StandIn):
-        return None
-    leaves, _ = _one_level(value)
-    return PytreeAdapter() if leaves and leaves[0] is not value else None
+    return PytreeAdapter() if jax.tree_util.is_tree_node(type(value)) else None

@@ -1,0 +1,38 @@
+"""On plain Python values, a rewritten function does what the original does."""
+
+import importlib
+import inspect
+import unittest
+
+import pytest
+
+import dy2st
+
+# These look at what rewriting has to change: frames, line events and the size of a closure.
+INTROSPECTIVE = ("TestTracing", "testCellIsArgAndEscapes", "testCellIsLocalAndEscapes")
+MODULES = ["grammar", "scope", "patma", "with", "named_expressions", "super", "augassign"]
+
+
+def passes(cls, name):
+    result = unittest.TestResult()
+    unittest.TestSuite([cls(name)]).run(result)
+    return result.wasSuccessful()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", MODULES)
+def test_cpythons_own_tests(name, monkeypatch):
+    pytest.importorskip("test.support", reason="this interpreter lacks its test package")
+    module = importlib.import_module(f"test.test_{name}")
+    classes = [
+        c for c in vars(module).values() if inspect.isclass(c) and issubclass(c, unittest.TestCase)
+    ]
+    tried, changed = 0, []
+    for cls in classes:
+        for test, method in list(vars(cls).items()):
+            is_test = test.startswith("test") and inspect.isfunction(method)
+            if is_test and not {cls.__name__, test} & {*INTROSPECTIVE} and passes(cls, test):
+                monkeypatch.setattr(cls, test, dy2st.convert(method))
+                tried += 1
+                changed += [] if passes(cls, test) else [test]
+    assert tried and not changed
