@@ -1,7 +1,7 @@
 """`fit` against a hand-written `jax.jit` loop, and the memory per device of a partitioned U-Net.
 
-    python -m benchmarks.training            # both
-    python -m benchmarks.training speed      # or memory
+    python benchmarks/training.py            # both
+    python benchmarks/training.py speed      # or memory
 
 The two loops take turns, epoch by epoch, and the median ratio is shown. Memory is what XLA plans
 for one training step on one device: its arguments, temporaries and results.
@@ -106,13 +106,11 @@ def memory(size):
     volume, labels = unet3d.Volumes(1, size, 3)[0]
     print(f"U-Net in bfloat16, one volume of {size}^3\n{'input_partition_dims':<22}MiB a device")
     for dims in ([1, 1, 1, 1, 1], [1, 2, 1, 1, 1], [1, 2, 2, 1, 1], [1, 2, 2, 2, 1]):
-        if len(jax.devices()) % np.prod(dims) == 0:
-            model = unet3d.build(size, depth=3, filters=8, classes=3, partition=dims)
-            plan = model.lower(volume[None], labels[None]).compile().memory_analysis()
-            total = (
-                plan.argument_size_in_bytes + plan.temp_size_in_bytes + plan.output_size_in_bytes
-            )
-            print(f"{dims!s:<22}{total / 2**20:.0f}")
+        mesh = jax.sharding.Mesh(jax.devices("cpu")[: np.prod(dims)], "devices")
+        model = unet3d.build(size, depth=3, filters=8, classes=3, partition=dims, mesh=mesh)
+        plan = model.lower(volume[None], labels[None]).compile().memory_analysis()
+        total = plan.argument_size_in_bytes + plan.temp_size_in_bytes + plan.output_size_in_bytes
+        print(f"{dims!s:<22}{total / 2**20:.0f}")
 
 
 def main():

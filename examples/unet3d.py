@@ -107,7 +107,7 @@ class Volumes:
         return volume[..., None].astype(np.float32), labels
 
 
-def build(size, depth, filters, classes, partition=None, precision="mixed_bfloat16"):
+def build(size, depth, filters, classes, partition=None, mesh=None):
     if size % 2 ** (depth - 1):
         raise ValueError(f"a size of {size} cannot be halved {depth - 1} times")
     model = dy2st.Model(
@@ -116,7 +116,7 @@ def build(size, depth, filters, classes, partition=None, precision="mixed_bfloat
         [dy2st.InputSpec([None, size, size, size], "int32", "labels")],
     )
     model.prepare(
-        optax.adam(1e-2), dice_and_cross_entropy, Dice(), precision, input_partition_dims=partition
+        optax.adam(1e-2), dice_and_cross_entropy, Dice(), "mixed_bfloat16", mesh, partition
     )
     return model
 

@@ -7,6 +7,7 @@ and is always true. While a model is traced, those methods look at who is asking
 
 import contextlib
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
@@ -64,7 +65,11 @@ def _is_open(size: Any, other: Any = 0) -> bool:
 
 
 def _watched(method: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    saving_thread = threading.get_ident()
+
     def watched(size: Any, *other: Any) -> Any:
+        if threading.get_ident() != saving_thread:
+            return original(size, *other)
         frame = _asker(sys._getframe(1))
         if _acts_for_user(frame) and (method in _ALWAYS_OPEN or _is_open(size, *other)):
             here = Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)

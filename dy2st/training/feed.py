@@ -37,7 +37,12 @@ def check_shared(source: Source) -> None:
 
 
 def feed(
-    source: Source, placement: Placement, epoch: int = 0, skip: int = 0, steps: int = 1
+    source: Source,
+    placement: Placement,
+    training: bool = False,
+    epoch: int = 0,
+    skip: int = 0,
+    steps: int = 1,
 ) -> Generator[Work, None, None]:
     with contextlib.ExitStack() as stack:
         batches = source.batches(epoch, skip)
@@ -48,12 +53,12 @@ def feed(
         for group in _groups(batches, steps):
             sizes = [batch.size for batch in group]
             if len(group) == 1:
-                yield Work(*placement.put(group[0]), sizes)
+                yield Work(*placement.put(group[0], training), sizes)
                 continue
             # A short group is filled up with batches that are not run, to use the same program.
             filled = [batch.arrays for batch in group + group[:1] * (steps - len(group))]
             stacked = group[0].with_arrays([np.stack(rows) for rows in zip(*filled, strict=True)])
-            yield Work(*placement.put(stacked, stacked=True), sizes)
+            yield Work(*placement.put(stacked, training, stacked=True), sizes)
 
 
 def _groups(batches: Iterator[Batch], steps: int) -> Iterator[list[Batch]]:

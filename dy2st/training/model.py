@@ -87,6 +87,8 @@ class Model:
         placement = Placement(mesh, input_partition_dims)
         if self._schema.inputs:
             placement.check_shapes([spec.shape for spec in self._schema.inputs])
+        if optimizer is not None:
+            placement.warn_if_unsafe_to_train()
         self._engine.configure(optimizer, loss, named, dtype, placement)
         if self._loaded_early and optimizer is not None:
             checkpoint, self._loaded_early = self._loaded_early, None
@@ -166,7 +168,7 @@ class Model:
     def train_batch(self, inputs: Any, labels: Any = None) -> float:
         """Take one step, and return the loss before it."""
         self._require("train_batch", optimizer=True)
-        record = self._engine.train(self._work(inputs, labels, training=True), in_epoch=False)
+        record = self._engine.train(self._work(inputs, labels), in_epoch=False)
         if record["failed"]:
             warn_of_failure()
         return float(record["loss"])
@@ -241,12 +243,12 @@ class Model:
     def jaxpr(self, inputs: Any, labels: Any = None) -> Any:
         """The graph of a training step on this batch. No weight changes."""
         self._require("jaxpr", optimizer=True)
-        return self._engine.steps.train.jaxpr(*self._work(inputs, labels, training=True)[:2])
+        return self._engine.steps.train.jaxpr(*self._work(inputs, labels)[:2])
 
     def lower(self, inputs: Any, labels: Any = None) -> jax.stages.Lowered:
         """JAX's lowering of that graph, which can tell its cost in time and memory."""
         self._require("lower", optimizer=True)
-        work = self._work(inputs, labels, training=True)
+        work = self._work(inputs, labels)
         lowered: jax.stages.Lowered = self._engine.steps.train.lower(work.inputs, work.labels)
         return lowered
 
@@ -280,11 +282,11 @@ class Model:
         source.is_slow = False
         return source
 
-    def _work(self, inputs: Any, labels: Any, training: bool) -> Work:
-        works = list(feed(self._single(inputs, labels, True), self._engine.placement))
+    def _work(self, inputs: Any, labels: Any) -> Work:
+        works = list(feed(self._single(inputs, labels, True), self._engine.placement, True))
         if not works:
             raise ValueError(EMPTY)
-        self._engine.begin(training)
+        self._engine.begin(training=True)
         return works[0]
 
     def _note_run(self) -> None:

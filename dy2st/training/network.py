@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from dy2st.training.places import Place
+from dy2st.training.places import Place, is_nnx
 from dy2st.training.survey import Survey
 
 Arrays = dict[str, Any]
@@ -46,14 +46,17 @@ class Network:
         self.survey = survey = self._survey()
         self.guarded = [leaves.place for leaves in survey.arrays] + survey.locks
         self.first_numbers = self.numbers() | self.first_numbers
-        self._outline = _outline(survey)
+        self._outline, self._sketch = _outline(survey), survey.sketch()
+        self._mode: bool | None = None
 
     def _survey(self) -> Survey:
         return Survey(Place(self.held, "module"), Place(self.held, "state"))
 
     def check_unchanged(self) -> None:
         """A layer that was replaced since the survey would silently not be trained."""
-        survey = self._survey()
+        if (sketch := self.survey.sketch()) == self._sketch:
+            return
+        survey, self._mode = self._survey(), None
         now = _outline(survey)
         changed = [name for name, found in self._outline.items() if now.get(name) != found]
         if changed := changed + [name for name in survey.params if name not in self._outline]:
@@ -61,6 +64,7 @@ class Network:
                 f"the network's {changed[0]!r} was added, removed or replaced since the model last "
                 "looked at it: call prepare() again"
             )
+        self._sketch = sketch
 
     def read(self) -> Arrays:
         arrays: Arrays = {}
@@ -80,11 +84,15 @@ class Network:
         return {name: place.get() for name, place in self.survey.numbers.items()}
 
     def set_mode(self, training: bool) -> None:
+        """Call `check_unchanged` first, which notices if the user has switched it."""
         for obj in self.survey.switches:
-            obj.train() if training else obj.eval()
+            if training != self._mode or not is_nnx(obj, "Module"):  # NNX takes milliseconds.
+                obj.train() if training else obj.eval()
         for flag, in_training in self.survey.flags:
             if flag.read()[""] != (training == in_training):
                 flag.write({"": training == in_training})
+        if training != self._mode:
+            self._mode, self._sketch = training, self.survey.sketch()
 
     def call(self, inputs: Sequence[Any], key: Any, training: bool) -> Any:
         held = self.held

@@ -16,6 +16,10 @@ from dy2st.training.schema import Batch
 
 Partition = tuple[int, ...] | None
 
+OVERCOUNTS_GRADIENTS = jax.__version_info__ < (0, 12, 1)
+"""If a convolution's input is split in space over some devices and repeated over others, the XLA of
+JAX 0.10.2 multiplies its kernel's gradient by the number of repeats. That of 0.12.1 does not."""
+
 
 class Placement:
     """The mesh has one axis for the batch, and one for each prime factor of the spatial splits.
@@ -29,6 +33,7 @@ class Placement:
         self._for_each_input, self._partitions = _partitions(partition_dims)
         self.replicated: NamedSharding | None = None
         self.batch_ways, self._shardings = 1, dict[Any, list[NamedSharding]]()
+        self._factors: dict[str, int] = {}
         self.takes_shares = False
         """Whether each process's devices hold one stretch of whole examples."""
         if mesh is None and partition_dims is None and jax.process_count() == 1:
@@ -81,9 +86,19 @@ class Placement:
     def warn_if_uneven(self, size: int) -> None:
         if size % self.batch_ways:
             warnings.warn(
-                f"a batch of {size} cannot be split {self.batch_ways} ways, so each device works "
-                f"on all of it. Use a batch size that is a multiple of {self.batch_ways}",
+                f"a batch of {size} cannot be split {self.batch_ways} ways, so devices repeat each "
+                f"other's work. Use a batch size that is a multiple of {self.batch_ways}",
                 stacklevel=5,
+            )
+
+    def warn_if_unsafe_to_train(self) -> None:
+        """The inputs are never partly split, but what the compiler does further in is its own."""
+        if OVERCOUNTS_GRADIENTS and len(self._factors) > 1:
+            warnings.warn(
+                f"with JAX {jax.__version__}, a convolution's gradient comes out too large where a "
+                "feature map has become too small to be split as input_partition_dims says. Keep "
+                "each split axis divisible in every layer, or upgrade to JAX 0.12.1",
+                stacklevel=3,
             )
 
     def replicate(self, value: Any) -> Any:
@@ -98,16 +113,18 @@ class Placement:
             return like(jax.device_put(host), value)
         return like(jax.make_array_from_callback(host.shape, sharding, host.__getitem__), value)
 
-    def put(self, batch: Batch, stacked: bool = False) -> tuple[list[Any], list[Any]]:
+    def put(
+        self, batch: Batch, training: bool, stacked: bool = False
+    ) -> tuple[list[Any], list[Any]]:
         """The inputs and labels on the devices. If `stacked`, axis 0 counts several batches."""
         if self.replicated is None:
-            return jax.device_put((batch.inputs, batch.labels))  # type: ignore[no-any-return]
+            return batch.inputs, batch.labels  # A compiled call moves them fastest itself.
         shapes = [
             (array.shape[stacked] * batch.processes, *array.shape[stacked + 1 :])
             for array in batch.arrays
         ]
-        if (key := (stacked, len(batch.inputs), *shapes)) not in self._shardings:
-            self._shardings[key] = self._choose(shapes, len(batch.inputs), stacked)
+        if (key := (training, stacked, len(batch.inputs), *shapes)) not in self._shardings:
+            self._shardings[key] = self._choose(shapes, len(batch.inputs), training, stacked)
         placed = batch.with_arrays(
             [
                 _put(array, sharding, (*array.shape[:stacked], *shape))
@@ -118,7 +135,9 @@ class Placement:
         )
         return placed.inputs, placed.labels
 
-    def _choose(self, shapes: list[Any], inputs: int, stacked: bool) -> list[NamedSharding]:
+    def _choose(
+        self, shapes: list[Any], inputs: int, training: bool, stacked: bool
+    ) -> list[NamedSharding]:
         self.check_shapes(shapes[:inputs])
         partitions = self._of_inputs(inputs)
         for shape in shapes[inputs:]:  # A label follows the first input on axes of the same size.
@@ -126,6 +145,11 @@ class Placement:
             partitions = [*partitions, tuple(ways if a == b else 1 for ways, a, b in sizes)]
         # Padding an uneven batch would change BatchNorm and any loss over the whole batch.
         rows = None if shapes[0][0] % self.batch_ways else "batch"
+        if training and OVERCOUNTS_GRADIENTS:  # Split in space over all devices, or not at all.
+            ways = math.prod(self._factors.values())
+            partitions = [
+                d if rows and d and math.prod(d[1:]) == ways else None for d in partitions
+            ]
         return [
             NamedSharding(self._mesh, PartitionSpec(*[None] * stacked, rows, *self._axes(dims)))
             for dims in partitions

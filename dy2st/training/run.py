@@ -99,7 +99,7 @@ class Run:
         engine, start = self._engine, self._engine.position
         self._has_warned = False
         engine.begin(training=True)
-        works = feed(source, engine.placement, start.epoch, start.batch, self._steps_per_loop)
+        works = feed(source, engine.placement, True, start.epoch, start.batch, self._steps_per_loop)
         with contextlib.closing(works):
             for work in works:
                 before = engine.position

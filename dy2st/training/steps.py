@@ -42,6 +42,7 @@ class Steps:
 
     def _train(self, inputs: list[Any], labels: list[Any]) -> Record:
         network, key = self.network, None
+        inputs, labels = _in_jax(inputs), _in_jax(labels)
         before = network.read()
         weights = {name: before[name] for name in network.survey.weights}
         if self.key is not None:
@@ -97,6 +98,8 @@ class Steps:
     def _train_loop(self, inputs: list[Any], labels: list[Any], count: Any) -> Record:
         """Train on the first `count` of some stacked batches. An array, it makes this one loop."""
 
+        inputs, labels = _in_jax(inputs), _in_jax(labels)
+
         def step(index: Any) -> Record:
             return self._train([x[index] for x in inputs], [y[index] for y in labels])
 
@@ -108,15 +111,16 @@ class Steps:
         return self._replicate(records)  # type: ignore[no-any-return]
 
     def _evaluate(self, inputs: list[Any], labels: list[Any]) -> Record:
-        outputs = self.infer(*inputs)
+        outputs, labels = self.infer(*inputs), _in_jax(labels)
         loss = None if self.loss is None else self._mean_loss(outputs, labels)
         return self._replicate(self._record(loss, outputs, labels))  # type: ignore[no-any-return]
 
     def infer(self, *inputs: Any) -> Any:
         if self.dtype is None:
-            return self.network.call(inputs, self.key, False)
+            return self.network.call(_in_jax(inputs), self.key, False)
+        weights = self.network.weights()
         with self.network.lent():
-            outputs, written = self._forward(self.network.weights(), inputs, self.key, False)
+            outputs, written = self._forward(weights, _in_jax(inputs), self.key, False)
         self.network.write(written)
         return outputs
 
@@ -172,6 +176,10 @@ class Steps:
 def _replaced(before: Arrays, after: Arrays) -> Arrays:
     """Not converted, so that an array which only some branch replaces counts as replaced."""
     return {name: array for name, array in after.items() if array is not before[name]}
+
+
+def _in_jax(arrays: Sequence[Any]) -> list[Any]:
+    return [jnp.asarray(array) for array in arrays]
 
 
 def _unpacked(labels: list[Any]) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -22,6 +22,8 @@ from dy2st.training.places import (
     is_mutable_node,
     is_nnx,
 )
+
+_OPAQUE = (type, ModuleType, FunctionType, np.ndarray, np.generic, int, float, str, type(None))
 
 
 def is_inexact(value: Any) -> bool:
@@ -51,10 +53,25 @@ class Survey:
         self.objects: list[tuple[Any, tuple[str, ...]]] = []
         """The user's own objects, each with the attributes that are known to hold arrays."""
         self._seen: dict[int, Any] = {}
+        self._trees: list[Place] = []
+        self._holders: list[Any] = []
         self._names: set[str] = set()
         self._in_module = False
         self._visit(root, "", True)
         self._visit(state, "state", False)
+
+    def sketch(self) -> list[Any]:
+        """Much quicker than a new survey, and it changes when a part, a shape or a flag does."""
+        groups = [jax.tree.leaves(place.get(), is_mutable_node) for place in self._trees]
+        groups += [_parts(holder) for holder in self._holders]
+        return [[self._mark(part) for part in parts] for parts in groups]
+
+    def _mark(self, part: Any) -> Any:
+        if type(part) is bool:
+            return part
+        if isinstance(part, jax.Array | np.ndarray):
+            return part.shape
+        return id(part) if id(part) in self._seen else type(part)
 
     def _visit(self, place: Place, path: str, trainable: bool) -> None:
         value = place.get()
@@ -75,6 +92,7 @@ class Survey:
 
     def _visit_tree(self, place: Place, path: str, trainable: bool) -> None:
         tree, positions = place.get(), {}
+        self._trees.append(place)
         for index, (keys, leaf) in enumerate(jax.tree.leaves_with_path(tree, is_mutable_node)):
             name = _join(path, jax.tree_util.keystr(keys, simple=True, separator="."))
             last = getattr(keys[-1], "name", None)
@@ -88,14 +106,16 @@ class Survey:
             self.arrays.append(Leaves(place, positions))
 
     def _enter(self, obj: Any, path: str, trainable: bool) -> None:
-        if id(obj) in self._seen or isinstance(obj, type | ModuleType | FunctionType | np.ndarray):
+        if id(obj) in self._seen or isinstance(obj, _OPAQUE):
             return
         self._seen[id(obj)] = obj
         if is_nnx(obj, "Variable"):
             known = len(self.weights)
+            self._holders.append(obj)
             self._visit(VariableValue(obj, None), path, is_nnx(obj, "Param"))
             self.params += self.weights[known:]
         elif isinstance(obj, list | dict):
+            self._holders.append(obj)
             for key in obj if isinstance(obj, dict) else range(len(obj)):
                 if not isinstance(obj[key], str | int | float):
                     self._visit(Item(obj, key), _join(path, str(key)), trainable)
@@ -114,7 +134,8 @@ class Survey:
         # In NNX only a `Param` is a weight.
         trainable = trainable and not is_nnx(obj, "Pytree")
         is_own = _package(obj) not in ("flax", "jax", "jaxlib", "numpy", "optax")
-        attributes = dict(_attributes(obj))
+        if attributes := dict(_attributes(obj)):
+            self._holders.append(obj)
         for key, value in attributes.items():
             place, name = Place(obj, key), _join(path, key)
             if key == "training" and type(value) is bool:
@@ -149,6 +170,16 @@ def _attributes(obj: Any) -> Iterator[tuple[str, Any]]:
         for key, entry in vars(cls).items() if "__slots__" in vars(cls) else ():
             if inspect.ismemberdescriptor(entry) and hasattr(obj, key):
                 yield key, getattr(obj, key)
+
+
+def _parts(holder: Any) -> Iterable[Any]:
+    if isinstance(holder, list | dict):
+        return holder.values() if isinstance(holder, dict) else holder
+    if hasattr(holder, "__dict__"):
+        return vars(holder).values()
+    if is_nnx(holder, "Variable"):
+        return [holder.get_raw_value()]
+    return [value for _, value in _attributes(holder)]
 
 
 def _is_immutable_tree(value: Any) -> bool:

@@ -18,9 +18,14 @@ def quick_compilation(request):
     """Compiling is most of what a test of a tiny network costs."""
     name = "jax_disable_most_optimizations"
     before = jax.config.read(name)
-    jax.config.update(name, not getattr(request.module, "NEEDS_FAST_CODE", False))
+    jax.config.update(name, "optimized" not in request.fixturenames)
     yield
     jax.config.update(name, before)
+
+
+@pytest.fixture
+def optimized():
+    """For a test that computes for longer than it compiles."""
 
 
 @pytest.fixture(params=[True, False], ids=["static", "eager"])

@@ -10,8 +10,6 @@ import dy2st
 from examples import lenet_mnist, unet3d
 from tests.training.tiny import LOSS
 
-NEEDS_FAST_CODE = True
-
 
 @pytest.fixture(scope="module")
 def digits():
@@ -40,7 +38,7 @@ def test_lenet_gets_the_same_accuracy_in_static_mode_eager_mode_and_by_hand(digi
         assert model.explain().count("1 program") == (3 if static else 0)
 
 
-def test_the_lenet_example_reaches_95_percent_and_reloads(digits, tmp_path):
+def test_the_lenet_example_reaches_95_percent_and_reloads(digits, tmp_path, optimized):
     np.savez(tmp_path / "mnist", x_train=digits[0][..., 0], y_train=digits[1])
     arguments = [f"--data={tmp_path / 'mnist.npz'}", f"--out={tmp_path / 'lenet'}", "--epochs=4"]
     accuracy, reloaded = lenet_mnist.main(arguments)

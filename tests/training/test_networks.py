@@ -48,6 +48,8 @@ def test_nnx_with_batch_norm_and_dropout_trains_as_in_flax(mode, trained_by_flax
     first, second = (model.predict_batch(X[:8])[0] for _ in range(2))
     np.testing.assert_array_equal(first, second)
     assert_same_state(model, trained_by_flax, atol=1e-6)
+    network.train()
+    np.testing.assert_array_equal(model.predict_batch(X[:8])[0], first)
     network.w[...], network.rows = jnp.zeros((4, 3)), 0  # It is the user's to change again.
     assert not model.predict_batch(X[:8])[0].any()
 

@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 
 import dy2st
-from dy2st.training.placement import Placement
+from dy2st.training.placement import OVERCOUNTS_GRADIENTS, Placement
 from dy2st.training.schema import Batch
 from examples import unet3d
 from tests.training.programs.volumes import DATA, OPTIONS, VOLUMES, make, results
 
 
 def shard_shapes(dims, inputs, labels):
-    placed = Placement(None, dims).put(Batch([*map(np.zeros, inputs)], [*map(np.zeros, labels)]))
+    batch = Batch([*map(np.zeros, inputs)], [*map(np.zeros, labels)])
+    placed = Placement(None, dims).put(batch, training=False)
     return [array.addressable_shards[0].data.shape for group in placed for array in group]
 
 
@@ -32,6 +33,9 @@ def main(folder):
         make(input_partition_dims=[1, 3, 1, 1, 1])
     with pytest.raises(ValueError, match="splits axis 1 of input 0 8 ways"):
         make(input_partition_dims=[1, 8, 1, 1, 1])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        make(input_partition_dims=[1, 2, 2, 1, 1])
+    assert any("too large" in str(w.message) for w in caught) == OVERCOUNTS_GRADIENTS
 
     mesh = jax.make_mesh((2, 2), ("a", "b"), devices=jax.devices()[4:])
     parallel = make(mesh=mesh)
