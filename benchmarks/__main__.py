@@ -1,0 +1,75 @@
+"""Prints the whole table, on whatever device JAX has. Exits with 1 if a target is missed."""
+
+import argparse
+import dataclasses
+import itertools
+import json
+import os
+import platform
+import sys
+from pathlib import Path
+
+import jax
+
+from benchmarks import calls, peers, programs, scaling
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--json", type=Path, default=Path("build/benchmarks.json"))
+    parser.add_argument("--chart", type=Path, default=Path("build/speed.png"))
+    for peer in peers.PEERS:
+        parser.add_argument(f"--{peer}", metavar="PYTHON", help=f"an interpreter that has {peer}")
+    return parser.parse_args()
+
+
+def main() -> int:
+    options = parse_arguments()
+    machine = (
+        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, {platform.machine()}, "
+        f"Python {platform.python_version()}, JAX {jax.__version__}"
+    )
+    print(machine, "\n")
+    print("| Workload | Eager, ms | By hand, ms | dy2st, ms | Ratio | First call, ratio |")
+    print("|---|--:|--:|--:|--:|--:|")
+    results = {}
+    for name in programs.NAMES:
+        t = results[name] = programs.measure(name)
+        times = f"{t['eager'] * 1e3:.1f} | {t['by_hand'] * 1e3:.3f} | {t['dy2st'] * 1e3:.3f}"
+        ratios = f"{t['dy2st'] / t['by_hand']:.2f} | {t['dy2st_first'] / t['by_hand_first']:.2f}"
+        print(f"| {name} | {times} | {ratios} |", flush=True)
+
+    print("\n| Measure | Baseline | Measured | Target | Detail |\n|---|---|--:|--:|---|")
+    rows = []
+    for row in itertools.chain(programs.summarize(results), calls.rows(), scaling.rows()):
+        rows.append(row)
+        value = f"{row.value:.2f}" if row.holds else f"**{row.value:.2f}**"
+        print(f"| {row.measure} | {row.baseline} | {value} | {row.limit:.3g} | {row.detail} |")
+
+    others = []
+    installed = [peer for peer in peers.PEERS if getattr(options, peer)]
+    if installed:
+        print("\n| Peer | Workload | Warm, against dy2st | First call, s | Form |")
+        print("|---|---|--:|--:|---|")
+    for peer, name in itertools.product(installed, peers.WORKLOADS):
+        found = peers.measure(peer, getattr(options, peer), name)
+        others.append({"peer": peer, "workload": name, **found})
+        figures = f"{found['status']} | {found['message']}"
+        if found["status"] == "ok":
+            ratio = found["warm_seconds"] / results[name]["dy2st"]
+            figures = f"{ratio:.1f} | {found['first_seconds']:.1f}"
+        print(f"| {peer} {found['version']} | {name} | {figures} | {found['note']} |", flush=True)
+
+    for path in (options.json, options.chart):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    table = [dataclasses.asdict(row) for row in rows]
+    report = {"machine": machine, "workloads": results, "table": table, "peers": others}
+    options.json.write_text(json.dumps(report, indent=2))
+    from benchmarks import chart  # Importing matplotlib earlier would disturb the timings.
+
+    chart.draw(results, options.chart)
+    return 0 if all(row.holds for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
