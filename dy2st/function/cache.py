@@ -17,6 +17,9 @@ from dy2st.function.programs import (
     with_pins,
 )
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
+from dy2st.staging.effects import effects_reached, effects_to_skip
+from dy2st.staging.tails import GROWTH, Overflow
+from dy2st.staging.trace import FIRST_CAPACITY
 from dy2st.state.reads import Aspect, Guard
 
 MAX_PROGRAMS = 64
@@ -34,6 +37,7 @@ class Cache:
         self.trace_count = self.eager_calls = 0
         self.history: collections.deque[str] = collections.deque(maxlen=MAX_PROGRAMS)
         self.notes: dict[Site, dict[str, None]] = {}
+        self._capacity = FIRST_CAPACITY
         self._changing: set[str] = set()
         self._pinned: set[str] = set()
         self._refusals: collections.Counter[Site | None] = collections.Counter()
@@ -71,11 +75,38 @@ class Cache:
                 run = self._refuse(Refusal(Reason.OPAQUE_OBJECT, failed[0].label, site_of(target)))
             return run(target, args, kwargs)
 
-    def _build(self, invocation: Invocation, failed: list[Guard]) -> Entry:
-        cause = f"{failed[0].label} {failed[0].aspect.value}" if failed else "the first call"
+    def call_with_more_room(
+        self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Start a call again after a list overflowed. It has stored nothing, but may have printed."""
+        invocation = Invocation(target, args, kwargs)
+        while True:
+            with lock:
+                self.entries = tuple(e for e in self.entries if e.failed_guards(invocation))
+                self._capacity *= GROWTH
+                try:
+                    entry = self._build(
+                        invocation, [], f"a list needs room for {self._capacity} items"
+                    )
+                except ConversionError:
+                    self._capacity //= GROWTH
+                    raise
+            reset = effects_to_skip.set(effects_reached.get())
+            try:
+                return entry.call(target, args, kwargs)
+            except Overflow:
+                continue
+            finally:
+                effects_to_skip.reset(reset)
+
+    def _build(self, invocation: Invocation, failed: list[Guard], reason: str = "") -> Entry:
+        guard = f"{failed[0].label} {failed[0].aspect.value}" if failed else "the first call"
+        cause = reason or guard
         self._changing.update(guard.label for guard in failed if guard.aspect is Aspect.NUMBER)
         logger.info("tracing %s: %s", self.name, cause)
-        entry = with_pins(invocation, self._changing, self._pinned, self._trace)
+        entry = with_pins(
+            invocation, self._changing, self._pinned, lambda t: self._trace(t, bool(reason))
+        )
         for site, notes in entry.notes.items():
             self.notes.setdefault(site, {}).update(notes)
         if isinstance(entry, Program):
@@ -96,7 +127,8 @@ class Cache:
         self.entries = (entry, *self.entries[: MAX_PROGRAMS - 1])
         return entry
 
-    def _trace(self, tracing: Tracing) -> Entry:
+    def _trace(self, tracing: Tracing, is_retry: bool) -> Entry:
+        tracing.capacity = self._capacity
         try:
             return Program(tracing, self.options)
         except AlwaysRaises as raises:
@@ -104,6 +136,8 @@ class Cache:
             run = self._expect_error(raises.kind.type, site or site_of(tracing.invocation.target))
             return EagerEntry(tracing, run, lenient=False)
         except Refusal as refusal:
+            if is_retry:  # Python would repeat what the first attempt printed.
+                raise ConversionError(f"{self.name}: {refusal}") from None
             site, run = refusal.site, self._refuse(refusal)
         self._refusals[site] += 1
         return EagerEntry(tracing, run, lenient=self._refusals[site] >= _RETRIES)

@@ -17,6 +17,7 @@ from dy2st.graph.effects import Order, call_on_host
 from dy2st.graph.jax_compat import Tracer, is_eager
 from dy2st.staging.emitter import Emitter
 from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.tails import Overflow
 from dy2st.staging.trace import Trace
 from dy2st.state.reads import Aspect, Guard, Source
 from dy2st.state.stand_ins import Marker
@@ -51,6 +52,8 @@ def build_epilogue(
     *pending, last = exits
 
     def ending(exit: Exit) -> list[str]:
+        if isinstance(exit.value, Overflow) and isinstance(exit.kind, Raised):
+            return [f"raise {quote(Overflow)}({trace.capacity})"]
         emitter = Emitter(trace, epilogue.outputs, exit.state)
         emitter.forwarded = forwarded
         result, changes = emitter.emit(exit.value), writes.writes_of(trace, emitter)

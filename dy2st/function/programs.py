@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dy2st.errors import Site
+from dy2st.errors import Reason, Refusal, Site
 from dy2st.function import fast_call, writes
 from dy2st.function.fast_call import Epilogue, FastCall, Step, has_type
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
@@ -16,6 +16,7 @@ from dy2st.graph.effects import Order
 from dy2st.graph.jax_compat import Graph, Tracer, runs_now
 from dy2st.staging import effects
 from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.tails import Overflow
 from dy2st.state.call_values import Pin
 from dy2st.state.reads import Aspect, Guard, Source
 from dy2st.state.shadows import Input
@@ -158,6 +159,8 @@ class Program(Entry):
         trace, options = tracing.trace, self._options
         if not exits[1:] and isinstance(exits[0].kind, Raised) and not options.full_graph:
             raise AlwaysRaises(exits[0].kind)
+        if options.donate_argnames and any(isinstance(exit.value, Overflow) for exit in exits):
+            raise Refusal(Reason.UNSUPPORTED, "donating arguments to a loop that grows a list")
         is_plain = not options.donate_argnames and options.out_shardings is None
         forwarded = {
             id(entry.tracer): entry.source

@@ -17,6 +17,7 @@ from dy2st.function.tracing import Invocation, Tracing, python_function
 from dy2st.input_spec import CallCheck
 from dy2st.rewrite.source import NotRewritable
 from dy2st.runtime import calls
+from dy2st.staging.tails import Overflow
 from dy2st.staging.trace import current
 from dy2st.state.provenance import Wrapper, is_users
 
@@ -129,14 +130,18 @@ def _call_check(target: Any, options: Options) -> CallCheck | None:
 def run(cache: Cache, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if trace := current():
         return calls.call(trace, target, args, kwargs)
-    if entries := cache.entries:
-        try:
-            result = entries[0].call(target, args, kwargs)
-            if result is not MISS:
-                return result
-        except Mismatch:
-            pass
-    return cache.call(target, args, kwargs)
+    try:
+        if entries := cache.entries:
+            try:
+                result = entries[0].call(target, args, kwargs)
+                if result is not MISS:
+                    return result
+            except Mismatch:
+                pass
+        return cache.call(target, args, kwargs)
+    except Overflow:
+        pass
+    return cache.call_with_more_room(target, args, kwargs)
 
 
 class _FunctionsModule(str):

@@ -16,7 +16,7 @@ from dy2st.runtime import hooks, patches
 from dy2st.runtime.calls import call
 from dy2st.runtime.functions import shadow_function
 from dy2st.staging.exits import NORMAL, Exit, Jump
-from dy2st.staging.trace import Trace, active
+from dy2st.staging.trace import FIRST_CAPACITY, Trace, active
 from dy2st.state.reads import Aspect, Source
 
 __all__ = ["Invocation", "Tracing", "hooks", "lock", "python_function"]
@@ -76,6 +76,7 @@ class Tracing:
     changing: Collection[str] = ()
     prepare: Callable[[Trace], None] | None = None
     """Called on the new trace before the function runs."""
+    capacity: int = FIRST_CAPACITY
     trace: Trace = field(init=False)
     arguments: dict[str, Source] = field(default_factory=dict)
 
@@ -86,6 +87,7 @@ class Tracing:
 
         def traced() -> list[Any]:
             trace = self.trace = Trace(shadow_function, self.changing)
+            trace.capacity = self.capacity
             if self.prepare:
                 self.prepare(trace)
             with _activated(trace):

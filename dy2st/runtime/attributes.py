@@ -28,7 +28,7 @@ from dy2st.state.adapters.callables import cell_value, set_cell
 from dy2st.state.adapters.instances import instance_dict
 from dy2st.state.provenance import describe, is_users, package_of
 from dy2st.state.reads import compares_by_value
-from dy2st.state.stand_ins import PLAIN, UNBOUND, Choice, Deferred, NumpyArray, Symbol, force
+from dy2st.state.stand_ins import PLAIN, UNBOUND, Choice, Cut, Deferred, NumpyArray, Symbol, force
 
 _NATIVE_STORAGE = (MemberDescriptorType, GetSetDescriptorType)
 
@@ -41,6 +41,8 @@ def get_attribute(trace: Trace, obj: Any, name: str) -> Any:
         return _module_attribute(trace, obj, name)
     if issubclass(cls, Tracer):
         return _tracer_attribute(trace, obj, name)
+    if cls is Cut:
+        obj.concrete()
     if cls is Choice:
         return split(trace, obj, lambda option: get_attribute(trace, option, name))
     if issubclass(cls, NumpyArray):

@@ -17,6 +17,7 @@ from dy2st.runtime import (
     calls,
     conditions,
     free_sizes,
+    growing_lists,
     iteration,
     numbers,
     objects,
@@ -28,6 +29,7 @@ from dy2st.runtime import (
 from dy2st.staging.branches import branch, land, raise_if, run_steps
 from dy2st.staging.exits import RETURN, Jump, Raised
 from dy2st.staging.regions import advance
+from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
@@ -37,6 +39,7 @@ from dy2st.state.stand_ins import (
     ORDERINGS,
     PLAIN,
     UNBOUND,
+    Cut,
     Deferred,
     Marker,
     NumpyArray,
@@ -81,6 +84,10 @@ def _print(trace: Trace, /, *values: Any, **options: Any) -> Any:
 def length(trace: Any, value: Any, /) -> Any:
     if isinstance(value, iteration.Indexed):
         return value.count
+    if tail_of(value) is not None:
+        return growing_lists.length(trace, value)
+    if isinstance(value, Cut):
+        value.concrete()
     if isinstance(value, NumpyArray | Tracer):
         data = value.data if isinstance(value, NumpyArray) else value
         return data.shape[0] if data.ndim else len(probes.dummy(trace, value))
@@ -323,7 +330,7 @@ def type_(trace: Trace, value: Any, /) -> Any:
         return np.ndarray
     if isinstance(value, iteration.Indexed):
         return range
-    is_stand_in = isinstance(value, Tracer | Symbol | Deferred) or free_sizes.is_free(value)
+    is_stand_in = isinstance(value, Tracer | Symbol | Deferred | Cut) or free_sizes.is_free(value)
     return type(probes.dummy(trace, value) if is_stand_in else value)
 
 
@@ -333,7 +340,7 @@ def _isinstance(trace: Trace, value: Any, kinds: Any, /) -> bool:
         return True
     if isinstance(value, NumpyArray | iteration.Indexed):
         return isinstance(np.zeros(0) if isinstance(value, NumpyArray) else range(0), kinds)
-    is_stand_in = isinstance(value, Tracer | Symbol | Deferred) or free_sizes.is_free(value)
+    is_stand_in = isinstance(value, Tracer | Symbol | Deferred | Cut) or free_sizes.is_free(value)
     return isinstance(probes.dummy(trace, value) if is_stand_in else value, kinds)
 
 

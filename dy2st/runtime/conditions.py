@@ -7,9 +7,20 @@ from typing import Any
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer
-from dy2st.runtime import attributes, calls, frames, free_sizes, numbers, objects, operators, probes
+from dy2st.runtime import (
+    attributes,
+    calls,
+    frames,
+    free_sizes,
+    growing_lists,
+    numbers,
+    objects,
+    operators,
+    probes,
+)
 from dy2st.staging.branches import branch, branch_value, land, run_steps, split
 from dy2st.staging.exits import RETURN, Block, Jump
+from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import Trace, current
 from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
@@ -35,6 +46,8 @@ def truth(trace: Trace | None, value: Any) -> Any:
         return test.concrete() if isinstance(test, CallValue) else test
     if isinstance(value, Choice):
         return truth(trace, split(trace, value, lambda option: as_bool(trace, option)))
+    if tail_of(value) is not None:
+        return growing_lists.length(trace, value) > 0
     if isinstance(value, NumpyArray):
         return truth(trace, value.data)
     if adapter_for(value) and not isinstance(value, StandIn):

@@ -9,6 +9,7 @@ from dy2st.runtime import calls, variables
 from dy2st.runtime.frames import run_block
 from dy2st.staging.branches import land, meet, split, unless_exited
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
+from dy2st.staging.tails import Overflow
 from dy2st.staging.trace import Trace, current
 from dy2st.state.stand_ins import UNBOUND, Choice, Marker
 
@@ -122,8 +123,9 @@ def on_each_path(
     finally:
         trace.handlers -= 1
     groups: dict[Hashable, list[Exit]] = {}
-    for exit in filter(wants, trace.parked_since(start)):
-        groups.setdefault(exit.kind, []).append(exit)
+    for exit in trace.parked_since(start):
+        if not isinstance(exit.value, Overflow) and wants(exit):
+            groups.setdefault(exit.kind, []).append(exit)
 
     def finish_first() -> Jump | None:
         return finish(lambda: trace.resume(first.kind, first.value))

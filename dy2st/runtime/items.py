@@ -17,6 +17,7 @@ from dy2st.runtime import (
     calls,
     conditions,
     free_sizes,
+    growing_lists,
     iteration,
     library,
     numbers,
@@ -27,6 +28,7 @@ from dy2st.runtime import (
     variables,
 )
 from dy2st.staging.branches import raise_if, split
+from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.staging.trips import TripValue, apply_exactly, int_bounds
 from dy2st.state.adapters import adapter_for
@@ -36,6 +38,7 @@ from dy2st.state.stand_ins import (
     PLAIN,
     UNBOUND,
     Choice,
+    Cut,
     Deferred,
     NumpyArray,
     Symbol,
@@ -51,6 +54,10 @@ def get_item(trace: Trace, obj: Any, index: Any) -> Any:
         index = free_sizes.as_number(trace, index)
     if isinstance(obj, Choice) or isinstance(index, Choice):
         return objects.for_each_choice(trace, [obj, index], functools.partial(get_item, trace))
+    if tail_of(obj) is not None:
+        return growing_lists.get_item(trace, obj, index)
+    if isinstance(obj, Cut):
+        obj.concrete()
     if isinstance(obj, NumpyArray) or isinstance(trace.flavour(obj), jnp.dtype):
         return numpy_arrays.get_item(trace, obj, index)
     if isinstance(obj, jax.Array):
@@ -251,6 +258,13 @@ def call_method(
 ) -> Any:
     """A built-in method of a container. It reads only as much as the method does."""
     name, holder = function.__name__, trace.journal.owners.get(id(obj), obj)
+    if tail_of(obj) is not None and not kwargs:
+        if name == "pop" and not args:
+            return growing_lists.pop(trace, obj)
+        if name in ("append", *_EXTENDING) and len(args) == 1:
+            for item in args if name == "append" else list(iteration.iterate(trace, args[0])):
+                growing_lists.append(trace, obj, item)
+            return obj if name == "__iadd__" else None
     if isinstance(obj, dict) and args and not kwargs:
         if name == "get":
             return _dict_item(trace, obj, args[0], lambda _: args[1] if args[1:] else None)

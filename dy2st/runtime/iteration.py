@@ -16,6 +16,7 @@ from dy2st.runtime import (
     builtin_functions,
     calls,
     free_sizes,
+    growing_lists,
     items,
     objects,
     operators,
@@ -24,6 +25,7 @@ from dy2st.runtime import (
 from dy2st.staging.branches import split
 from dy2st.staging.exits import Raised
 from dy2st.staging.regions import advance
+from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import Owner, Trace, current
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import describe
@@ -70,6 +72,20 @@ class Rows(Indexed):
         return items.get_item(trace, self.array, position)
 
 
+class GrownList(Indexed):
+    def __init__(self, values: list[Any]) -> None:
+        trace = current()
+        assert trace
+        self.values, self.tail = values, growing_lists.whole(trace, values)
+        self.count = growing_lists.length(trace, values)
+
+    def at(self, trace: Trace, position: Any) -> Any:
+        now = growing_lists.whole(trace, self.values)
+        if now.buffer is not self.tail.buffer or now.length is not self.tail.length:
+            raise Refusal(Reason.UNKNOWN_CONTENTS, "a list that changes during its own loop")
+        return growing_lists.row(trace, now, position)
+
+
 class Reversed(Indexed):
     def __init__(self, inner: Indexed) -> None:
         self.inner, self.count = inner, inner.count
@@ -107,6 +123,8 @@ def as_indexed(value: Any) -> Indexed | None:
         return value
     if isinstance(value, IndexedIterator):
         return None if value.running else value.indexed
+    if tail_of(value) is not None:
+        return GrownList(value)
     if type(value) is range:
         return Range(value.start, value.step, max(0, -((value.start - value.stop) // value.step)))
     data = value.data if isinstance(value, NumpyArray) else value

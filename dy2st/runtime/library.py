@@ -16,10 +16,11 @@ from jax import lax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import TRACER_ERRORS, Tracer
-from dy2st.runtime import calls, objects, patches, probes, purity, reporting
+from dy2st.runtime import calls, growing_lists, objects, patches, probes, purity, reporting
 from dy2st.staging.merge import same_contents
 from dy2st.staging.regions import advance
 from dy2st.staging.rows import stretches
+from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import PYTHON, Trace, active, check_genuine
 from dy2st.staging.trips import TripValue
 from dy2st.state import provenance
@@ -29,7 +30,7 @@ from dy2st.state.adapters.callables import cell_value
 from dy2st.state.call_values import CallValue, Pin
 from dy2st.state.provenance import describe, is_users, package_of
 from dy2st.state.reads import compares_by_value
-from dy2st.state.stand_ins import PLAIN, NumpyArray, StandIn, Symbol, force
+from dy2st.state.stand_ins import PLAIN, NumpyArray, StandIn, Symbol, Tail, force
 
 MAX_OPERATIONS = 200_000
 _INERT_PACKAGES = provenance.ARRAY_LIBRARIES | {"typing", "re", "dy2st", "types", "dataclasses"}
@@ -101,7 +102,7 @@ class Handover:
             self.symbols.append(value)
             return value.staged() if self.numeric and place is Place.ARGUMENT else value
         self.has_tracers = True
-        if not self.numeric:
+        if not self.numeric and not isinstance(value, Tail):
             return value
         if isinstance(value, NumpyArray):
             self.trace.journal.check(value)
@@ -277,6 +278,8 @@ def _explain(
 
 def stack_rows(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`jnp.stack` and its like on what a rolled loop appended, or None for any other list."""
+    if args and tail_of(args[0]) is not None:
+        return growing_lists.joined(trace, function, args, kwargs)
     if not args or type(args[0]) is not list or not (parts := stretches(args[0])):
         return None
     joins = function in (jnp.stack, jnp.concatenate)

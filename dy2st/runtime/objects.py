@@ -10,6 +10,7 @@ from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer
 from dy2st.runtime import attributes, calls, free_sizes, items, iteration
 from dy2st.staging.branches import split
+from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
@@ -44,7 +45,8 @@ def touch(trace: Trace, obj: Any) -> None:
     trace.journal.check(obj)
     trace.journal.last_read[id(obj)] = trace.journal.now()
     trace.shadows.guard_keys(obj)
-    if isinstance(obj, dict) and any(map(may_be_missing, dict.values(obj))):
+    has_gaps = isinstance(obj, dict) and any(map(may_be_missing, dict.values(obj)))
+    if has_gaps or tail_of(obj) is not None:
         raise Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
 
 

@@ -16,7 +16,7 @@ from dy2st.graph.jax_compat import Tracer, cast
 from dy2st.runtime import free_sizes, numbers
 from dy2st.staging.trace import PYTHON, Trace, active
 from dy2st.state.adapters import adapter_for
-from dy2st.state.stand_ins import Choice, Deferred, NumpyBuffer, NumpyView, Symbol, force
+from dy2st.state.stand_ins import Choice, Deferred, NumpyBuffer, NumpyView, Symbol, Tail, force
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def dummy(trace: Trace, value: Any, fill: int = 1, made: dict[int, Any] | None =
         return value.sample
     if isinstance(value, Deferred):
         return value.kind()
-    if isinstance(value, Choice):
+    if isinstance(value, Choice | Tail):
         value.concrete()
     adapter = adapter_for(value)
     if not adapter or isinstance(value, FunctionType):

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,14 +34,20 @@ class Call:
     token: Any = None
     error: BaseException | None = None
     is_waiting: bool = True
+    reached: int = 0
+    """How many effects the program has come to."""
+    repeated: int = 0
+    """How many of them an earlier attempt at the same call has run already."""
 
 
 _calls: dict[int, Call] = {}
 _tokens = itertools.count(1)
+effects_reached: ContextVar[int] = ContextVar("dy2st_effects_reached", default=0)
+effects_to_skip: ContextVar[int] = ContextVar("dy2st_effects_to_skip", default=0)
 
 
 def begin_call(values: dict[str, Any]) -> Call:
-    call = Call(values, np.int32(next(_tokens) % 2**31))
+    call = Call(values, np.int32(next(_tokens) % 2**31), repeated=effects_to_skip.get())
     _calls[int(call.token)] = call
     return call
 
@@ -51,6 +58,7 @@ def end_call(call: Call, runs_later: bool) -> None:
         jax.effects_barrier()
     finally:
         call.is_waiting = False
+        effects_reached.set(call.reached - (call.error is not None))
         if not (runs_later and call.values):
             del _calls[int(call.token)]
     if call.error:
@@ -131,7 +139,8 @@ def _stage(trace: Trace, action: Deferred, state: Snapshot | None, mask: Any) ->
         call = _calls.get(int(token)) or Call({}, is_waiting=False)
         reset = active.set(None)
         try:
-            if not call.error:
+            call.reached += not call.error
+            if not call.error and call.reached > call.repeated:
                 # A callback's operands lose their weak type, which `repr` shows.
                 pairs = zip(arrays, are_weak, strict=True)
                 host_code(

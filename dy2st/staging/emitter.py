@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import ConversionError, Reason, Refusal
@@ -20,9 +21,11 @@ from dy2st.state.shadows import Unread
 from dy2st.state.stand_ins import (
     PLAIN,
     Choice,
+    Cut,
     Deferred,
     NumpyBuffer,
     NumpyView,
+    Tail,
     force,
     may_be_missing,
     peek,
@@ -76,6 +79,11 @@ class Emitter:
         if isinstance(value, Deferred):
             args = ", ".join(self.emit(arg, exact=True) for arg in value.args)
             return f"{quote(value.function)}({args})"
+        if isinstance(value, Tail):
+            arrays = f"{self.array(value.buffer)}, {self.array(value.length)}"
+            if isinstance(value, Cut):
+                return f"{quote(_cut)}({arrays})"
+            return f"*{quote(_rows)}({arrays}, {value.flavour is PYTHON})"
         if isinstance(value, NumpyView):
             return (
                 f"{quote(value.select)}({self.emit(value.base)}, *{self.emit(value.indices, True)})"
@@ -152,6 +160,19 @@ def _known(array: Any) -> Any:
         return jax.lax.stop_gradient(array)
     subject = "a result whose type, shape or text depends on an array"
     raise ConversionError(str(Refusal(Reason.UNDER_TRANSFORMATION, subject)))
+
+
+def _cut(buffer: Any, length: Any) -> Any:
+    count = int(_known(length))
+    return buffer[:count] if count else jnp.array([])
+
+
+def _rows(buffer: Any, length: Any, are_numbers: bool) -> list[Any]:
+    count = int(_known(length))
+    if are_numbers:
+        return list(np.asarray(_known(buffer))[:count].tolist())
+    # One compiled operation serves all rows and lengths.
+    return [jax.lax.dynamic_index_in_dim(buffer, row, keepdims=False) for row in range(count)]
 
 
 def _python_number(array: Any) -> Any:

@@ -7,7 +7,6 @@ spoiled, which is refused only if it is used again.
 
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -18,7 +17,8 @@ import numpy as np
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import ArrayType, Tracer, owner_of, spec
 from dy2st.staging.exits import Exit, Raised
-from dy2st.staging.plans import Computed, Copy, Keep, OneOf, Plan, Recipe, Slot, Take
+from dy2st.staging.plans import Computed, Copy, Forced, Keep, OneOf, Plan, Recipe, Slot, Take
+from dy2st.staging.tails import item_type, packed, tail_of
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute, Contents
@@ -27,18 +27,9 @@ from dy2st.state.journal import SPOILED
 from dy2st.state.provenance import describe
 from dy2st.state.reads import compares_by_value
 from dy2st.state.shadows import Unread
-from dy2st.state.stand_ins import NUMBERS, UNBOUND, Choice, Symbol, force, peek, same
+from dy2st.state.stand_ins import NUMBERS, UNBOUND, Choice, Symbol, Tail, force, peek, same
 
 Values = dict[Exit, Any]
-
-
-@dataclass(eq=False)
-class Forced:
-    """A value that must cross as an array even if all paths agree. With no `value`, only a type."""
-
-    type: ArrayType
-    flavour: Any
-    value: Any = None
 
 
 class _Option(NamedTuple):
@@ -124,6 +115,8 @@ class Merge:
         self, obj: Any, versions: Mapping[Exit, Contents], path: tuple[Any, ...]
     ) -> dict[Any, Recipe]:
         spoiled = [contents[SPOILED] for contents in versions.values() if SPOILED in contents]
+        if type(obj) is list and not spoiled:
+            versions = self._with_tails(obj, versions) or versions
         keys = None if spoiled else _common_keys(obj, list(versions.values()))
         if keys is None:
             refusal = spoiled[0] if spoiled else Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
@@ -134,6 +127,38 @@ class Merge:
         return {
             key: self._unify({e: c.get(key, UNBOUND) for e, c in versions.items()}, (*path, key))
             for key in keys
+        }
+
+    def _with_tails(
+        self, obj: Any, versions: Mapping[Exit, Contents]
+    ) -> dict[Exit, Contents] | None:
+        """Give lists of arrays one length, by moving the items that they differ in to a `Tail`."""
+        lists = {exit: list(contents.values()) for exit, contents in versions.items()}
+        tails = [tail for items in lists.values() if (tail := tail_of(items)) is not None]
+        if not tails and len(set(map(len, lists.values()))) == 1:
+            return None
+        shared = min(len(items) - (tail_of(items) is not None) for items in lists.values())
+        # Only a list that is all tail can be indexed, but an outside one is best left unread.
+        for start in (shared,) if self.trace.shadows.is_outside(obj) else (0, shared):
+            rests = {exit: [force(item) for item in items[start:]] for exit, items in lists.items()}
+            every = [item for rest in rests.values() for item in rest]
+            types = [item_type(v) if type(v) is Tail else type_of(v) for v in every]
+            if all(t is not None and t.shape == types[0].shape and not _is_key(t) for t in types):
+                break
+        else:
+            return None
+        if not tails:
+            self._current.inexact = "a list's length"
+        grows = bool(self._leave_loop) or any(tail.grows for tail in tails)
+        sizes = [sum(len(v.buffer) if type(v) is Tail else 1 for v in r) for r in rests.values()]
+        capacity = max(*sizes, self.trace.capacity if grows else 1)
+        flavour = PYTHON if all(flavour_of(self.trace, item) is PYTHON for item in every) else None
+        kind = spec(types[0].shape, *promoted(types))
+        return {
+            exit: dict(
+                enumerate([*items[:start], packed(rests[exit], kind, capacity, flavour, grows)])
+            )
+            for exit, items in lists.items()
         }
 
     def _unify(self, values: Values, path: tuple[Any, ...]) -> Recipe:
@@ -197,8 +222,7 @@ class Merge:
     def _kind(self, option: _Option) -> tuple[Any, ...]:
         value = option.value
         if (array_type := type_of(value)) is not None:
-            is_key = jnp.issubdtype(array_type.dtype, jax.dtypes.extended)
-            return "array", array_type.shape, array_type.dtype if is_key else None
+            return "array", array_type.shape, array_type.dtype if _is_key(array_type) else None
         adapter = adapter_for(value)
         if not adapter:
             is_value = not isinstance(value, Symbol) and compares_by_value(value)
@@ -236,8 +260,8 @@ class Merge:
 
     def _slot(self, values: Values, path: tuple[Any, ...]) -> Take:
         types = [type_of(value) for value in values.values()]
-        dtype, weak = _promoted(types)
-        flavours = [self._flavour(value) for value in values.values()]
+        dtype, weak = promoted(types)
+        flavours = [flavour_of(self.trace, value) for value in values.values()]
         numpy = [flavour for flavour in flavours if isinstance(flavour, np.dtype)]
         flavour: Any = None if any(f is None for f in flavours) else PYTHON
         if numpy and flavour:
@@ -257,14 +281,6 @@ class Merge:
         trace = self.trace
         is_made = all(trace.flavour(v) is PYTHON or id(v) in trace.merged for v in made)
         return bool(self._leave_loop and made and is_made)
-
-    def _flavour(self, value: Any) -> Any:
-        if isinstance(value, Forced):
-            return value.flavour
-        value = value.sample if isinstance(value, Symbol) else value
-        if isinstance(value, np.generic):
-            return value.dtype
-        return PYTHON if isinstance(value, NUMBERS) else self.trace.flavour(value)
 
     def _one_of(
         self, values: Values, classes: dict[Hashable, list[_Option]], path: tuple[Any, ...]
@@ -290,6 +306,10 @@ class Merge:
         return OneOf(Take(key), options)
 
 
+def _is_key(array_type: ArrayType) -> bool:
+    return bool(jnp.issubdtype(array_type.dtype, jax.dtypes.extended))
+
+
 def _unboxed(value: Any) -> Any:
     return value.value if isinstance(value, Forced) else value
 
@@ -309,7 +329,16 @@ def type_of(value: Any) -> Any:
     return None
 
 
-def _promoted(types: list[ArrayType]) -> tuple[Any, bool]:
+def flavour_of(trace: Trace, value: Any) -> Any:
+    if isinstance(value, Forced | Tail):
+        return value.flavour
+    value = value.sample if isinstance(value, Symbol) else value
+    if isinstance(value, np.generic):
+        return value.dtype
+    return PYTHON if isinstance(value, NUMBERS) else trace.flavour(value)
+
+
+def promoted(types: list[ArrayType]) -> tuple[Any, bool]:
     first = types[0]
     if all(t.dtype == first.dtype for t in types):
         return first.dtype, all(t.weak_type for t in types)

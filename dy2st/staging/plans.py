@@ -21,6 +21,19 @@ class Computed(NamedTuple):
 
 
 @dataclass(eq=False)
+class Forced:
+    """A value that must cross as an array even if all paths agree. With no `value`, only a type."""
+
+    type: ArrayType
+    flavour: Any
+    value: Any = None
+
+    @property
+    def shape(self) -> Any:
+        return self.type.shape
+
+
+@dataclass(eq=False)
 class Slot:
     """One array that crosses a `lax` call. Exits of different kinds can share it."""
 

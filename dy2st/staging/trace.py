@@ -25,6 +25,9 @@ PYTHON = Marker("PYTHON")
 """The flavour of a tracer that would be a Python number in eager mode. That of a NumPy scalar is
 its dtype, and a JAX array has none."""
 
+FIRST_CAPACITY = 64
+"""How many items a list that grows in a loop has room for, until it has overflowed."""
+
 active: ContextVar["Trace | None"] = ContextVar("dy2st_trace", default=None)
 current = active.get
 
@@ -77,6 +80,7 @@ class Trace:
         """How many handlers and cleanups are being traced for paths that may not be taken."""
         self.unrolled = 1
         """How many times the code now running is repeated by the unrolled loops around it."""
+        self.capacity = FIRST_CAPACITY
         self.operations = 0
         self.python_trips = 0
         self.hints: dict[Hashable, Any] = {}

@@ -178,6 +178,20 @@ class Deferred(StandIn):
         raise Refusal(Reason.NEEDS_VALUE, f"using a {self.kind.__name__} built from arrays")
 
 
+class Tail(StandIn):
+    """The last item of a list, standing for any number of them: `buffer[:length]`."""
+
+    def __init__(self, buffer: Any, length: Any, flavour: Any = None, grows: bool = False) -> None:
+        self.buffer, self.length, self.flavour, self.grows = buffer, length, flavour, grows
+
+
+class Cut(Tail):
+    """The array `buffer[:length]`, whose shape is known only on the host."""
+
+    def concrete(self) -> Any:
+        raise Refusal(Reason.NEEDS_VALUE, "computing with a stack of a list that arrays grew")
+
+
 class NumpyArray(StandIn):
     """A NumPy array. It is mutable, but its `data`, a tracer or an `ndarray`, is only replaced."""
 

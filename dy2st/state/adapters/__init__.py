@@ -49,6 +49,8 @@ _exact: dict[type, Adapter | None] = {
     **_BY_NATIVE_BASE,
     object: None,
     stand_ins.Choice: holders.ChoiceAdapter(),
+    stand_ins.Tail: holders.TailAdapter(),
+    stand_ins.Cut: holders.TailAdapter(),
     stand_ins.Deferred: holders.DeferredAdapter(),
     stand_ins.NumpyBuffer: holders.BufferAdapter(),
     stand_ins.NumpyView: holders.ViewAdapter(),

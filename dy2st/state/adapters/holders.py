@@ -33,6 +33,20 @@ class DeferredAdapter(Adapter):
         return Deferred(layout[0], list(contents.values()), layout[1])
 
 
+class TailAdapter(Adapter):
+    mutable = False
+
+    def layout(self, obj: Any) -> Any:
+        return type(obj), obj.grows, obj.flavour, obj.buffer.shape
+
+    def read(self, obj: Any) -> Contents:
+        return {"buffer": obj.buffer, "length": obj.length}
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        cls, grows, flavour, _ = layout
+        return cls(contents["buffer"], contents["length"], flavour, grows)
+
+
 class BufferAdapter(Adapter):
     def layout(self, obj: Any) -> Hashable:
         return obj.dtype, obj.writable, obj.data.shape

@@ -1,0 +1,131 @@
+import jax
+import jax.numpy as jnp
+import pytest
+
+import dy2st
+from tests.modes import Box, compiles, each, falls_back
+
+
+def countdown(n):
+    seen = []
+    while n > 0:
+        seen.append(n)
+        n = n - 1
+    return seen
+
+
+def test_lengths_up_to_ten_thousand_build_a_handful_of_programs():
+    f = dy2st.to_static(lambda n: jnp.array(countdown(n)), full_graph=True)
+    for n in (1, 64, 65, 0, 700, 10_000, 3):
+        assert f(jnp.array(n)).tolist() == list(range(n, 0, -1))
+    assert f.trace_count == 4
+
+
+@compiles
+def test_growth_repeats_no_effect(static):
+    box = Box(calls=0, history=["start"])
+
+    @static
+    def f(n):
+        box.calls += 1
+        print("begin")
+        try:
+            while n > 0:
+                box.history.append(n * 2)
+                if n % 30 == 0:
+                    print(int(n))
+                n = n - 1
+        except Exception:
+            print("caught")
+        finally:
+            print("end")
+
+    each(f, 3, 100, 0)
+    return box
+
+
+@compiles
+def test_length_indexing_iteration_and_pop(static):
+    @static
+    def f(n, k):
+        chain = [n]
+        while chain[-1] != 1 and len(chain) < 20:
+            chain.append(chain[-1] // 2 if chain[-1] % 2 == 0 else 3 * chain[-1] + 1)
+        total = 0
+        for position, value in enumerate(chain):
+            total += position * value
+        last = chain.pop()
+        print(chain)
+        return total, last, chain[k] if chain else -1, chain
+
+    return each(f, (6, 2), (1, 0), (27, -1), (4, 5))
+
+
+@compiles
+def test_appends_under_conditions(static):
+    @static
+    def f(rows):
+        kept, places = [], []
+        for i, row in enumerate(rows):
+            if row.sum() > 0:
+                kept.append(row)
+                places += [i]
+        return (
+            places,
+            [row[0] for row in rows if row[0] > 1],
+            jnp.concatenate(kept),
+            jnp.stack(kept),
+        )
+
+    long = [[(-1.0) ** n * n, 0.5] for n in range(40)]
+    return each(f, [[1.0, 2.0], [-4.0, 1.0], [3.0, 0.0]], [[-1.0, 0.0]] * 3, long)
+
+
+@compiles
+def test_gradient_flows_through_the_list(static):
+    @static
+    def halves(x):
+        trail = []
+        while x > 1:
+            x = x / 2
+            trail.append(x * x)
+        return jnp.stack(trail), trail
+
+    def loss(x):
+        stacked, trail = halves(x)
+        return stacked.sum() + trail[0]
+
+    return each(jax.grad(loss), 9.0, 3.0)
+
+
+@falls_back
+def test_computing_with_the_stack(static):
+    return each(static(lambda n: jnp.stack(countdown(n)).sum()), 3, 5)
+
+
+@falls_back
+def test_list_that_grows_while_it_is_gone_through(static):
+    @static
+    def f(n):
+        work = countdown(n)
+        for item in work:
+            if item == 2:
+                work.append(item * 0)
+        return work
+
+    return each(f, 3)
+
+
+def test_under_jit_overflow_and_cutting_are_errors():
+    count = jax.jit(dy2st.to_static(lambda n: len(countdown(n))))
+    assert count(jnp.array(64)) == 64
+    with pytest.raises(Exception, match="grew past 64 items"):
+        count(jnp.array(65)).block_until_ready()
+    with pytest.raises(dy2st.ConversionError, match="under-transformation"):
+        jax.jit(dy2st.to_static(countdown))(jnp.array(3))
+
+
+def test_growth_past_the_memory_limit_is_an_error(monkeypatch):
+    monkeypatch.setattr(dy2st.staging.tails, "MAX_BYTES", 1000)
+    with pytest.raises(dy2st.ConversionError, match="memory for a list"):
+        dy2st.to_static(countdown)(jnp.array(100))
