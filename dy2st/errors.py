@@ -15,7 +15,7 @@ class ConversionError(Exception):
 
 
 class FallbackWarning(UserWarning):
-    """The function cannot be compiled as one XLA program, so it runs in Python."""
+    """The function cannot be compiled as one XLA program, so part of it runs in Python."""
 
 
 class Site(NamedTuple):
@@ -40,6 +40,17 @@ def current_site() -> Site | None:
     while frame and RUNTIME not in frame.f_code.co_freevars:
         frame = frame.f_back
     return Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
+
+
+def stack_sites() -> list[Site]:
+    """All lines of rewritten code that are running, outermost first."""
+    sites = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if RUNTIME in frame.f_code.co_freevars:
+            sites.append(Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
+        frame = frame.f_back
+    return sites[::-1]
 
 
 def _calling_site() -> Site | None:
@@ -135,6 +146,14 @@ class Reason(Enum):
         "{} is not possible under a caller's jax.jit, vmap or grad",
         "return the new value instead, or apply the transformation inside the decorated function",
     )
+    UNCUT_LIST = (
+        "{} whose length depends on an array cannot be handed to a caller's jax.jit or vmap",
+        "copy its items in a for loop into an array of fixed size, and return that with len()",
+    )
+    UNBOUNDED_LIST = (
+        "{} grows in a loop, and under jax.jit or vmap or in a saved model its room cannot grow",
+        "state a bound, as in to_static(max_list_length=1000) or save(max_list_length=1000)",
+    )
     TOO_LARGE = (
         "{} is over the limit",
         "keep the data in arrays, and loop over range() or an array so that the loop can be rolled",
@@ -153,6 +172,14 @@ class Refusal(Escape):
         self.reason, self.subject = reason, subject
         self.site = site or current_site()
         self.caller = _calling_site()
+        self.stack = stack_sites()
+        """The lines of rewritten code that led here, outermost first."""
+
+    def detached(self) -> "Refusal":
+        """A copy to keep: it holds no frames, and so none of the user's objects."""
+        copy = Refusal(self.reason, self.subject)
+        vars(copy).update(vars(self))
+        return copy
 
     @property
     def cause(self) -> str:

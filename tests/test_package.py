@@ -23,7 +23,10 @@ LAYERS = [
     "export",
 ]
 SIGNATURES = {
-    "to_static": "target input_spec full_graph donate_argnames in_shardings out_shardings",
+    "to_static": "target input_spec full_graph donate_argnames in_shardings out_shardings "
+    "max_list_length",
+    "save": "target path input_spec platforms constraints format max_list_length",
+    "load": "path",
     "enable_to_static": "flag",
     "enable_to_static_guard": "flag",
     "not_to_static": "fn",
@@ -60,7 +63,7 @@ def test_imports_run_one_way(layer):
 
 def test_public_names():
     others = (
-        "ConversionError FallbackWarning LoadError ProgramTranslator declarative save load "
+        "ConversionError FallbackWarning LoadError ProgramTranslator declarative "
         "Accuracy Metric DistributedBatchSampler Callback EarlyStopping ModelCheckpoint CSVLogger"
     )
     assert set(dy2st.__all__) == {*SIGNATURES, *others.split()}

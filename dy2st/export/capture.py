@@ -22,6 +22,7 @@ from dy2st.function.tracing import Invocation, Tracing, lock
 from dy2st.graph.jax_compat import Graph, Tracer
 from dy2st.staging.emitter import Emitter
 from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.tails import unbounded
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters.callables import cell_value
 
@@ -67,6 +68,7 @@ def capture(
     types: Sequence[jax.ShapeDtypeStruct],
     weights: Weights,
     with_taps: bool,
+    max_list_length: int | None,
 ) -> Capture:
     """The arrays that it reads are added to `weights`."""
     has_free_sizes = any(type(size) is not int for t in types for size in t.shape)
@@ -74,10 +76,17 @@ def capture(
 
     def prepare(trace: Trace) -> None:
         trace.taps, trace.dropped_effects = {} if with_taps else None, []
+        trace.capacity = max_list_length or trace.capacity
 
     def on_tracers(*inputs: Any) -> None:
         tracing = Tracing(Invocation(target, *signature.call_with(inputs)), prepare=prepare)
-        graph, description = tracing.run(lambda e: _describe(tracing.trace, e, has_free_sizes))
+
+        def finish(exits: list[Exit]) -> tuple[list[Any], Description]:
+            if not max_list_length and (refusal := unbounded(exits)):
+                raise refusal
+            return _describe(tracing.trace, exits, has_free_sizes)
+
+        graph, description = tracing.run(finish)
         made.append(_assemble(tracing.trace, graph, description, inputs, types, weights))
 
     with lock, enable_to_static_guard(True), refusing_silent_tests():

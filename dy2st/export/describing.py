@@ -17,11 +17,12 @@ from dy2st.export.values import Recipe
 from dy2st.graph.jax_compat import Tracer, owner_of
 from dy2st.runtime import free_sizes, text
 from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.state.adapters.base import Attribute, Contents
 from dy2st.state.journal import SPOILED, Snapshot
 from dy2st.state.provenance import describe, is_users
-from dy2st.state.stand_ins import UNBOUND, Choice, Deferred, NumpyBuffer, NumpyView, force
+from dy2st.state.stand_ins import UNBOUND, Choice, Cut, Deferred, NumpyBuffer, NumpyView, force
 
 UNKNOWN_TEXT = "<not saved>"
 
@@ -153,6 +154,8 @@ class Describer:
             return {"missing": self._tap}
         if isinstance(value, Choice):
             return {"choice": self.slot(value.tag), "options": each(value.options)}
+        if isinstance(value, Cut):
+            return {"cut": self.slot(value.buffer), "length": self.slot(value.length)}
         if isinstance(value, Deferred):
             return self._deferred(value)
         if value is UNBOUND:
@@ -175,6 +178,14 @@ class Describer:
             if values.slots_of(keys):
                 raise Unsavable("a dict whose keys depend on arrays")
             return {"dict": each(items.values()), "keys": keys}
+        if (tail := tail_of([*items.values()])) is not None:
+            arrays = "weak arrays" if tail.buffer.weak_type else "arrays"
+            return {
+                "rows": self.slot(tail.buffer),
+                "length": self.slot(tail.length),
+                "after": each([*items.values()][:-1]),
+                "of": "numbers" if tail.flavour is PYTHON else arrays,
+            }
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return {"namedtuple": each(value), "name": name, "fields": list(value._fields)}
         return {"tuple" if isinstance(value, tuple) else "list": each(items.values())}

@@ -15,6 +15,7 @@ from dy2st.export.manifest import LoadError, Manifest
 from dy2st.export.signature import Inputs, collector
 from dy2st.export.values import Recipe
 from dy2st.graph.effects import Order, call_on_host
+from dy2st.graph.host_values import known
 from dy2st.graph.jax_compat import Tracer, runs_now
 from dy2st.input_spec import InputSpec
 
@@ -217,7 +218,7 @@ class _Program:
             if number := int(np.asarray(code)):
                 raise self._errors[number - 1](results)
         elif runs_now():
-            self._throw(*(values.known(results[slot]) for slot in sorted(self._error_slots)))
+            self._throw(*(np.asarray(known(results[slot])) for slot in sorted(self._error_slots)))
         else:
             arrays = [jax.lax.stop_gradient(results[slot]) for slot in sorted(self._error_slots)]
             call_on_host(self._throw, code != 0, arrays, Order.NONE)

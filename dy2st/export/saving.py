@@ -1,10 +1,11 @@
 """`save`."""
 
+import functools
 import inspect
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from dy2st.export.signature import Signature, Sizes, readings, sizes_in
 from dy2st.export.weights import Weights
 from dy2st.function.static import Static
 from dy2st.input_spec import match_parameters
+from dy2st.staging.tails import checked_bound
 from dy2st.state.provenance import Wrapper
 
 _JITTED: Any = type(jax.jit(abs))
@@ -36,6 +38,7 @@ def save(
     *,
     constraints: str | Iterable[str] = (),
     format: str = "stablehlo",
+    max_list_length: int | None = None,
 ) -> None:
     """Write a function, method or model to the folder `path`, for `load` to run without its source.
 
@@ -43,6 +46,7 @@ def save(
 
     `input_spec` defaults to the one given to `to_static`, and `platforms` to CPU, CUDA and TPU.
     `constraints` bound named sizes, as in `"length <= 512"`. `format="onnx"` writes `model.onnx`.
+    A list that grows in a loop needs `max_list_length`, given here or to `to_static`.
 
     What cannot be saved is a `ConversionError`. Prints and changes of state are left out, with a
     warning. The target is not changed, and neither is the folder if saving fails.
@@ -50,14 +54,17 @@ def save(
     if format not in ("stablehlo", "onnx"):
         raise ValueError(f"format must be 'stablehlo' or 'onnx', not {format!r}")
     place, function = folder.as_path(path), _function(target)
-    signature = _signature(function, _declared_spec(target) if input_spec is None else input_spec)
+    input_spec = _declared(target, "input_spec") if input_spec is None else input_spec
+    signature = _signature(function, input_spec)
+    longest = checked_bound(max_list_length) or _declared(target, "max_list_length")
+    capturing = functools.partial(capture, function, signature, max_list_length=longest)
     bounds = _constraints(constraints, signature)
     try:
         if format == "onnx":
-            notes = _save_onnx(function, place, signature, bounds, platforms)
+            notes = _save_onnx(capturing, place, signature, bounds, platforms)
         else:
             names = lowering.platform_names(platforms)
-            notes = _save_stablehlo(function, place, signature, bounds, names)
+            notes = _save_stablehlo(capturing, place, signature, bounds, names)
     except (Refusal, ConversionError) as error:
         has_free = any(type(size) is not int for spec in signature.inputs for size in spec.shape)
         hint = f"\n{_FREE_SIZE_HINT}" if has_free and isinstance(error, Refusal) else ""
@@ -82,10 +89,10 @@ def _function(target: Any) -> Any:
     )
 
 
-def _declared_spec(target: Any) -> Any:
+def _declared(target: Any, option: str) -> Any:
     inner = [getattr(target, name, None) for name in ("__func__", "__call__", "forward")]
-    specs = (s._cache.options.input_spec for s in (target, *inner) if isinstance(s, Static))
-    return next((spec for spec in specs if spec is not None), None)
+    given = (getattr(s._cache.options, option) for s in (target, *inner) if isinstance(s, Static))
+    return next((value for value in given if value is not None), None)
 
 
 def _signature(function: Any, input_spec: Any) -> Signature:
@@ -115,13 +122,16 @@ def _constraints(given: str | Iterable[str], signature: Signature) -> list[str]:
 
 
 def _capture(
-    function: Any, signature: Signature, constraints: Sequence[str], with_taps: bool
+    capturing: Callable[..., Capture],
+    signature: Signature,
+    constraints: Sequence[str],
+    with_taps: bool,
 ) -> tuple[Capture, Weights, Sizes]:
     failures: list[BaseException] = []
     for sizes in readings(signature.inputs):
         weights = Weights()
         try:
-            captured = capture(function, signature, sizes.types(constraints), weights, with_taps)
+            captured = capturing(sizes.types(constraints), weights, with_taps)
         except (Refusal, ConversionError) as failure:
             failures.append(failure)
         else:
@@ -130,7 +140,11 @@ def _capture(
 
 
 def _save_onnx(
-    function: Any, path: Path, signature: Signature, constraints: list[str], platforms: Any
+    capturing: Callable[..., Capture],
+    path: Path,
+    signature: Signature,
+    constraints: list[str],
+    platforms: Any,
 ) -> list[str]:
     from dy2st.export import onnx_format
 
@@ -139,27 +153,27 @@ def _save_onnx(
     if constraints:
         raise ConversionError("ONNX cannot express constraints on sizes")
     file = onnx_format.destination(path)
-    captured, weights, sizes = _capture(function, signature, constraints, with_taps=True)
+    captured, weights, sizes = _capture(capturing, signature, constraints, with_taps=True)
     notes = []
     if taps := list(captured.description.taps):
         notes.append(f"the taps {taps} are left out, as an ONNX runtime would always compute them")
-        captured = capture(function, signature, captured.input_types, weights, with_taps=False)
+        captured = capturing(captured.input_types, weights, with_taps=False)
     notes += onnx_format.write(file, captured, weights, sizes.inputs)
     return captured.description.notes + notes
 
 
 def _save_stablehlo(
-    function: Any,
+    capturing: Callable[..., Capture],
     path: Path,
     signature: Signature,
     constraints: list[str],
     platforms: tuple[str, ...],
 ) -> list[str]:
     folder.check_replaceable(path)
-    tapped, weights, sizes = _capture(function, signature, constraints, with_taps=True)
+    tapped, weights, sizes = _capture(capturing, signature, constraints, with_taps=True)
     captures, taps = {"program": tapped}, tapped.description.taps
     if taps:  # A program of their own, so that they cost a plain call nothing.
-        plain = capture(function, signature, tapped.input_types, weights, with_taps=False)
+        plain = capturing(tapped.input_types, weights, with_taps=False)
         captures = {"program": plain, "taps": tapped}
     for name, recipe in outputs.named_outputs(tapped.description.result).items():
         if taps.get(name, recipe) != recipe:

@@ -16,13 +16,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from dy2st.errors import ConversionError, Reason, Refusal
-from dy2st.graph.jax_compat import Tracer, runs_now
+from dy2st.graph.host_values import cut, known, rows
 
 Recipe = dict[str, Any]
 Builder = Callable[[Sequence[Any]], Any]
 
-_READERS = ("array", "number", "numpy", "choice")
+_READERS = ("array", "number", "numpy", "choice", "rows", "cut", "length")
 
 
 class NotComputed(LookupError):
@@ -70,10 +69,10 @@ def builder(recipe: Recipe) -> Builder:
         case {"array": int(slot)}:
             return operator.itemgetter(slot)
         case {"number": int(slot)}:
-            return lambda arrays: known(arrays[slot]).item()
+            return lambda arrays: np.asarray(known(arrays[slot])).item()
         case {"numpy": int(slot), "dtype": str(name)}:
             dtype = np.dtype(name)
-            return lambda arrays: known(arrays[slot]).astype(dtype)[()]
+            return lambda arrays: np.asarray(known(arrays[slot])).astype(dtype)[()]
         case {"constant": None | bool() | int() | str() as value}:
             return lambda _: value
         case {"int": str()} | {"float": str()} | {"complex": str()}:
@@ -82,6 +81,11 @@ def builder(recipe: Recipe) -> Builder:
             return lambda _: number
         case {"tuple": list(items)}:
             return _applying(lambda *parts: parts, items)
+        case {"cut": int(slot), "length": int(length)}:
+            return lambda arrays: cut(arrays[slot], arrays[length])
+        case {"rows": int(slot), "length": int(length), "after": list(items), "of": str(kind)}:
+            first, types = builder({"list": items}), (kind == "numbers", kind == "weak arrays")
+            return lambda arrays: first(arrays) + rows(arrays[slot], arrays[length], *types)
         case {"list": list(items)}:
             return _applying(lambda *parts: list(parts), items)
         case {"dict": list(items), "keys": list(key_recipes)}:
@@ -93,7 +97,7 @@ def builder(recipe: Recipe) -> Builder:
             return _applying(record_class("dataclass", name, tuple(fields)), items)
         case {"choice": int(slot), "options": list(items)}:
             options = [builder(item) for item in items]
-            return lambda arrays: options[int(known(arrays[slot]))](arrays)
+            return lambda arrays: options[int(np.asarray(known(arrays[slot])))](arrays)
         case {"text": list(items), "function": str(name)} if name in TEXT_FUNCTIONS:
             return _applying(TEXT_FUNCTIONS[name], items)
         case {"missing": str(name)}:
@@ -132,15 +136,6 @@ def nodes(recipe: Any) -> Iterator[Recipe]:
 def slots_of(recipe: Any) -> set[int]:
     """Which of the program's results a recipe reads."""
     return {node[kind] for node in nodes(recipe) for kind in _READERS if kind in node}
-
-
-def known(array: Any) -> np.ndarray[Any, Any]:
-    if isinstance(array, Tracer):
-        if not runs_now():
-            subject = "a result whose type, shape or text depends on an array"
-            raise ConversionError(str(Refusal(Reason.UNDER_TRANSFORMATION, subject)))
-        array = jax.lax.stop_gradient(array)
-    return np.asarray(array)
 
 
 def error_builder(error: dict[str, Any]) -> Callable[[Sequence[Any]], BaseException]:

@@ -3,9 +3,10 @@
 import collections
 import logging
 import warnings
+from collections.abc import Callable
 from typing import Any
 
-from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
+from dy2st.errors import ConversionError, Reason, Refusal, Site
 from dy2st.function.fast_call import MISS
 from dy2st.function.programs import (
     AlwaysRaises,
@@ -17,9 +18,10 @@ from dy2st.function.programs import (
     with_pins,
 )
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
+from dy2st.runtime import calls
 from dy2st.staging.effects import effects_reached, effects_to_skip
 from dy2st.staging.tails import GROWTH, Overflow
-from dy2st.staging.trace import FIRST_CAPACITY
+from dy2st.staging.trace import FIRST_CAPACITY, current
 from dy2st.state.reads import Aspect, Guard
 
 MAX_PROGRAMS = 64
@@ -29,21 +31,39 @@ _DIAGNOSED = 4
 
 logger = logging.getLogger("dy2st")
 
+Run = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
 
 class Cache:
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options
         self.entries: tuple[Entry, ...] = ()
-        self.trace_count = self.eager_calls = 0
+        self.trace_count = 0
         self.history: collections.deque[str] = collections.deque(maxlen=MAX_PROGRAMS)
         self.notes: dict[Site, dict[str, None]] = {}
-        self._capacity = FIRST_CAPACITY
+        self._capacity = options.max_list_length or FIRST_CAPACITY
         self._changing: set[str] = set()
         self._pinned: set[str] = set()
         self._refusals: collections.Counter[Site | None] = collections.Counter()
         self._warned: set[Any] = set()
 
-    def call(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if trace := current():
+            return calls.call(trace, target, args, kwargs)
+        try:
+            if entries := self.entries:
+                try:
+                    result = entries[0].call(target, args, kwargs)
+                    if result is not MISS:
+                        return result
+                except Mismatch:
+                    pass
+            return self._find_or_build(target, args, kwargs)
+        except Overflow:
+            pass
+        return self._call_with_more_room(target, args, kwargs)
+
+    def _find_or_build(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The path of any call that the most recently used entry did not take."""
         invocation = Invocation(target, args, kwargs)
         while True:
@@ -59,6 +79,7 @@ class Cache:
                     if entry is not entries[0] and self.entries is entries:
                         self.entries = (entry, *(other for other in entries if other is not entry))
                     return result
+            self._before_build()
             with lock:  # Another thread's trace may have just built the program, or hidden it.
                 failures = [entry.failed_guards(invocation) for entry in entries[:_DIAGNOSED]]
                 if self.entries is not entries or not all(failures):
@@ -72,13 +93,15 @@ class Cache:
                     continue
                 # What it read changes by itself, so no program would ever fit.
                 self.entries = tuple(other for other in self.entries if other is not entry)
-                run = self._refuse(Refusal(Reason.OPAQUE_OBJECT, failed[0].label, site_of(target)))
+                run = self._when_refused(
+                    Refusal(Reason.OPAQUE_OBJECT, failed[0].label, site_of(target))
+                )
             return run(target, args, kwargs)
 
-    def call_with_more_room(
+    def _call_with_more_room(
         self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        """Start a call again after a list overflowed. It has stored nothing, but may have printed."""
+        """Start again after a list overflowed. The call stored nothing, but may have printed."""
         invocation = Invocation(target, args, kwargs)
         while True:
             with lock:
@@ -107,13 +130,13 @@ class Cache:
         entry = with_pins(
             invocation, self._changing, self._pinned, lambda t: self._trace(t, bool(reason))
         )
-        for site, notes in entry.notes.items():
-            self.notes.setdefault(site, {}).update(notes)
         if isinstance(entry, Program):
+            for site, notes in entry.notes.items():
+                self.notes.setdefault(site, {}).update(notes)
             self.trace_count += 1
             self.history.append(f"program {self.trace_count}: {cause}")
             for text in entry.warnings:
-                self._warn_once(text, UserWarning(text), entry.site)
+                self._warn_once(text, UserWarning, text, entry.site)
             if not entry.is_reusable:
                 return entry
         if len(self.entries) >= MAX_PROGRAMS:
@@ -123,65 +146,41 @@ class Cache:
                 "Each takes a compilation, and the least recently used are dropped. "
                 "Keep that value fixed, or pass it as an array of one shape."
             )
-            self._warn_once(MAX_PROGRAMS, UserWarning(text), site_of(invocation.target))
+            self._warn_once(MAX_PROGRAMS, UserWarning, text, site_of(invocation.target))
         self.entries = (entry, *self.entries[: MAX_PROGRAMS - 1])
         return entry
 
     def _trace(self, tracing: Tracing, is_retry: bool) -> Entry:
         tracing.capacity = self._capacity
         try:
-            return Program(tracing, self.options)
+            return self._program(tracing)
         except AlwaysRaises as raises:
             site = raises.kind.traceback[-1] if raises.kind.traceback else None
-            run = self._expect_error(raises.kind.type, site or site_of(tracing.invocation.target))
+            run = self._when_raising(raises.kind.type, site or site_of(tracing.invocation.target))
             return EagerEntry(tracing, run, lenient=False)
         except Refusal as refusal:
             if is_retry:  # Python would repeat what the first attempt printed.
                 raise ConversionError(f"{self.name}: {refusal}") from None
-            site, run = refusal.site, self._refuse(refusal)
+            site, run = refusal.site, self._when_refused(refusal)
         self._refusals[site] += 1
         return EagerEntry(tracing, run, lenient=self._refusals[site] >= _RETRIES)
 
-    def _refuse(self, refusal: Refusal) -> Any:
-        """Raise, or return how to run the call in Python."""
-        text, site = f"{self.name}: {refusal}", refusal.site
-        logger.info("%s", text)
-        if site:
-            self.notes.setdefault(site, {})[f"not compiled: {refusal.cause}"] = None
-        if self.options.full_graph:
-            raise ConversionError(text) from None
-        self.history.append(f"runs in Python: {refusal.cause}")
+    def _before_build(self) -> None:
+        """Called when no entry fits. It may raise instead of letting one be built."""
 
-        def run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            self.eager_calls += 1
-            self._warn_once(site, FallbackWarning(text), site)
-            return target(*args, **kwargs)
+    def _program(self, tracing: Tracing) -> Entry:
+        return Program(tracing, self.options)
 
-        return run
+    def _when_refused(self, refusal: Refusal) -> Run:
+        """Raise, or return how to make calls like this one."""
+        raise NotImplementedError
 
-    def _expect_error(self, kind: type, site: Site | None) -> Any:
-        """Python raises it best, with the real frames. If it does not, tracing was at fault."""
+    def _when_raising(self, kind: type, site: Site | None) -> Run:
+        """The same for a call that ends in an exception on every path."""
+        raise NotImplementedError
 
-        def run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            result = target(*args, **kwargs)
-            subject = f"this line raised {kind.__name__}"
-            self._refuse(Refusal(Reason.LIBRARY_ERROR, subject, site))(lambda: None, (), {})
-            return result
-
-        return run
-
-    def _warn_once(self, key: Any, warning: Warning, site: Site | None) -> None:
+    def _warn_once(self, key: Any, kind: type[Warning], text: str, site: Site | None) -> None:
         if key not in self._warned:
             file, line = (site.file, site.line) if site else ("<unknown>", 0)
-            warnings.warn_explicit(warning, type(warning), file, line)
+            warnings.warn_explicit(text, kind, file, line)
             self._warned.add(key)
-
-    def explain(self) -> str:
-        if not self.history and not self.notes:
-            return f"{self.name} has not been traced yet."
-        lines = [f"{self.name}: {self.trace_count} program{'' if self.trace_count == 1 else 's'}"]
-        lines += [f"  {event}" for event in self.history]
-        for site in sorted(self.notes):
-            lines += ["", f"{site.file}:{site.line}: {site.text}"]
-            lines += [f"  {note}" for note in self.notes[site]]
-        return "\n".join(lines)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from dy2st.errors import ConversionError, Refusal
 from dy2st.function.programs import Options, Program
+from dy2st.function.static import Static
 from dy2st.function.tracing import Invocation, Tracing
 from dy2st.graph.jax_compat import runs_now
 from dy2st.rewrite.build import cells_of, rebuild, rewritten_code
@@ -15,7 +16,7 @@ from dy2st.rewrite.nodes import RUNTIME
 from dy2st.rewrite.source import NotRewritable
 from dy2st.runtime import calls, derivative_rules
 from dy2st.runtime.functions import runtime_cell, unwrapped
-from dy2st.staging.trace import current
+from dy2st.staging.trace import FIRST_CAPACITY, current
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,6 +29,7 @@ def convert(fn: F) -> F:
         )
     target = unwrapped(fn)
     rewritten = _rewritten(target)
+    bound = fn._cache.options.max_list_length if isinstance(fn, Static) else None
 
     @functools.wraps(target, updated=("__dict__",) if inspect.isfunction(target) else ())
     def converted(*args: Any, **kwargs: Any) -> Any:
@@ -36,8 +38,10 @@ def convert(fn: F) -> F:
         if runs_now():
             return rewritten(*args, **kwargs)
         try:
-            tracing = Tracing(Invocation(target, args, kwargs))
-            program = Program(tracing, Options(full_graph=True), compiled=False)
+            tracing = Tracing(Invocation(target, args, kwargs), capacity=bound or FIRST_CAPACITY)
+            program = Program(
+                tracing, Options(full_graph=True, max_list_length=bound), compiled=False
+            )
         except Refusal as refusal:
             raise ConversionError(f"{converted.__name__}: {refusal}") from None
         return program.call(target, args, kwargs)

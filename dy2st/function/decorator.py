@@ -10,6 +10,7 @@ import jax
 from dy2st.function.programs import Options
 from dy2st.function.static import Static, StaticFunction, StaticObject
 from dy2st.runtime.functions import unwrapped
+from dy2st.staging.tails import checked_bound
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -66,6 +67,7 @@ def to_static(  # type: ignore[misc]
     donate_argnames: str | Iterable[str] | None = None,
     in_shardings: Any = None,
     out_shardings: Any = None,
+    max_list_length: int | None = None,
 ) -> Any:
     """Make a function, method, class or model run as one XLA program, with its Python meaning.
 
@@ -77,10 +79,12 @@ def to_static(  # type: ignore[misc]
 
     What cannot be compiled runs in Python with a `FallbackWarning`, or with `full_graph=True` is a
     `ConversionError`. Each call is checked against `input_spec`, a list of `InputSpec`, if there is
-    one. The last three options work as they do in `jax.jit`.
+    one. Donation and shardings work as they do in `jax.jit`. Under a caller's `jit` or `vmap`, a
+    list that grows in a loop needs a `max_list_length`.
     """
     donated = [donate_argnames] if isinstance(donate_argnames, str) else donate_argnames or ()
-    options = Options(input_spec, full_graph, tuple(donated), in_shardings, out_shardings)
+    bound = checked_bound(max_list_length)
+    options = Options(input_spec, full_graph, tuple(donated), in_shardings, out_shardings, bound)
     return (
         functools.partial(_decorate, options=options)
         if target is None

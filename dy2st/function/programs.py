@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dy2st.errors import Reason, Refusal, Site
+from dy2st.errors import ConversionError, Reason, Refusal, Site
 from dy2st.function import fast_call, writes
 from dy2st.function.fast_call import Epilogue, FastCall, Step, has_type
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
@@ -16,7 +16,7 @@ from dy2st.graph.effects import Order
 from dy2st.graph.jax_compat import Graph, Tracer, runs_now
 from dy2st.staging import effects
 from dy2st.staging.exits import Exit, Raised
-from dy2st.staging.tails import Overflow
+from dy2st.staging.tails import unbounded
 from dy2st.state.call_values import Pin
 from dy2st.state.reads import Aspect, Guard, Source
 from dy2st.state.shadows import Input
@@ -40,6 +40,7 @@ class Options:
     donate_argnames: tuple[str, ...] = ()
     in_shardings: Any = None
     out_shardings: Any = None
+    max_list_length: int | None = None
 
     def whole(self) -> "Options":
         return replace(self, full_graph=True)
@@ -131,6 +132,7 @@ class Program(Entry):
         """Trace the call. Unless `compiled`, the graph is replayed into the caller's own trace."""
         self.site: Site | None = site_of(tracing.invocation.target)
         self._options = options
+        self._unbounded = ""
         self._out_shardings: list[Any] | None = None
         self.graph, epilogue = tracing.run(lambda exits: self._finish(tracing, exits))
         inputs = list(tracing.trace.shadows.inputs.values())
@@ -153,13 +155,17 @@ class Program(Entry):
             code = f"{self.quote(_on_one_device)}({arrays})"
             self._array_guards.append(Guard(code, "the sharding", Aspect.VALUE))
         self.body = self._run_lines(tracing, inputs, epilogue, compiled) + epilogue.lines
+        if self._unbounded:
+            error = f"{self.quote(ConversionError)}({self.quote(self._unbounded)})"
+            self.body.insert(0, f"if not {self.quote(runs_now)}(): raise {error}")
         self._compile()
 
     def _finish(self, tracing: Tracing, exits: list[Exit]) -> tuple[list[Any], Epilogue]:
         trace, options = tracing.trace, self._options
         if not exits[1:] and isinstance(exits[0].kind, Raised) and not options.full_graph:
             raise AlwaysRaises(exits[0].kind)
-        if options.donate_argnames and any(isinstance(exit.value, Overflow) for exit in exits):
+        refusal = unbounded(exits)
+        if refusal and options.donate_argnames:
             raise Refusal(Reason.UNSUPPORTED, "donating arguments to a loop that grows a list")
         is_plain = not options.donate_argnames and options.out_shardings is None
         forwarded = {
@@ -169,6 +175,8 @@ class Program(Entry):
         }
         epilogue = fast_call.build_epilogue(trace, exits, forwarded, self.site)
         writes.guard_distinct_objects(trace)
+        if refusal and not options.max_list_length:
+            self._unbounded = str(refusal)
         if options.out_shardings is not None and not isinstance(exits[-1].kind, Raised):
             result = jax.tree.map(force, exits[-1].value)
             self._out_shardings = _by_leaf(options.out_shardings, result, epilogue.tracers)

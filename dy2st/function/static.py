@@ -9,16 +9,13 @@ from typing import Any
 import jax
 
 from dy2st.errors import ConversionError, Refusal
-from dy2st.function.cache import Cache
-from dy2st.function.fast_call import MISS
-from dy2st.function.programs import Mismatch, Options, Program
+from dy2st.function.fallback import FunctionCache
+from dy2st.function.programs import Options, Program
 from dy2st.function.switch import local_flag, process_flag
 from dy2st.function.tracing import Invocation, Tracing, python_function
 from dy2st.input_spec import CallCheck
 from dy2st.rewrite.source import NotRewritable
-from dy2st.runtime import calls
-from dy2st.staging.tails import Overflow
-from dy2st.staging.trace import current
+from dy2st.staging.trace import FIRST_CAPACITY
 from dy2st.state.provenance import Wrapper, is_users
 
 _is_enabled = local_flag.get
@@ -28,7 +25,7 @@ class Static(Wrapper):
     """A callable that runs as a compiled program, with the ways to look into it."""
 
     __slots__ = ()
-    _cache: Cache
+    _cache: FunctionCache
 
     def _invocation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
         raise NotImplementedError
@@ -68,7 +65,8 @@ class Static(Wrapper):
         return program.jitted.lower(*inputs)
 
     def _inspect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Any]]:
-        tracing = Tracing(self._invocation(args, kwargs))
+        capacity = self._cache.options.max_list_length or FIRST_CAPACITY
+        tracing = Tracing(self._invocation(args, kwargs), capacity=capacity)
         try:
             program = Program(tracing, self._cache.options.whole())
         except Refusal as refusal:
@@ -82,7 +80,7 @@ class StaticFunction(Static):
         if isinstance(target, FunctionType):
             vars(self).update({k: v for k, v in vars(target).items() if k not in vars(self)})
         name = getattr(target, "__qualname__", None) or type(target).__qualname__
-        self._cache = Cache(name.rpartition("<locals>.")[2], options)
+        self._cache = FunctionCache(name.rpartition("<locals>.")[2], options)
         self._check = _call_check(target, options)
         self._binds = hasattr(type(target), "__get__") and type(target) is not MethodType
 
@@ -92,7 +90,7 @@ class StaticFunction(Static):
             self._check(args, kwargs)
         if not _is_enabled(process_flag[0]):
             return target(*args, **kwargs)
-        return run(self._cache, target, args, kwargs)
+        return self._cache.run(target, args, kwargs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None or not self._binds:
@@ -127,23 +125,6 @@ def _call_check(target: Any, options: Options) -> CallCheck | None:
     return None if options.input_spec is None else CallCheck(options.input_spec, target)
 
 
-def run(cache: Cache, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if trace := current():
-        return calls.call(trace, target, args, kwargs)
-    try:
-        if entries := cache.entries:
-            try:
-                result = entries[0].call(target, args, kwargs)
-                if result is not MISS:
-                    return result
-            except Mismatch:
-                pass
-        return cache.call(target, args, kwargs)
-    except Overflow:
-        pass
-    return cache.call_with_more_room(target, args, kwargs)
-
-
 class _FunctionsModule(str):
     """A `__module__` that is this module's for the class, and the function's for an instance."""
 
@@ -168,7 +149,7 @@ class StaticMethod(Static):
             function._check((self.__self__, *args), kwargs, bound=True)
         if not _is_enabled(process_flag[0]):
             return function.__wrapped__(self.__self__, *args, **kwargs)
-        return run(function._cache, function.__wrapped__, (self.__self__, *args), kwargs)
+        return function._cache.run(function.__wrapped__, (self.__self__, *args), kwargs)
 
     @property
     def __wrapped__(self) -> Any:
@@ -209,7 +190,7 @@ class StaticObject(Static):
     def __init__(self, model: Any, options: Options) -> None:
         forward = getattr(model, "forward", None)
         static = StaticFunction(forward, options) if callable(forward) else None
-        cache = Cache(type(model).__name__, options)
+        cache = FunctionCache(type(model).__name__, options)
         object.__setattr__(self, "__wrapped__", model)
         object.__setattr__(self, "_forward", static)
         object.__setattr__(self, "_cache", static._cache if static else cache)
@@ -226,7 +207,7 @@ class StaticObject(Static):
             self._check(args, kwargs)
         if not _is_enabled(process_flag[0]):
             return self._target()(*args, **kwargs)
-        return run(self._cache, self._target(), args, kwargs)
+        return self._cache.run(self._target(), args, kwargs)
 
     def _invocation(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Invocation:
         return Invocation(self._target(), args, kwargs)

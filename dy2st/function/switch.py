@@ -9,6 +9,10 @@ process_flag = [os.environ.get("DY2ST_DISABLE", "").strip().lower() in ("", "0",
 local_flag: ContextVar[bool] = ContextVar("dy2st_enabled")
 
 
+def is_enabled() -> bool:
+    return local_flag.get(process_flag[0])
+
+
 def _checked(flag: bool) -> bool:
     if not isinstance(flag, bool):
         raise TypeError(f"the flag must be True or False, not {flag!r}")

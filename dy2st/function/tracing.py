@@ -77,6 +77,7 @@ class Tracing:
     prepare: Callable[[Trace], None] | None = None
     """Called on the new trace before the function runs."""
     capacity: int = FIRST_CAPACITY
+    is_piece: bool = False
     trace: Trace = field(init=False)
     arguments: dict[str, Source] = field(default_factory=dict)
 
@@ -87,7 +88,7 @@ class Tracing:
 
         def traced() -> list[Any]:
             trace = self.trace = Trace(shadow_function, self.changing)
-            trace.capacity = self.capacity
+            trace.capacity, trace.is_piece = self.capacity, self.is_piece
             if self.prepare:
                 self.prepare(trace)
             with _activated(trace):

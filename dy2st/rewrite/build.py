@@ -1,10 +1,11 @@
 """Running the passes, and compiling their result under the user's file name and line numbers."""
 
+import contextlib
 import re
 import sys
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -28,8 +29,8 @@ def is_rewritten(code: CodeType) -> bool:
     return nodes.RUNTIME in code.co_freevars
 
 
-def rewrite_tree(code: CodeType, namespace: Mapping[str, Any]) -> Node:
-    """The function's tree with its control flow rewritten."""
+def function_tree(code: CodeType, namespace: Mapping[str, Any]) -> Node:
+    """The function's tree, as a `def` that can be compiled outside its class."""
     definition = find_definition(code, namespace)
     try:
         root = gast.ast_to_gast(definition.node)
@@ -42,26 +43,39 @@ def rewrite_tree(code: CodeType, namespace: Mapping[str, Any]) -> Node:
         raise NotRewritable("inspects its own variables with locals(), eval() or the like")
     root.decorator_list = []
     mangle_private_names(root, definition.class_name)
+    return root
+
+
+def run_passes(root: Node) -> Node:
+    """Rewrite the control flow of a function and of those inside it."""
     for rewrite in PASSES:
         for function in list(scopes.functions_in(root)):
             rewrite(function).run()
     return root
 
 
+@contextlib.contextmanager
+def deep_trees() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + 4000)  # Each level of a tree costs a visitor several frames.
+    try:
+        yield
+    except (RecursionError, SyntaxError) as error:
+        raise NotRewritable(f"is nested too deeply to rewrite ({error})") from None
+    finally:
+        sys.setrecursionlimit(limit)
+
+
 def rewritten_code(code: CodeType, namespace: Mapping[str, Any]) -> CodeType:
     if is_rewritten(code):
         return code
     if id(code) not in _cache:
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + 4000)  # Each level of a tree costs a visitor several frames.
         try:
-            _cache[id(code)] = _compile(rewrite_tree(code, namespace), code)
+            with deep_trees():
+                root = run_passes(function_tree(code, namespace))
+                _cache[id(code)] = compile_tree(root, code, code.co_freevars)
         except NotRewritable as error:
             _cache[id(code)] = str(error)
-        except (RecursionError, SyntaxError) as error:
-            _cache[id(code)] = f"is nested too deeply to rewrite ({error})"
-        finally:
-            sys.setrecursionlimit(limit)
         weakref.finalize(code, _cache.pop, id(code), None)
     result = _cache[id(code)]
     if isinstance(result, str):
@@ -87,12 +101,19 @@ def cells_of(function: Any) -> dict[str, CellType]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
-def _compile(root: Node, original: CodeType) -> CodeType:
-    root.name, root.is_root, root.type_params = _ROOT, True, []
-    root.args.defaults, root.args.kw_defaults = [], [None] * len(root.args.kwonlyargs)
-    Tracking(original.co_freevars).visit(root)
-    # The enclosing function exists only to make the original's free variables free again.
-    outer = nodes.at(root, nodes.function("@outer", [nodes.RUNTIME, *original.co_freevars], [root]))
+def compile_tree(root: Node, original: CodeType, free_names: Sequence[str]) -> CodeType:
+    """Compile what the passes have rewritten."""
+    root.is_root = True
+    _drop_header(root)
+    Tracking(free_names).visit(root)
+    code = compile_closure(root, original, [nodes.RUNTIME, *free_names])
+    return _restore_names(code, original.co_name, original.co_qualname)
+
+
+def compile_closure(root: Node, original: CodeType, free_names: Sequence[str]) -> CodeType:
+    _drop_header(root)
+    # The enclosing function exists only to make the free variables free again.
+    outer = nodes.at(root, nodes.function("@outer", free_names, [root]))
     nodes.fill_positions(outer)
     tree = gast.gast_to_ast(gast.Module([outer], []))
     with warnings.catch_warnings(action="ignore"):
@@ -100,7 +121,13 @@ def _compile(root: Node, original: CodeType) -> CodeType:
         code: CodeType = compile(tree, original.co_filename, "exec", flags, dont_inherit=True)
     for name in ("@outer", _ROOT):
         code = next(c for c in code.co_consts if isinstance(c, CodeType) and c.co_name == name)
-    return _restore_names(code, original.co_name, original.co_qualname)
+    return code
+
+
+def _drop_header(root: Node) -> None:
+    """The function that is made of the code gets these from the original."""
+    root.name, root.type_params = _ROOT, []
+    root.args.defaults, root.args.kw_defaults = [], [None] * len(root.args.kwonlyargs)
 
 
 def _restore_names(code: CodeType, owner: str, root_qualname: str) -> CodeType:

@@ -7,11 +7,11 @@ import astor
 import gast
 
 from dy2st.rewrite import nodes
-from dy2st.rewrite.build import rewrite_tree
+from dy2st.rewrite.build import function_tree, run_passes
 
 
 def rewritten_source(function: FunctionType) -> str:
-    root = rewrite_tree(function.__code__, function.__globals__)
+    root = run_passes(function_tree(function.__code__, function.__globals__))
     nodes.fill_positions(root)
     tree = gast.gast_to_ast(gast.Module([root], []))
     _spell_generated_names(tree)

@@ -26,14 +26,15 @@ class _Context:
 def mark_dead_names(function: Node) -> None:
     """On each `if` and loop, set `dead`: the names it assigns that nothing reads afterwards.
 
-    A loop's assigned names are also split into `carried` between trips, and `scratch`.
+    A loop's assigned names are also split into `carried` between trips, and `scratch`. Each
+    statement gets `live_before` and `live_after`, which count only for the function's `uncaptured`.
     """
     nested = filter(scopes.opens_scope, scopes.walk_scope(function.body))
     captured = {n.id for scope in nested for n in gast.walk(scope) if isinstance(n, gast.Name)}
     for node in scopes.walk_scope(function.body):
         if isinstance(node, gast.GeneratorExp):
             captured |= _reads(node)
-    candidates = frozenset(scopes.local_names(function) - captured)
+    function.uncaptured = candidates = frozenset(scopes.local_names(function) - captured)
     _live_before_all(function.body, frozenset(), _Context(candidates))
 
 
@@ -49,7 +50,11 @@ def _reads(*nodes: Node) -> Names:
 
 def _live_before_all(block: list[Node], live: Names, context: _Context) -> Names:
     for statement in reversed(block):
-        live = _live_before(statement, live | context.on_raise, context)
+        after = live | context.on_raise
+        live = _live_before(statement, after, context)
+        if context.record:
+            statement.live_before = live | context.on_raise
+            statement.live_after = after | context.on_break | context.on_continue
     return live | context.on_raise
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.errors import current_site, with_traceback
+from dy2st.errors import Reason, Refusal, current_site, with_traceback
 from dy2st.graph.effects import call_on_host
 from dy2st.graph.jax_compat import Tracer, below_autodiff, owner_of
 from dy2st.staging.emitter import Emitter, compile_host_code
@@ -108,6 +108,8 @@ def stage_effect(trace: Trace, function: Callable[..., Any], *args: Any) -> None
     if trace.dropped_effects is not None:
         trace.dropped_effects.append(current_site())
         return
+    if trace.is_piece and not trace.is_in_loop():  # A callback costs more than a cut.
+        raise Refusal(Reason.UNSUPPORTED, "an effect between compiled pieces")
     action = Deferred(function, [frozen(trace, arg) for arg in args])
     _stage(trace, action, None, trace.reached())
 

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from dy2st.errors import ConversionError, Reason, Refusal
-from dy2st.graph.jax_compat import Tracer, runs_now
+from dy2st.errors import Reason, Refusal
+from dy2st.graph.host_values import cut, known, rows
+from dy2st.graph.jax_compat import Tracer
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Contents
@@ -82,8 +81,8 @@ class Emitter:
         if isinstance(value, Tail):
             arrays = f"{self.array(value.buffer)}, {self.array(value.length)}"
             if isinstance(value, Cut):
-                return f"{quote(_cut)}({arrays})"
-            return f"*{quote(_rows)}({arrays}, {value.flavour is PYTHON})"
+                return f"{quote(cut)}({arrays})"
+            return f"*{quote(rows)}({arrays}, {value.flavour is PYTHON}, {value.buffer.weak_type})"
         if isinstance(value, NumpyView):
             return (
                 f"{quote(value.select)}({self.emit(value.base)}, *{self.emit(value.indices, True)})"
@@ -96,10 +95,12 @@ class Emitter:
 
     def _tracer(self, tracer: Any, exact: bool) -> str:
         name, flavour = self.array(tracer), self.trace.flavour(tracer)
+        if flavour is PYTHON and self.trace.is_piece and not exact:
+            return f"{self.quote(np.asarray)}({name}).item()"
         if flavour is PYTHON:
             return f"{self.quote(_python_number)}({name})" if exact else name
         if flavour is None:
-            return f"{self.quote(_known)}({name})" if exact else name
+            return f"{self.quote(known)}({name})" if exact else name
         return f"{self.quote(_numpy_scalar)}({name}, {self.quote(flavour)})"
 
     def contents(self, obj: Any) -> Contents:
@@ -150,33 +151,11 @@ class Emitter:
 
 
 def _chosen(tag: Any, *options: Callable[[], Any]) -> Any:
-    return options[int(_known(tag))]()
-
-
-def _known(array: Any) -> Any:
-    if not isinstance(array, Tracer):
-        return array
-    if runs_now():
-        return jax.lax.stop_gradient(array)
-    subject = "a result whose type, shape or text depends on an array"
-    raise ConversionError(str(Refusal(Reason.UNDER_TRANSFORMATION, subject)))
-
-
-def _cut(buffer: Any, length: Any) -> Any:
-    count = int(_known(length))
-    return buffer[:count] if count else jnp.array([])
-
-
-def _rows(buffer: Any, length: Any, are_numbers: bool) -> list[Any]:
-    count = int(_known(length))
-    if are_numbers:
-        return list(np.asarray(_known(buffer))[:count].tolist())
-    # One compiled operation serves all rows and lengths.
-    return [jax.lax.dynamic_index_in_dim(buffer, row, keepdims=False) for row in range(count)]
+    return options[int(known(tag))]()
 
 
 def _python_number(array: Any) -> Any:
-    return np.asarray(_known(array)).item()
+    return np.asarray(known(array)).item()
 
 
 def _numpy_scalar(array: Any, dtype: Any) -> Any:

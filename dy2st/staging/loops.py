@@ -243,6 +243,7 @@ class Loop:
 
     def _emit(self, head: Plan, body: Traced, merge: Merge) -> Jump | None:
         trace, slots = self.trace, merge.slots
+        trace.has_loop = True
         kinds = [kind for kind in merge.groups if kind is not _AGAIN] or [NORMAL]
         if NORMAL not in merge.plans and kinds == [NORMAL]:
             raise Refusal(Reason.UNSUPPORTED, "a loop that never ends")

@@ -14,6 +14,7 @@ import numpy as np
 
 from dy2st.errors import ConversionError, Reason, Refusal
 from dy2st.graph.jax_compat import ArrayType, cast, spec
+from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.plans import Computed, Forced
 from dy2st.state.stand_ins import Tail
 
@@ -27,8 +28,26 @@ class Overflow(ConversionError):
     def __init__(self, capacity: int) -> None:
         super().__init__(
             f"a list grew past {capacity} items where its buffer cannot be enlarged: under a "
-            "caller's jax.jit or vmap, or in a saved model. Fill an array of fixed size instead."
+            "caller's jax.jit or vmap, or in a saved model. State a larger max_list_length."
         )
+
+
+def checked_bound(max_list_length: Any) -> int | None:
+    if max_list_length is None:
+        return None
+    if isinstance(max_list_length, bool) or not isinstance(max_list_length, int | np.integer):
+        raise TypeError(f"max_list_length must be an integer, not {max_list_length!r}")
+    if max_list_length < 1:
+        raise ValueError(f"max_list_length must be at least 1, not {max_list_length}")
+    return int(max_list_length)
+
+
+def unbounded(exits: list[Exit]) -> Refusal | None:
+    """What to say of a program that can overflow, where it cannot be run again."""
+    for exit in exits:
+        if isinstance(exit.kind, Raised) and exit.kind.type is Overflow:
+            return Refusal(Reason.UNBOUNDED_LIST, "a list", (exit.kind.traceback or [None])[-1])
+    return None
 
 
 def tail_of(values: Any) -> Tail | None:

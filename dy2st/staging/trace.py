@@ -1,20 +1,18 @@
 """The state of one run of a function on tracers."""
 
-import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import CellType, FrameType
+from types import CellType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from dy2st.errors import Reason, Refusal, Site, current_site, traceback_sites
+from dy2st.errors import Reason, Refusal, Site, current_site, stack_sites, traceback_sites
 from dy2st.graph import jax_compat
 from dy2st.graph.effects import Order
 from dy2st.graph.inputs import new_input
-from dy2st.rewrite.build import is_rewritten
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import Journal, Snapshot
@@ -81,6 +79,9 @@ class Trace:
         self.unrolled = 1
         """How many times the code now running is repeated by the unrolled loops around it."""
         self.capacity = FIRST_CAPACITY
+        self.is_piece = False
+        """Whether Python goes on from its results, which must then be of the eager types."""
+        self.has_loop = False
         self.operations = 0
         self.python_trips = 0
         self.hints: dict[Hashable, Any] = {}
@@ -130,6 +131,9 @@ class Trace:
         """Whether no pending exit is taken, or None if there is none."""
         return all_of(region.alive for region in self._regions())
 
+    def is_in_loop(self) -> bool:
+        return any(region.first_run is not None for region in self._regions())
+
     def _regions(self) -> Iterator[Region]:
         region: Region | None = self.region
         while region:
@@ -149,7 +153,7 @@ class Trace:
         check_genuine(error)
         if id(error) not in self.tracebacks:
             self._register_error(error)
-            sites = _distinct_frames([*_stack_sites(), *traceback_sites(error.__traceback__)])
+            sites = _distinct_frames([*stack_sites(), *traceback_sites(error.__traceback__)])
             self.tracebacks[id(error)] = error, Raised(type(error), sites)
         return Jump(self.tracebacks[id(error)][1], error)
 
@@ -195,11 +199,17 @@ def check_genuine(error: BaseException) -> None:
     sites = traceback_sites(error.__traceback__)
     site = sites[-1] if sites else None
     if isinstance(error, jax.errors.UnexpectedTracerError):
-        raise Refusal(Reason.UNSUPPORTED, "a value that outlives its branch in an iterator", site)
-    if isinstance(error, jax_compat.TRACER_ERRORS):
-        raise Refusal(Reason.NEEDS_VALUE, "this line", site) from error
-    if isinstance(error, RecursionError):
-        raise Refusal(Reason.RECURSION, site.function if site else "a function", site) from None
+        refusal = Refusal(
+            Reason.UNSUPPORTED, "a value that outlives its branch in an iterator", site
+        )
+    elif isinstance(error, jax_compat.TRACER_ERRORS):
+        refusal = Refusal(Reason.NEEDS_VALUE, "this line", site)
+    elif isinstance(error, RecursionError):
+        refusal = Refusal(Reason.RECURSION, site.function if site else "a function", site)
+    else:
+        return
+    refusal.stack += sites
+    raise refusal from error if refusal.reason is Reason.NEEDS_VALUE else None
 
 
 def all_of(conditions: Iterable[Any]) -> Any:
@@ -208,16 +218,6 @@ def all_of(conditions: Iterable[Any]) -> Any:
         if condition is not None:
             result = condition if result is None else jnp.logical_and(result, condition)
     return result
-
-
-def _stack_sites() -> list[Site]:
-    sites = []
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if is_rewritten(frame.f_code):
-            sites.append(Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
-        frame = frame.f_back
-    return sites[::-1]
 
 
 def _distinct_frames(sites: list[Site]) -> tuple[Site, ...]:

@@ -108,7 +108,7 @@ def test_the_failed_trace_is_not_retried_and_other_paths_still_compile(caplog):
         for n in range(1, 20):
             f(jnp.ones(n), True)
     assert log == list(range(19)) and len(caught) == 1
-    assert sum("tracing" in record.getMessage() for record in caplog.records) == 2
+    assert sum("tracing f:" in record.getMessage() for record in caplog.records) == 2
     f(ONE, False)
     assert f.trace_count == 1
 

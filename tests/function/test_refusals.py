@@ -23,8 +23,11 @@ PROGRAMS = {
     Reason.NOT_REWRITTEN: "return locals()['x'] if x[0] > 0 else -x",
     Reason.UNSUPPORTED: "return (item for item in x)",
     Reason.UNDER_TRANSFORMATION: "TABLE[0] = x",
+    Reason.UNCUT_LIST: "return [item for item in x if item > 0]",
+    Reason.UNBOUNDED_LIST: "seen = []\n    while x[0] < 9:\n        seen.append(x := x * 2)\n    return len(seen)",
     Reason.TOO_LARGE: "return jnp.tile(x, 5000).tolist()",
 }
+UNDER_JIT = (Reason.UNDER_TRANSFORMATION, Reason.UNCUT_LIST, Reason.UNBOUNDED_LIST)
 HEADER = """import random, threading
 import jax, jax.numpy as jnp
 LOCAL, TABLE = threading.local(), [1.0]
@@ -37,7 +40,7 @@ def test_text_matches_its_snapshot_and_the_manual_has_an_entry(reason, load_modu
     module = load_module(HEADER + PROGRAMS[reason] + "\n")
     static = dy2st.to_static(module.f, full_graph=True)
     with pytest.raises(dy2st.ConversionError) as caught:
-        (jax.jit(static) if reason is Reason.UNDER_TRANSFORMATION else static)(jnp.ones(2))
+        (jax.jit(static) if reason in UNDER_JIT else static)(jnp.ones(2))
     kind = reason.name.lower().replace("_", "-")
     text = str(caught.value).replace(module.__file__, "model.py") + "\n"
     snapshot = Path(__file__).with_name("refusals") / f"{kind}.txt"

@@ -14,12 +14,14 @@ from tests.generated.expressions import Expressions, Scope
 
 MAX_DEPTH = 4
 MAX_TRIPS = 250
+BREAKS = 0.04
+"""The share of programs that may have statements which cannot be compiled."""
 PARAMETERS = "x, v, n, flag, k, rate"
 STATE = "a, b, table, cells, log"
 HEADER = """\
 import jax
 import jax.numpy as jnp
-from tests.generated.props import Box, Failure, Guard, forgiving, shifted
+from tests.generated.props import Box, Failure, Guard, forgiving, in_python, shifted
 SERIES = jnp.arange(20.0) % 7 * 0.25 - 0.5
 COUNT, TOTAL = 1, jnp.asarray(0.5, float)
 """
@@ -61,7 +63,8 @@ def indent(lines: Lines) -> Lines:
 
 
 class Statements(Expressions):
-    def function(self) -> str:
+    def function(self, breaks: bool) -> str:
+        self.breaks = breaks
         local_ints, local_floats = ("p", "q", "r"), ("y", "z")
         s = Scope(
             int_targets=local_ints * 3 + ("a.count", "b.count", "table['count']", "cells[1]"),
@@ -83,8 +86,8 @@ class Statements(Expressions):
         # What is not returned may be dead, which puts the liveness analysis to work.
         self.results = [name for name in (*local_ints, *local_floats, "u") if self.chance(0.7)]
         self.budget = self.random.randint(4, 12)
-        # Lists whose length depends on an array cause a fallback, so few programs have them.
-        self.ragged, self.may_have_left = self.chance(0.07), False
+        self.ragged, self.may_have_left = self.chance(0.5), False
+        """Whether the length of a list may depend on an array."""
         if self.chance(0.25):
             name = self.fresh("inner")
             lines += self.closure(s, name)
@@ -143,6 +146,8 @@ class Statements(Expressions):
 
     def statement(self, s: Scope) -> Lines:
         self.budget -= 1
+        if self.breaks and self.chance(0.15):
+            return [self.graph_break(s)]
         if self.budget < 0 or s.depth >= MAX_DEPTH or self.chance(0.2 + 0.13 * s.depth):
             return self.simple(s)
         short, long = s.trips * 4 <= MAX_TRIPS, s.trips * 16 <= MAX_TRIPS
@@ -159,6 +164,11 @@ class Statements(Expressions):
             (s.trips == 1, lambda: self.triangle(s)),
             (8 * (s.in_loop and s.may_leave), lambda: [f"if {self.test(s)}: {self.jump(s)}"]),
         )
+
+    def graph_break(self, s: Scope) -> str:
+        """A statement that has to run in Python, so that the rest is compiled in pieces."""
+        value = self.pick("len(v[v > 1])", f"in_python({self.integer(s)})")
+        return f"{self.pick(*s.int_targets)} = ({self.integer(s, 0)} + {value}) % 7"
 
     def may_grow(self, s: Scope) -> bool:
         return self.ragged or (s.steady and not self.may_have_left)
@@ -193,6 +203,8 @@ class Statements(Expressions):
             (2 * outer, lambda: f"u = u.at[{self.integer(s, 0)} % 3].set({self.real(s)} % 4.0)"),
             (12 * grow, lambda: f"{self.pick('out', 'out', 'log')}.append({small()})"),
             (2 * grow, lambda: f"out.extend({self.comprehension(s)})"),
+            (2 * self.ragged, lambda: f"{whole} = len({self.pick('out', 'log')}) % 7"),
+            (self.ragged, lambda: f"{whole} = {self.pick('out[-1]', 'out.pop()')} if out else 0"),
             (1, lambda: f"cells[{self.integer(s, 0)} % 3] = {small()}"),
             (1, lambda: self.pick("cells.reverse()", f"table['extra'] = {small()}")),
             (1, lambda: f"table.update(count={small()})"),
@@ -385,9 +397,11 @@ def _calls(random: Random) -> tuple[Call, ...]:
     return tuple(calls)
 
 
-def program(random: Random) -> Program:
+def program(random: Random, breaks: float = BREAKS) -> Program:
     gradient = random.choice([None] * 10 + ["inside", "outside"])
-    source = HEADER + Statements(random, pure=gradient is not None).function()
+    source = HEADER + Statements(random, pure=gradient is not None).function(
+        random.random() < breaks
+    )
     if gradient == "inside":
         source += f"def main({PARAMETERS}):\n"
         source += f"    return jax.value_and_grad(f, (0, 1))({PARAMETERS})\n"

@@ -1,5 +1,6 @@
 """The classes and helpers that generated programs use. To dy2st they are user code."""
 
+import time
 from contextlib import contextmanager
 
 
@@ -20,6 +21,14 @@ class Box:
         if self.total > 2:
             return 2
         return self.mode
+
+
+def in_python(value):
+    """No trace gets past the clock."""
+    if value > 2:
+        value = value * 2 - 1
+    value = value + (time.monotonic() > 0)
+    return value * 3 % 5 + 1
 
 
 class Guard:

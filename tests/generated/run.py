@@ -18,7 +18,7 @@ from random import Random
 
 import jax
 
-from tests.generated.grammar import Program, program
+from tests.generated.grammar import BREAKS, Program, program
 from tests.generated.harness import Verdict, check
 from tests.generated.reducer import reduce
 
@@ -26,9 +26,9 @@ _CLEAR_EVERY = 100  # JAX's caches keep compiled code for thousands of dead prog
 _HANG_SECONDS = 180
 
 
-def verdicts(seeds: Iterable[int]) -> Iterator[tuple[int, Program, Verdict]]:
+def verdicts(seeds: Iterable[int], breaks: float) -> Iterator[tuple[int, Program, Verdict]]:
     for count, seed in enumerate(seeds, 1):
-        generated = program(Random(seed))
+        generated = program(Random(seed), breaks)
         yield seed, generated, check(generated)
         if count % _CLEAR_EVERY == 0:
             jax.clear_caches()
@@ -49,6 +49,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--programs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--breaks", type=float, default=BREAKS, help="share with graph breaks")
     parser.add_argument("--keep-going", action="store_true", help="go on after a difference")
     parser.add_argument("--shrink", action="store_true", help="reduce each program shown")
     parser.add_argument("--show-fallbacks", action="store_true", help="show those programs too")
@@ -60,7 +61,8 @@ def main() -> int:
     start, count, whole = time.monotonic(), 0, 0
     differing, causes = [], defaultdict(list)
     faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
-    for seed, generated, verdict in verdicts(range(options.seed, options.seed + options.programs)):
+    seeds = range(options.seed, options.seed + options.programs)
+    for seed, generated, verdict in verdicts(seeds, options.breaks):
         faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
         count += 1
         whole += not verdict.fallbacks

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import pytest
 
 import dy2st
-from tests.modes import Box, compiles, each, falls_back
+from tests.modes import Box, assert_same, compiles, each, falls_back
 
 
 def countdown(n):
@@ -116,13 +116,58 @@ def test_list_that_grows_while_it_is_gone_through(static):
     return each(f, 3)
 
 
-def test_under_jit_overflow_and_cutting_are_errors():
-    count = jax.jit(dy2st.to_static(lambda n: len(countdown(n))))
-    assert count(jnp.array(64)) == 64
-    with pytest.raises(Exception, match="grew past 64 items"):
-        count(jnp.array(65)).block_until_ready()
-    with pytest.raises(dy2st.ConversionError, match="under-transformation"):
-        jax.jit(dy2st.to_static(countdown))(jnp.array(3))
+def padded(n):
+    seen, out = countdown(n), jnp.zeros(100, int)
+    for position, item in enumerate(seen):
+        out = out.at[position].set(item)
+    return out, len(seen)
+
+
+@pytest.mark.parametrize("transform", [jax.jit, jax.vmap])
+def test_under_a_transformation_the_error_asks_for_a_bound(transform):
+    static = dy2st.to_static(lambda n: padded(n.sum()))
+    static(jnp.array(3))  # The program is cached, and still may not be used there.
+    with pytest.raises(dy2st.ConversionError, match="max_list_length=1000"):
+        transform(static)(jnp.array([3]))
+
+
+def test_under_jit_a_bound_holds_and_overflow_is_an_error():
+    jitted = jax.jit(dy2st.to_static(padded, max_list_length=100))
+    for n in (0, 70, 100):
+        assert_same(padded(jnp.array(n)), jitted(jnp.array(n)))
+    with pytest.raises(Exception, match="grew past 100 items"):
+        jax.block_until_ready(jitted(jnp.array(101)))
+    with pytest.raises(dy2st.ConversionError, match="uncut-list"):
+        jax.jit(dy2st.to_static(countdown, max_list_length=5))(jnp.array(3))
+
+
+def test_a_bound_does_not_limit_a_plain_call():
+    assert len(dy2st.to_static(countdown, max_list_length=2)(jnp.array(9))) == 9
+
+
+@pytest.mark.parametrize("bound", [0, -1, 2.5, True, "9"])
+def test_a_bad_bound_is_named(bound):
+    with pytest.raises((TypeError, ValueError), match="max_list_length"):
+        dy2st.to_static(countdown, max_list_length=bound)
+
+
+def test_a_saved_model_cuts_its_lists_and_reports_overflow(tmp_path):
+    def f(n):
+        seen, halves = countdown(n), ["start"]
+        for item in seen:
+            halves.append(item / 2)
+        return {"stack": jnp.array(seen), "halves": halves, "places": [i for i in range(n)]}
+
+    spec = [dy2st.InputSpec([], "int32", "n")]
+    with pytest.raises(dy2st.ConversionError, match="max_list_length"):
+        dy2st.save(f, tmp_path, spec)
+    dy2st.save(f, tmp_path, spec, max_list_length=20)
+    model = dy2st.load(tmp_path)
+    for n in map(jnp.int32, (0, 3, 20)):
+        assert_same(f(n), model(n))
+    assert model.run({"n": 2}, fetch=["stack"])[0].tolist() == [2, 1]
+    with pytest.raises(Exception, match="grew past 20 items"):
+        model(jnp.int32(21))
 
 
 def test_growth_past_the_memory_limit_is_an_error(monkeypatch):

@@ -1,0 +1,69 @@
+"""A decorated function's own cache, which warns of what it cannot compile, and explains itself."""
+
+from typing import Any
+
+from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
+from dy2st.function.cache import Cache, Run, logger
+from dy2st.function.programs import Options
+from dy2st.function.splitting import Splitter
+
+_OF_THE_LINE_ITSELF = (Reason.NEEDS_VALUE, Reason.IMPURE_CALL)
+"""A piece can be refused for other reasons only because the function was cut there."""
+
+
+class FunctionCache(Cache):
+    def __init__(self, name: str, options: Options) -> None:
+        super().__init__(name, options)
+        self.eager_calls = 0
+        self._splitter = Splitter(self, self._report_piece)
+
+    def _when_refused(self, refusal: Refusal) -> Run:
+        text, refusal = f"{self.name}: {refusal}", refusal.detached()
+        logger.info("%s", text)
+        self._note(refusal)
+        if self.options.full_graph:
+            raise ConversionError(text) from None
+        self.history.append(f"runs in Python, with compiled pieces: {refusal.cause}")
+
+        def run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            self.eager_calls += 1
+            self._warn_once(refusal.site, FallbackWarning, text, refusal.site)
+            return self._splitter.call(refusal, target, args, kwargs)
+
+        return run
+
+    def _when_raising(self, kind: type, site: Site | None) -> Run:
+        """Python raises it best, with the real frames. If it does not, tracing was at fault."""
+
+        def run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            result = target(*args, **kwargs)
+            refusal = Refusal(Reason.LIBRARY_ERROR, f"this line raised {kind.__name__}", site)
+            self.eager_calls += 1
+            self._report(refusal)
+            return result
+
+        return run
+
+    def _report_piece(self, refusal: Refusal) -> None:
+        if refusal.reason in _OF_THE_LINE_ITSELF:
+            self._report(refusal)
+
+    def _report(self, refusal: Refusal) -> None:
+        self._note(refusal)
+        self._warn_once(refusal.site, FallbackWarning, f"{self.name}: {refusal}", refusal.site)
+
+    def _note(self, refusal: Refusal) -> None:
+        if refusal.site:
+            self.notes.setdefault(refusal.site, {})[f"not compiled: {refusal.cause}"] = None
+
+    def explain(self) -> str:
+        if not self.history and not self.notes:
+            return f"{self.name} has not been traced yet."
+        lines = [f"{self.name}: {self.trace_count} program{'' if self.trace_count == 1 else 's'}"]
+        lines += [f"  {event}" for event in self.history]
+        if pieces := [f"  {piece}" for piece in self._splitter.describe()]:
+            lines += ["", "pieces:", *pieces]
+        for site in sorted(self.notes):
+            lines += ["", f"{site.file}:{site.line}: {site.text}"]
+            lines += [f"  {note}" for note in self.notes[site]]
+        return "\n".join(lines)

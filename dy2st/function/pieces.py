@@ -1,0 +1,86 @@
+"""The programs of one piece of a function that runs in Python, where they are worth their call."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dy2st.errors import Reason, Refusal, Site
+from dy2st.function import writes
+from dy2st.function.cache import Cache
+from dy2st.function.programs import EagerEntry, Entry, Options, Program
+from dy2st.function.tracing import Invocation, Tracing
+from dy2st.graph.jax_compat import is_eager
+from dy2st.state.reads import Guard
+
+MAX_BUILDS = 4
+MAX_BUILDS_WITH_LOOP = 8
+_MAX_IDLE_CALLS = 100
+"""How long a piece that has branches is watched for a path that is worth compiling."""
+
+# What a program's call costs, in eager operations.
+_CALL_COST, _NUMPY_INPUT_COST, _GUARDS_PER_OPERATION = 3, 4, 100
+
+
+class LeftToPython(Exception):
+    """Nothing has run. With a `why` or a `refusal`, that holds for all later calls too."""
+
+    def __init__(self, why: str = "", refusal: Refusal | None = None) -> None:
+        self.why, self.refusal = refusal.cause if refusal else why, refusal
+
+
+class PieceCache(Cache):
+    def __init__(self, whole: Cache) -> None:
+        options = Options(max_list_length=whole.options.max_list_length)
+        super().__init__(f"a piece of {whole.name}", options)
+        self._whole, self.notes = whole, whole.notes
+        self._builds = self._idle_calls = 0
+        self._has_loop = False
+
+    def run(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_eager():
+            return super().run(target, args, kwargs)
+        # Under `grad`, tracers reach variables and objects just as the Python around puts them.
+        reset = writes.state_is_scratch.set(True)
+        try:
+            return super().run(target, args, kwargs)
+        finally:
+            writes.state_is_scratch.reset(reset)
+
+    def _before_build(self) -> None:
+        if self._builds >= (MAX_BUILDS_WITH_LOOP if self._has_loop else MAX_BUILDS):
+            # A loop gains so much that its programs are worth looking through on each call.
+            raise LeftToPython("" if self._has_loop else "its shapes or values keep changing")
+
+    def _build(self, invocation: Invocation, failed: list[Guard], reason: str = "") -> Entry:
+        self._builds += not reason
+        entry = super()._build(invocation, failed, reason)
+        self._whole.trace_count += isinstance(entry, Program)
+        return entry
+
+    def _program(self, tracing: Tracing) -> Entry:
+        tracing.is_piece = True
+        program = Program(tracing, self.options)
+        trace = tracing.trace
+        if program.warnings:
+            raise Refusal(Reason.UNSUPPORTED, "64-bit NumPy arithmetic")
+        inputs = [entry.real for entry in trace.shadows.inputs.values()]
+        guards = len(program.steps) // _GUARDS_PER_OPERATION
+        copies = sum(isinstance(real, np.ndarray) for real in inputs)
+        cost = _CALL_COST + _NUMPY_INPUT_COST * copies + guards
+        self._has_loop |= trace.has_loop
+        if trace.has_loop or len(program.graph.jaxpr.eqns) >= cost:
+            return program
+        if self.trace_count or (trace.notes and not guards):
+            return EagerEntry(tracing, self._idle, lenient=self._builds > 1)
+        raise LeftToPython("it has too little to compile")
+
+    def _idle(self, *_: Any) -> NoReturn:
+        self._idle_calls += 1
+        is_hopeless = self._idle_calls > _MAX_IDLE_CALLS and not self.trace_count
+        raise LeftToPython("it has too little to compile" if is_hopeless else "")
+
+    def _when_refused(self, refusal: Refusal) -> NoReturn:
+        raise LeftToPython(refusal=refusal)
+
+    def _when_raising(self, kind: type, site: Site | None) -> Any:
+        return self._idle

@@ -1,0 +1,232 @@
+"""Cutting a function into stretches of statements that are functions of their own.
+
+A stretch shares the function's variables through their cells. It returns None when it runs to its
+end, and else the jump that left it: "break", "continue", or a tuple of the value to return. It has
+two forms: rewritten for a trace, and native, in which it calls the stretches cut from it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+import gast
+
+from dy2st.rewrite import build, nodes, scopes
+from dy2st.rewrite.liveness import mark_dead_names
+from dy2st.rewrite.nodes import Node, at, constant, load
+from dy2st.rewrite.source import NotRewritable, nested_code
+
+PARTS = "@parts"
+"""The free variable of native code: a list of the callables that `Cuts` refers to by index."""
+
+_JUMP = "@jump"
+_DEFINITIONS = (*scopes.DEFINITIONS, gast.ClassDef, gast.Import, gast.ImportFrom)
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+
+
+@dataclass(eq=False)
+class Stretch:
+    statements: Sequence[Node]
+    shared: list[str]
+    """The variables that it has in common with the rest, in the order of a closure."""
+
+    @property
+    def lines(self) -> range:
+        return range(self.statements[0].lineno, self.statements[-1].end_lineno + 1)
+
+
+@dataclass
+class Cuts:
+    """What native code leaves to `PARTS[index]`."""
+
+    stretches: dict[Node, tuple[Stretch, int]]
+    """By first statement. The part is given a thunk that closes over the shared variables."""
+    calls: dict[Node, int]
+    """The part is given the callee, and returns what to call instead."""
+
+
+class Outline:
+    def __init__(self, code: CodeType, namespace: Mapping[str, Any]) -> None:
+        self.code, self.root = code, build.function_tree(code, namespace)
+        if scopes.suspends(self.root.body) or isinstance(self.root, gast.AsyncFunctionDef):
+            raise NotRewritable("is a generator or a coroutine")
+        self._locals = scopes.local_names(self.root)
+        self._globals = sorted(scopes.declared_names(self.root, gast.Global))
+        _Movable(self.root, "__class__" in code.co_freevars).run()
+        mark_dead_names(self.root)
+        self._originals = {_identity(inner): inner for inner in nested_code(code)}
+
+    def stretch(self, statements: Sequence[Node]) -> Stretch:
+        mentioned = _mentioned(statements) & (self._locals | set(self.code.co_freevars))
+        needed = statements[0].live_before | statements[-1].live_after
+        private = (scopes.bound_names(statements) & self.root.uncaptured) - needed
+        return Stretch(statements, sorted(mentioned - private))
+
+    def traced(self, stretch: Stretch) -> CodeType:
+        """Its free variables are the runtime, then the shared ones."""
+        root = self._function(stretch, [_copy(s, None) for s in stretch.statements])
+        root.borrowed = self._locals & set(stretch.shared)
+        return build.compile_tree(build.run_passes(root), self.code, stretch.shared)
+
+    def native(self, stretch: Stretch | None, cuts: Cuts) -> CodeType:
+        """A stretch or the whole function, as it is. Its first free variable is `PARTS`."""
+        free = list(self.code.co_freevars) if stretch is None else stretch.shared
+        if stretch is None:
+            args, body = _copy(self.root.args, None), _copy_block(self.root.body, cuts)
+            root = at(self.root, gast.FunctionDef("", args, body, [], None, None, []))
+            root.body[:0] = self._declarations(free)
+            own = self._locals
+        else:
+            root = self._function(stretch, _copy_block(stretch.statements, cuts, stretch))
+            own = (_mentioned(stretch.statements) & self._locals) - set(free)
+        # A variable that only an inner stretch assigns still lives here.
+        root.body += [
+            gast.AnnAssign(nodes.store(name), load("object"), None, 1)
+            for name in sorted(own - set(scopes.parameter_names(root)))
+        ]
+        root.body.insert(0, gast.Nonlocal([PARTS]))
+        code = build.compile_closure(root, self.code, [PARTS, *free])
+        names = {"co_name": self.code.co_name, "co_qualname": self.code.co_qualname}
+        return self._with_original_functions(code).replace(**names)
+
+    def _declarations(self, free: list[str]) -> list[Node]:
+        kinds = ((gast.Global, self._globals), (gast.Nonlocal, free))
+        return [kind(list(names)) for kind, names in kinds if names]
+
+    def _function(self, stretch: Stretch, body: list[Node]) -> Node:
+        body = [*self._declarations(stretch.shared), *_with_signals(body, in_loop=False)]
+        return at(stretch.statements[0], nodes.function("@stretch", [], body))
+
+    def _with_original_functions(self, code: CodeType) -> CodeType:
+        """The functions and classes that it defines are then the very ones that eager mode has."""
+
+        def restored(inner: CodeType) -> CodeType:
+            if inner.co_name in _COMPREHENSIONS:
+                return self._with_original_functions(inner)
+            return self._originals.get(_identity(inner), inner)
+
+        constants = (restored(c) if isinstance(c, CodeType) else c for c in code.co_consts)
+        return code.replace(co_consts=tuple(constants))
+
+
+def is_definition(statement: Node) -> bool:
+    """Made in a trace, it would be the rewritten function or class that lives on."""
+    return isinstance(statement, _DEFINITIONS)
+
+
+def inner_blocks(statement: Node) -> list[list[Node]]:
+    """The blocks that may be cut up. A handler's may not: they see the exception being handled."""
+    if isinstance(statement, gast.Try | gast.TryStar):
+        return [statement.body, statement.orelse]
+    return scopes.blocks_of(statement)
+
+
+def own_calls(statement: Node) -> Iterator[Node]:
+    """The calls in a simple statement, or in the header of a compound one."""
+    pending = [statement]
+    for node in pending:
+        if isinstance(node, gast.Call):
+            yield node
+        if not scopes.opens_scope(node):
+            children = gast.iter_child_nodes(node)
+            pending += [child for child in children if not isinstance(child, gast.stmt)]
+
+
+class _Movable(scopes.ScopeTransformer):
+    """Restates what only works in the function's own frame."""
+
+    def __init__(self, function: Node, has_class: bool) -> None:
+        super().__init__(function)
+        self.instance = [*function.args.posonlyargs, *function.args.args][:1] if has_class else []
+
+    def visit_Global(self, node: Node) -> Node:
+        return at(node, gast.Pass())
+
+    visit_Nonlocal = visit_Global
+
+    def visit_AnnAssign(self, node: Node) -> Node:
+        self.generic_visit(node)
+        if node.value:
+            return gast.copy_location(nodes.assign(node.target, node.value), node)
+        return at(node, gast.Pass()) if isinstance(node.target, gast.Name) else node
+
+    def visit_Call(self, node: Node) -> Node:
+        self.generic_visit(node)
+        is_super = isinstance(node.func, gast.Name) and node.func.id == "super"
+        if is_super and self.instance and not (node.args or node.keywords):
+            node.args = [load("__class__"), load(self.instance[0].id)]
+        return node
+
+
+def _mentioned(statements: Sequence[Node]) -> set[str]:
+    names = scopes.bound_names(statements)
+    for node in (node for statement in statements for node in gast.walk(statement)):
+        if isinstance(node, gast.Name):
+            names |= {node.id, "__class__"} if node.id == "super" else {node.id}
+        elif isinstance(node, gast.Nonlocal):
+            names.update(node.names)
+    return names
+
+
+def _identity(code: CodeType) -> tuple[Any, ...]:
+    starts = frozenset((line, column) for line, _, column, end in code.co_positions() if end)
+    return code.co_name, code.co_firstlineno, code.co_varnames, code.co_freevars, starts
+
+
+def _copy(node: Any, cuts: Cuts | None) -> Any:
+    if isinstance(node, list):
+        is_block = cuts and node and isinstance(node[0], gast.stmt)
+        return _copy_block(node, cuts) if cuts and is_block else [_copy(n, cuts) for n in node]
+    if not isinstance(node, gast.AST):
+        return node
+    copy = type(node)(*(_copy(getattr(node, name, None), cuts) for name in node._fields))
+    if cuts and node in cuts.calls:
+        copy.func = at(node.func, _part(cuts.calls[node], copy.func))
+    return gast.copy_location(copy, node) if hasattr(node, "lineno") else copy
+
+
+def _copy_block(block: Sequence[Node], cuts: Cuts, itself: Stretch | None = None) -> list[Node]:
+    result: list[Node] = []
+    position = 0
+    while position < len(block):
+        stretch, index = cuts.stretches.get(block[position], (itself, 0))
+        if stretch is None or stretch is itself:
+            result.append(_copy(block[position], cuts))
+            position += 1
+        else:
+            result += [at(block[position], node) for node in _delegation(stretch, index)]
+            position += len(stretch.statements)
+    return result
+
+
+def _part(index: int, argument: Node) -> Node:
+    return gast.Call(gast.Subscript(load(PARTS), constant(index), gast.Load()), [argument], [])
+
+
+def _delegation(stretch: Stretch, index: int) -> list[Node]:
+    """Call a stretch, and make the jump that it asks for."""
+    thunk = gast.Lambda(nodes.parameters(["@unused"]), nodes.tuple_of(map(load, stretch.shared)))
+    jumps = {jump for statement in stretch.statements for jump in scopes.escaping_jumps(statement)}
+    result = [nodes.assign(nodes.store(_JUMP), _part(index, thunk))]
+    for kind in (gast.Break, gast.Continue):
+        if kind in jumps:
+            test = gast.Compare(load(_JUMP), [gast.Eq()], [constant(kind.__name__.lower())])
+            result.append(gast.If(test, [kind()], []))
+    if gast.Return in jumps:
+        value = gast.Subscript(load(_JUMP), constant(0), gast.Load())
+        result.append(gast.If(load(_JUMP), [gast.Return(value)], []))
+    return result
+
+
+def _with_signals(block: list[Node], in_loop: bool) -> list[Node]:
+    """Turn each jump that would leave the block into a `return` of its signal."""
+    for position, statement in enumerate(block):
+        if isinstance(statement, gast.Return):
+            statement.value = nodes.tuple_of([statement.value or constant(None)])
+        elif isinstance(statement, gast.Break | gast.Continue) and not in_loop:
+            block[position] = at(statement, gast.Return(constant(type(statement).__name__.lower())))
+        for inner in scopes.blocks_of(statement):
+            is_loop_body = isinstance(statement, scopes.LOOPS) and inner is statement.body
+            _with_signals(inner, in_loop or is_loop_body)
+    return block
