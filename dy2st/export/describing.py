@@ -155,7 +155,8 @@ class Describer:
         if isinstance(value, Choice):
             return {"choice": self.slot(value.tag), "options": each(value.options)}
         if isinstance(value, Cut):
-            return {"cut": self.slot(value.buffer), "length": self.slot(value.length)}
+            arrays = {"cut": self.slot(value.buffer), "length": self.slot(value.length)}
+            return arrays | {"axis": value.axis, "empty": str(value.empty)}
         if isinstance(value, Deferred):
             return self._deferred(value)
         if value is UNBOUND:
@@ -179,12 +180,12 @@ class Describer:
                 raise Unsavable("a dict whose keys depend on arrays")
             return {"dict": each(items.values()), "keys": keys}
         if (tail := tail_of([*items.values()])) is not None:
-            arrays = "weak arrays" if tail.buffer.weak_type else "arrays"
+            kind = "weak arrays" if tail.buffer.weak_type else "arrays"
             return {
                 "rows": self.slot(tail.buffer),
                 "length": self.slot(tail.length),
                 "after": each([*items.values()][:-1]),
-                "of": "numbers" if tail.flavour is PYTHON else arrays,
+                "of": "numbers" if tail.flavour is PYTHON else kind,
             }
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return {"namedtuple": each(value), "name": name, "fields": list(value._fields)}

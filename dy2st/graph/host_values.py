@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 
 from dy2st.errors import ConversionError, Reason, Refusal
 from dy2st.graph.jax_compat import Tracer, cast, runs_now
@@ -35,12 +36,14 @@ def _is_on_host(buffer: Any) -> bool:
     return all(device.platform == "cpu" for device in buffer.devices())
 
 
-def cut(buffer: Any, length: Any) -> Any:
+def cut(buffer: Any, length: Any, axis: int, empty: Any, numpy: Any) -> Any:
+    """See `Cut`."""
     if not (count := _count(length)):
-        return jnp.array([])
-    return (
-        jax.device_put(np.asarray(buffer)[:count].copy()) if _is_on_host(buffer) else buffer[:count]
-    )
+        return jnp.zeros(0, canonicalize_dtype(empty)) if numpy is None else np.zeros(0, empty)
+    part = (slice(None),) * axis + (slice(count),)
+    if numpy is not None:
+        return np.asarray(buffer)[part].astype(numpy)
+    return jax.device_put(np.asarray(buffer)[part].copy()) if _is_on_host(buffer) else buffer[part]
 
 
 def rows(buffer: Any, length: Any, are_numbers: bool, are_weak: bool) -> list[Any]:

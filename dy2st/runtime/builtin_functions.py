@@ -187,6 +187,8 @@ def _next(trace: Trace, iterator: Any, default: Any = UNBOUND, /) -> Any:
 
 @_handles(list, tuple)
 def _collect(kind: Any, trace: Trace, value: Any = (), /) -> Any:
+    if tail_of(value) is not None and kind is list:
+        return growing_lists.copy(trace, value)
     if type(value) is list and kind is list:
         objects.touch(trace, value)
         return objects.new(value.copy())  # What has not been read stays so.
@@ -208,6 +210,8 @@ def _extreme(
 ) -> Any:
     if not args or (args[1:] and default is not UNBOUND):
         return UNHANDLED
+    if not args[1:] and key is None and default is UNBOUND and tail_of(args[0]) is not None:
+        return growing_lists.extreme(trace, which, args[0])
     if not args[1:] and key is None and _is_long_vector(args[0]):
         vector = args[0]  # Python never moves on to a NaN, nor away from one.
         found = (jnp.nanmin if which is min else jnp.nanmax)(vector)
@@ -236,6 +240,9 @@ def _is_long_vector(value: Any) -> bool:
 
 @_handles(sum)
 def _sum(trace: Trace, values: Any, /, start: Any = 0) -> Any:
+    if tail_of(values) is not None:
+        total = operators.binary("+", start, growing_lists.total(trace, values))
+        return conditions.choose(length(trace, values) > 0, lambda: total, lambda: start)
     if _is_long_vector(values) and values.dtype.kind == "f":
         return operators.binary("+", start, values.sum())
     terms = list(iteration.iterate(trace, values))
@@ -247,6 +254,8 @@ def _sum(trace: Trace, values: Any, /, start: Any = 0) -> Any:
 @_handles(any, all)
 def _search(which: Any, trace: Trace, values: Any, /) -> Any:
     data, wanted = values.data if isinstance(values, NumpyArray) else values, which is any
+    if tail_of(values) is not None:
+        data = growing_lists.filled(growing_lists.scalars(trace, values), not wanted)
     if isinstance(data, Tracer) and data.ndim == 1:
         return numbers.as_number(trace, data.any() if wanted else data.all(), bool)
 

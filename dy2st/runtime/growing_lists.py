@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal
@@ -11,83 +13,192 @@ from dy2st.runtime import numbers
 from dy2st.staging.branches import raise_if
 from dy2st.staging.merge import flavour_of, promoted, type_of
 from dy2st.staging.tails import Overflow, item_type
-from dy2st.staging.trace import Trace
-from dy2st.state.stand_ins import Cut, Tail
+from dy2st.staging.trace import PYTHON, Trace
+from dy2st.state.stand_ins import Cut, Tail, force
+
+_STACKS, _CONCATENATIONS = (jnp.stack, np.stack), (jnp.concatenate, np.concatenate)
+JOINERS = (*_STACKS, *_CONCATENATIONS, jnp.array, jnp.asarray, np.array, np.asarray)
 
 
 def _refuse() -> Refusal:
     return Refusal(Reason.UNKNOWN_CONTENTS, "a list")
 
 
-def _replace_tail(trace: Trace, values: list[Any], tail: Tail) -> None:
+def _observe(trace: Trace, values: list[Any]) -> None:
+    trace.journal.check(values)
+    trace.shadows.guard_keys(values)
+
+
+def _store(trace: Trace, values: list[Any], tail: Tail, start: int = 0) -> None:
     trace.journal.before_write(values)
     trace.operations += 1
-    values[-1] = tail
+    values[start:] = [tail]
+
+
+def _widened(trace: Trace, tail: Tail, items: list[Any]) -> tuple[Tail, list[Any]]:
+    """The tail and some items, in one type."""
+    types = [type_of(item) for item in items]
+    if any(t is None or t.shape != tail.buffer.shape[1:] for t in types):
+        raise _refuse()
+    if any(jnp.issubdtype(t.dtype, jax.dtypes.extended) for t in types):
+        raise _refuse()
+    dtype, weak = promoted([item_type(tail), *types])
+    is_alike = all(flavour_of(trace, item) is tail.flavour for item in items)
+    buffer, flavour = cast(tail.buffer, dtype, weak), tail.flavour if is_alike else None
+    rows = [cast(numbers.staged(item), dtype, weak) for item in items]
+    return Tail(buffer, tail.length, flavour, tail.grows), rows
+
+
+def _like(tail: Tail, buffer: Any, length: Any) -> Tail:
+    buffer = cast(buffer, tail.buffer.dtype, tail.buffer.weak_type)
+    return Tail(buffer, length, tail.flavour, tail.grows)
+
+
+def whole(trace: Trace, values: list[Any]) -> Tail:
+    """All of a list's items as one tail."""
+    _observe(trace, values)
+    if len(values) == 1:
+        return values[0]  # type: ignore[no-any-return]
+    tail, rows = _widened(trace, values[-1], [force(item) for item in values[:-1]])
+    return _like(tail, jnp.concatenate([jnp.stack(rows), tail.buffer]), tail.length + len(rows))
+
+
+def length(trace: Trace, values: list[Any]) -> Any:
+    _observe(trace, values)
+    return numbers.as_number(trace, values[-1].length + (len(values) - 1), int)
 
 
 def append(trace: Trace, values: list[Any], item: Any) -> None:
-    tail, given = values[-1], type_of(item)
-    if given is None or given.shape != tail.buffer.shape[1:] or given.dtype.kind not in "biufcV":
-        raise _refuse()
-    dtype, weak = promoted([item_type(tail), given])
-    buffer, capacity = cast(tail.buffer, dtype, weak=False), len(tail.buffer)
+    tail, [new] = _widened(trace, values[-1], [item])
+    buffer, capacity = tail.buffer, len(tail.buffer)
     if tail.grows:
         raise_if(trace, tail.length >= capacity, lambda: Overflow(capacity))
     else:
         buffer = jnp.concatenate([buffer, jnp.zeros_like(buffer[:1])])
-    row = cast(numbers.staged(item), dtype, weak=False)
-    buffer = cast(lax.dynamic_update_index_in_dim(buffer, row, tail.length, 0), dtype, weak)
-    flavour = tail.flavour if flavour_of(trace, item) is tail.flavour else None
-    _replace_tail(trace, values, Tail(buffer, tail.length + 1, flavour, tail.grows))
-
-
-def length(trace: Trace, values: list[Any]) -> Any:
-    trace.journal.check(values)
-    trace.shadows.guard_keys(values)
-    return numbers.as_number(trace, values[-1].length + (len(values) - 1), int)
-
-
-def whole(trace: Trace, values: list[Any]) -> Tail:
-    """The tail of a list that has no other items."""
-    trace.journal.check(values)
-    trace.shadows.guard_keys(values)
-    if len(values) > 1:
-        raise _refuse()
-    return values[0]  # type: ignore[no-any-return]
-
-
-def row(trace: Trace, tail: Tail, position: Any) -> Any:
-    kind = item_type(tail)
-    found = lax.dynamic_index_in_dim(tail.buffer, position, keepdims=False)
-    return trace.with_flavour(cast(found, kind.dtype, kind.weak_type), tail.flavour)
-
-
-def get_item(trace: Trace, values: list[Any], index: Any) -> Any:
-    tail, kind = whole(trace, values), type_of(index)
-    if kind is None or kind.shape or kind.dtype.kind not in "iu":
-        raise _refuse()
-    index = numbers.staged(index)
-    is_outside = (index >= tail.length) | (index < -tail.length)
-    raise_if(trace, is_outside, lambda: IndexError("list index out of range"))
-    return row(trace, tail, jnp.where(index < 0, index + tail.length, index))
+    buffer = lax.dynamic_update_index_in_dim(buffer, new, tail.length, 0)
+    _store(trace, values, _like(tail, buffer, tail.length + 1), start=-1)
 
 
 def pop(trace: Trace, values: list[Any]) -> Any:
     tail = whole(trace, values)
     raise_if(trace, tail.length == 0, lambda: IndexError("pop from empty list"))
-    _replace_tail(trace, values, Tail(tail.buffer, tail.length - 1, tail.flavour, tail.grows))
+    _store(trace, values, _like(tail, tail.buffer, tail.length - 1))
     return row(trace, tail, tail.length - 1)
 
 
-def joined(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cut:
-    """`jnp.stack`, `concatenate`, `array` or `asarray`, which can then only be handed out."""
-    tail = whole(trace, args[0])
-    is_flat = function is jnp.concatenate
-    if args[1:] or kwargs or (is_flat and tail.buffer.ndim < 2):
+def copy(trace: Trace, values: list[Any]) -> list[Any]:
+    _observe(trace, values)
+    trace.journal.register(result := values.copy())
+    return result
+
+
+def row(trace: Trace, tail: Tail, position: Any) -> Any:
+    return _as_item(trace, tail, lax.dynamic_index_in_dim(tail.buffer, position, keepdims=False))
+
+
+def _as_item(trace: Trace, tail: Tail, array: Any) -> Any:
+    return trace.with_flavour(cast(array, array.dtype, tail.buffer.weak_type), tail.flavour)
+
+
+def _integer(index: Any) -> Any:
+    kind = type_of(index)
+    if kind is None or kind.shape or kind.dtype.kind not in "iu":
         raise _refuse()
-    if function in (jnp.stack, jnp.concatenate):
+    return jnp.asarray(numbers.staged(index), np.int32)
+
+
+def _position(trace: Trace, tail: Tail, index: Any, message: str) -> Any:
+    index = _integer(index)
+    raise_if(trace, (index >= tail.length) | (index < -tail.length), lambda: IndexError(message))
+    return jnp.where(index < 0, index + tail.length, index)
+
+
+def get_item(trace: Trace, values: list[Any], index: Any) -> Any:
+    if type(index) is int and 0 <= index < len(values) - 1:
+        _observe(trace, values)
+        return force(values[index])
+    tail = whole(trace, values)
+    if isinstance(index, slice):
+        trace.journal.register(result := [_sliced(tail, index)])
+        return result
+    return row(trace, tail, _position(trace, tail, index, "list index out of range"))
+
+
+def _sliced(tail: Tail, part: slice) -> Tail:
+    def bound(given: Any, default: Any) -> Any:
+        index = default if given is None else _integer(given)
+        return jnp.clip(jnp.where(index < 0, index + tail.length, index), 0, tail.length)
+
+    if type(part.step) is int and part.step == -1 and part.start is None and part.stop is None:
+        return _like(tail, jnp.roll(tail.buffer[::-1], tail.length, 0), tail.length)
+    if part.step is not None:
+        raise _refuse()
+    start, stop = bound(part.start, 0), bound(part.stop, tail.length)
+    return _like(tail, jnp.roll(tail.buffer, -start, 0), jnp.maximum(stop - start, 0))
+
+
+def set_item(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
+    tail, [new] = _widened(trace, whole(trace, values), [item])
+    position = _position(trace, tail, index, "list assignment index out of range")
+    buffer = lax.dynamic_update_index_in_dim(tail.buffer, new, position, 0)
+    _store(trace, values, _like(tail, buffer, tail.length))
+
+
+def filled(tail: Tail, fill: Any) -> Any:
+    """The buffer, with `fill` past the list's end."""
+    is_item = lax.broadcasted_iota(np.int32, tail.buffer.shape, 0) < tail.length
+    return jnp.where(is_item, tail.buffer, fill)
+
+
+def scalars(trace: Trace, values: list[Any]) -> Tail:
+    if (tail := whole(trace, values)).buffer.ndim != 1:
+        raise _refuse()
+    return tail
+
+
+def total(trace: Trace, values: list[Any]) -> Any:
+    tail = whole(trace, values)
+    if tail.buffer.dtype == bool:
+        count = filled(tail, False).sum(0)
+        return trace.with_flavour(cast(count, count.dtype, weak=True), tail.flavour)
+    return _as_item(trace, tail, filled(tail, 0).sum(0, tail.buffer.dtype))
+
+
+def extreme(trace: Trace, which: Any, values: list[Any]) -> Any:
+    """Python never moves on to a NaN, nor away from one."""
+    tail = scalars(trace, values)
+    raise_if(trace, tail.length == 0, lambda: which(()))
+    items = filled(tail, tail.buffer[0])
+    best = (jnp.nanargmin if which is min else jnp.nanargmax)(items)
+    return row(trace, tail, jnp.where(jnp.isnan(items[0]), 0, best))
+
+
+def contains(trace: Trace, values: list[Any], item: Any) -> Any:
+    tail, [wanted] = _widened(trace, scalars(trace, values), [item])
+    matches = Tail(tail.buffer == wanted, tail.length)
+    return numbers.as_number(trace, filled(matches, False).any(), bool)
+
+
+def joined(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cut:
+    """The result of one of `JOINERS`, which can then only be handed out."""
+    tail, is_flat = whole(trace, args[0]), function in _CONCATENATIONS
+    has_axis, is_numpy = is_flat or function in _STACKS, function.__module__ == "numpy"
+    options = dict(zip(["axis" if has_axis else "dtype"], args[1:], strict=False)) | kwargs
+    axis, dtype = options.pop("axis", 0) if has_axis else 0, options.pop("dtype", None)
+    rank = tail.buffer.ndim - is_flat
+    if args[2:] or options or type(axis) is not int or not -rank <= axis < rank:
+        raise _refuse()
+    if has_axis:
         raise_if(trace, tail.length == 0, lambda: function([]))
-    if not is_flat:
-        is_weak = tail.buffer.weak_type and function is jnp.stack
-        return Cut(cast(tail.buffer, tail.buffer.dtype, is_weak), tail.length)
-    return Cut(lax.collapse(tail.buffer, 0, 2), tail.length * tail.buffer.shape[1])
+    buffer, count, axis = jnp.moveaxis(tail.buffer, 0, axis % rank), tail.length, axis % rank
+    if is_flat:
+        buffer, count = lax.collapse(buffer, axis, axis + 2), count * buffer.shape[axis + 1]
+    empty = np.dtype(dtype or float)
+    if is_numpy:
+        own = type(np.zeros((), buffer.dtype).item()) if tail.flavour is PYTHON else buffer.dtype
+        return Cut(buffer, count, axis, empty, np.dtype(dtype or own))
+    is_weak = tail.buffer.weak_type and has_axis and dtype is None
+    buffer = cast(
+        buffer, buffer.dtype if dtype is None else jax.dtypes.canonicalize_dtype(dtype), is_weak
+    )
+    return Cut(buffer, count, axis, empty)

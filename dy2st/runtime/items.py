@@ -180,6 +180,8 @@ def set_item(trace: Trace, obj: Any, index: Any, value: Any) -> None:
     given = () if value is UNBOUND else (value,)
     if isinstance(obj, Choice) or isinstance(index, Choice):
         objects.for_each_choice(trace, [obj, index], lambda o, i: set_item(trace, o, i, value))
+    elif tail_of(obj) is not None:
+        growing_lists.set_item(trace, obj, index, value)
     elif isinstance(obj, NumpyArray) and given:
         numpy_arrays.set_item(trace, obj, index, value)
     elif method := attributes.python_method(trace, obj, "__setitem__" if given else "__delitem__"):
@@ -217,6 +219,8 @@ def contains(trace: Trace, container: Any, item: Any) -> Any:
     item = free_sizes.as_number(trace, item)
     if method := attributes.python_method(trace, container, "__contains__"):
         return conditions.as_bool(trace, calls.call(trace, method, (item,), {}))
+    if tail_of(container) is not None:
+        return growing_lists.contains(trace, container, item)
     if isinstance(container, jax.Array | NumpyArray):
         equal = operators.binary("==", container, item)
         return conditions.as_bool(trace, library.call_library(trace, jnp.any, (equal,), {}))
@@ -259,8 +263,10 @@ def call_method(
     """A built-in method of a container. It reads only as much as the method does."""
     name, holder = function.__name__, trace.journal.owners.get(id(obj), obj)
     if tail_of(obj) is not None and not kwargs:
-        if name == "pop" and not args:
+        if name == "pop" and (not args or (type(args[0]) is int and args == (-1,))):
             return growing_lists.pop(trace, obj)
+        if name == "copy" and not args:
+            return growing_lists.copy(trace, obj)
         if name in ("append", *_EXTENDING) and len(args) == 1:
             for item in args if name == "append" else list(iteration.iterate(trace, args[0])):
                 growing_lists.append(trace, obj, item)
@@ -278,6 +284,10 @@ def call_method(
         (objects.touch if name == "keys" else objects.opened)(trace, obj)
         return objects.new(function(obj, *args, **kwargs))
     if name in _EXTENDING and len(args) == 1:
+        if type(obj) is list and tail_of(args[0]) is not None:
+            objects.touch(trace, obj)
+            trace.journal.before_write(obj)
+            return function(obj, growing_lists.copy(trace, args[0]))
         args = (list(iteration.iterate(trace, args[0])),)
     elif name == "update" and isinstance(obj, dict) and all(isinstance(a, dict) for a in args):
         args = tuple(objects.opened(trace, arg) for arg in args)

@@ -30,7 +30,7 @@ from dy2st.staging.trace import Owner, Trace, current
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import describe
 from dy2st.state.reads import compares_by_value
-from dy2st.state.stand_ins import PLAIN, UNBOUND, Choice, NumpyArray, StandIn, force
+from dy2st.state.stand_ins import PLAIN, UNBOUND, Choice, NumpyArray, StandIn, force, same
 
 
 class Indexed(abc.ABC):
@@ -76,14 +76,17 @@ class GrownList(Indexed):
     def __init__(self, values: list[Any]) -> None:
         trace = current()
         assert trace
-        self.values, self.tail = values, growing_lists.whole(trace, values)
+        self.values, self.items = values, values.copy()
         self.count = growing_lists.length(trace, values)
 
     def at(self, trace: Trace, position: Any) -> Any:
-        now = growing_lists.whole(trace, self.values)
-        if now.buffer is not self.tail.buffer or now.length is not self.tail.length:
+        now, then = self.values[-1], self.items[-1]
+        is_kept = len(self.values) == len(self.items) and all(
+            map(same, self.values, self.items[:-1])
+        )
+        if not (is_kept and now.buffer is then.buffer and now.length is then.length):
             raise Refusal(Reason.UNKNOWN_CONTENTS, "a list that changes during its own loop")
-        return growing_lists.row(trace, now, position)
+        return growing_lists.row(trace, growing_lists.whole(trace, self.values), position)
 
 
 class Reversed(Indexed):

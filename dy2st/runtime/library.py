@@ -16,11 +16,10 @@ from jax import lax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import TRACER_ERRORS, Tracer
-from dy2st.runtime import calls, growing_lists, objects, patches, probes, purity, reporting
+from dy2st.runtime import calls, objects, patches, probes, purity, reporting
 from dy2st.staging.merge import same_contents
 from dy2st.staging.regions import advance
 from dy2st.staging.rows import stretches
-from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import PYTHON, Trace, active, check_genuine
 from dy2st.staging.trips import TripValue
 from dy2st.state import provenance
@@ -278,8 +277,6 @@ def _explain(
 
 def stack_rows(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`jnp.stack` and its like on what a rolled loop appended, or None for any other list."""
-    if args and tail_of(args[0]) is not None:
-        return growing_lists.joined(trace, function, args, kwargs)
     if not args or type(args[0]) is not list or not (parts := stretches(args[0])):
         return None
     joins = function in (jnp.stack, jnp.concatenate)

@@ -15,6 +15,7 @@ from dy2st.runtime import (
     calls,
     conditions,
     free_sizes,
+    growing_lists,
     items,
     library,
     numbers,
@@ -22,6 +23,7 @@ from dy2st.runtime import (
     objects,
     text,
 )
+from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import PYTHON, Trace, current
 from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
@@ -115,6 +117,9 @@ def _user_defined(trace: Trace, name: str, left: Any, right: Any) -> Any:
 def _on_containers(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
     if symbol == "+=" and isinstance(left, list):
         return items.call_method(trace, list.__iadd__, left, (right,), {})
+    has_tail = tail_of(left) is not None or tail_of(right) is not None
+    if symbol == "+" and has_tail and type(left) is type(right):
+        return _on_containers(trace, "+=", growing_lists.copy(trace, left), right)
     if (
         symbol in ("+", "+=", "*", "|")
         and not isinstance(left, Tracer)

@@ -81,7 +81,7 @@ class Emitter:
         if isinstance(value, Tail):
             arrays = f"{self.array(value.buffer)}, {self.array(value.length)}"
             if isinstance(value, Cut):
-                return f"{quote(cut)}({arrays})"
+                return f"{quote(cut)}({arrays}, *{quote(value.options)})"
             return f"*{quote(rows)}({arrays}, {value.flavour is PYTHON}, {value.buffer.weak_type})"
         if isinstance(value, NumpyView):
             return (

@@ -184,9 +184,25 @@ class Tail(StandIn):
     def __init__(self, buffer: Any, length: Any, flavour: Any = None, grows: bool = False) -> None:
         self.buffer, self.length, self.flavour, self.grows = buffer, length, flavour, grows
 
+    @property
+    def options(self) -> tuple[Any, ...]:
+        """The constructor's arguments that are no arrays."""
+        return self.flavour, self.grows
+
 
 class Cut(Tail):
-    """The array `buffer[:length]`, whose shape is known only on the host."""
+    """`buffer` cut to `length` along `axis`: an array whose shape is known only on the host.
+
+    With no items it is `array([], empty)`. If it has a `numpy` dtype, it is a NumPy array.
+    """
+
+    def __init__(self, buffer: Any, length: Any, axis: int, empty: Any, numpy: Any = None) -> None:
+        super().__init__(buffer, length)
+        self.axis, self.empty, self.numpy = axis, empty, numpy
+
+    @property
+    def options(self) -> tuple[Any, ...]:
+        return self.axis, self.empty, self.numpy
 
     def concrete(self) -> Any:
         raise Refusal(Reason.NEEDS_VALUE, "computing with a stack of a list that arrays grew")

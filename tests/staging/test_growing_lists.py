@@ -1,9 +1,10 @@
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import dy2st
-from tests.modes import Box, assert_same, compiles, each, falls_back
+from tests.modes import Box, assert_same, check_compiles, compiles, each, falls_back
 
 
 def countdown(n):
@@ -96,6 +97,57 @@ def test_gradient_flows_through_the_list(static):
         return stacked.sum() + trail[0]
 
     return each(jax.grad(loss), 9.0, 3.0)
+
+
+@compiles
+def test_the_callers_own_list_grows_and_is_read(static):
+    @static
+    def f(tokens, stop):
+        while tokens[-1] != stop and len(tokens) < 90:
+            tokens.append((tokens[-1] * 3 + tokens[-2]) % 101)
+        total = 0
+        for token in tokens:
+            total += token
+        return tokens[0], total, jnp.array(tokens), tokens.pop()
+
+    lists = [[1, jnp.array(2)], [jnp.array(7), jnp.array(5)], [1, jnp.array(3)]]
+    return [f(tokens, jnp.array(stop)) for tokens, stop in zip(lists, (17, 5, -1))], lists
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda seen: (
+            seen[1:],
+            seen[-2:],
+            seen[:-1],
+            seen[5:2],
+            seen[::-1],
+            seen[: len(seen) // 2],
+        ),
+        lambda seen: (["start"] + seen, seen + [0], list(seen), seen.copy()),
+        lambda seen: (sum(seen), any(seen), all(seen), 2 in seen, 0 not in seen),
+        lambda seen: (max(seen), min(seen), sum([item > 1 for item in seen], 10)),
+        lambda seen: (np.array(seen), np.array([int(item) for item in seen])),
+        lambda seen: (jnp.array(seen, float), jnp.asarray(seen, dtype=jnp.int8)),
+        lambda seen: jnp.stack([jnp.arange(6).reshape(2, 3) * item for item in seen], axis=1),
+        lambda seen: jnp.concatenate([jnp.arange(6).reshape(2, 3) * item for item in seen], -1),
+        lambda seen: np.stack([jnp.arange(2) * item for item in seen], -1),
+    ],
+)
+def test_other_uses_of_a_grown_list(use):
+    check_compiles(lambda static: each(static(lambda n: use(countdown(n))), 0, 1, 4))
+
+
+@compiles
+def test_assigning_to_an_item(static):
+    @static
+    def f(n, k):
+        seen = countdown(n)
+        seen[k] = 9
+        return seen
+
+    return each(f, (3, -1), (3, 0), (2, 2))
 
 
 @falls_back

@@ -37,14 +37,14 @@ class TailAdapter(Adapter):
     mutable = False
 
     def layout(self, obj: Any) -> Any:
-        return type(obj), obj.grows, obj.flavour, obj.buffer.shape
+        return type(obj), obj.options, obj.buffer.shape
 
     def read(self, obj: Any) -> Contents:
         return {"buffer": obj.buffer, "length": obj.length}
 
     def create(self, layout: Any, contents: Contents) -> Any:
-        cls, grows, flavour, _ = layout
-        return cls(contents["buffer"], contents["length"], flavour, grows)
+        cls, options, _ = layout
+        return cls(contents["buffer"], contents["length"], *options)
 
 
 class BufferAdapter(Adapter):
