@@ -7,9 +7,15 @@ import unittest
 import pytest
 
 import dy2st
+from tests.rewrite import standard_library
 
 # These look at what rewriting has to change: frames, line events and the size of a closure.
-INTROSPECTIVE = ("TestTracing", "testCellIsArgAndEscapes", "testCellIsLocalAndEscapes")
+INTROSPECTIVE = (
+    "TestTracing",
+    "testCellIsArgAndEscapes",
+    "testCellIsLocalAndEscapes",
+    "test___classcell___expected_behaviour",
+)
 MODULES = ["grammar", "scope", "patma", "with", "named_expressions", "super", "augassign"]
 
 
@@ -36,3 +42,10 @@ def test_cpythons_own_tests(name, monkeypatch):
                 tried += 1
                 changed += [] if passes(cls, test) else [test]
     assert tried and not changed
+
+
+def test_a_sample_of_the_standard_library_is_rewritten():
+    names = ["contextlib.py", "dataclasses.py", "asyncio/taskgroups.py", "fractions.py"]
+    counts = standard_library.sweep(standard_library.ROOT / name for name in names)
+    assert counts.pop("rewritten") > 150
+    assert all("locals()" in result for result in counts)

@@ -55,6 +55,7 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
             kinds.pop(name, None)
         if isinstance(node, gast.ClassDef):
             own = scopes.bound_names(node.body) | {"__module__", "__qualname__", "__annotations__"}
+            own |= {"__class__"} & set(kinds)  # A thunk would see this class's, not the outer one.
             self.inherited = kinds | {"__class__": "free"}
             self.kinds = kinds | dict.fromkeys(own, "plain")
         else:
