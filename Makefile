@@ -2,18 +2,29 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+TESTS ?= tests
+SEMANTIC := tests/conformance tests/runtime tests/staging tests/state
+
+.PHONY: demo test lint matrix benchmark
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# PYENV_VERSION lets pyenv's shim find an interpreter that is not the selected one.
+test-3.%:
+	PYENV_VERSION=3.$* $(MAKE) test PYTHON=python3.$* VENV=.venv3$*
+
+matrix: test-3.11 test-3.12 test-3.13 test-3.14
+	JAX_ENABLE_X64=1 $(MAKE) test-3.11 TESTS="$(SEMANTIC)"
+	JAX_CHECK_TRACER_LEAKS=1 $(MAKE) test-3.11 TESTS="$(SEMANTIC)"
 
 benchmark: $(VENV)/.bench
 	$(BIN)/python -m benchmarks

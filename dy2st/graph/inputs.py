@@ -22,7 +22,8 @@ def new_input(root: JaxTrace, array_type: ArrayType, index: int) -> Any:
 def with_inputs(graph: Graph) -> Graph:
     """Turn the markers into inputs, in the order in which they were made."""
     jaxpr = graph.jaxpr
-    inputs = [eqn.outvars[0] for eqn in jaxpr.eqns if eqn.primitive is _input]
+    inputs = [*jaxpr.invars]  # From JAX 0.12 the constants are among these.
+    inputs += [eqn.outvars[0] for eqn in jaxpr.eqns if eqn.primitive is _input]
     equations = [eqn for eqn in jaxpr.eqns if eqn.primitive is not _input]
     info = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
     return Graph(jaxpr.replace(invars=inputs, eqns=equations, debug_info=info), graph.constants)

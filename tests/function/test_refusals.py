@@ -37,10 +37,10 @@ def f(x):
 
 @pytest.mark.parametrize("reason", Reason, ids=lambda reason: reason.name)
 def test_text_matches_its_snapshot_and_the_manual_has_an_entry(reason, load_module):
-    module = load_module(HEADER + PROGRAMS[reason] + "\n")
+    module = load_module(HEADER + PROGRAMS[reason] + "\ncall = lambda g, x: g(x)\n")
     static = dy2st.to_static(module.f, full_graph=True)
     with pytest.raises(dy2st.ConversionError) as caught:
-        (jax.jit(static) if reason in UNDER_JIT else static)(jnp.ones(2))
+        module.call(jax.jit(static) if reason in UNDER_JIT else static, jnp.ones(2))
     kind = reason.name.lower().replace("_", "-")
     text = str(caught.value).replace(module.__file__, "model.py") + "\n"
     snapshot = Path(__file__).with_name("refusals") / f"{kind}.txt"

@@ -1,6 +1,5 @@
 """On plain Python values, a rewritten function does what the original does."""
 
-import importlib
 import inspect
 import unittest
 
@@ -28,8 +27,7 @@ def passes(cls, name):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", MODULES)
 def test_cpythons_own_tests(name, monkeypatch):
-    pytest.importorskip("test.support", reason="this interpreter lacks its test package")
-    module = importlib.import_module(f"test.test_{name}")
+    module = pytest.importorskip(f"test.test_{name}", reason="this Python comes without its tests")
     classes = [
         c for c in vars(module).values() if inspect.isclass(c) and issubclass(c, unittest.TestCase)
     ]
