@@ -11,6 +11,7 @@ from dy2st.training import storage
 from dy2st.training.engine import Engine
 from dy2st.training.placement import is_key, like, to_host
 from dy2st.training.position import Position
+from dy2st.training.survey import join
 
 Arrays = dict[str, Any]
 
@@ -28,6 +29,12 @@ def save(engine: Engine, folder: Path) -> None:
         "scale": _named(steps.scale),
         "key": _named(steps.key),
     }
+    for (path, _, _), arrays in zip(network.survey.objects, network.scratch(), strict=True):
+        groups[f"scratch {path}"] = {
+            key: array
+            for key, array in arrays.items()
+            if not is_key(array) and (array.shape or join(path, key) not in network.survey.numbers)
+        }
     callbacks = {}
     for name, state in engine.callback_states.items():
         arrays = {
@@ -35,7 +42,7 @@ def save(engine: Engine, folder: Path) -> None:
         }
         groups[f"callback {name}"] = arrays
         callbacks[name] = {key: value for key, value in state.items() if key not in arrays}
-    numbers = {name: np.asarray(value).tolist() for name, value in network.numbers().items()}
+    numbers = {name: to_host(value).tolist() for name, value in network.numbers().items()}
     facts = {
         "has_optimizer": steps.optimizer is not None,
         "position": engine.position.to_json(),
@@ -95,8 +102,7 @@ class Checkpoint:
             engine.place()  # For the dtypes that JAX gives NumPy arrays.
             network.write(self._fitted("network", network.read()))
             for name, place in network.survey.numbers.items():
-                if name in facts["numbers"]:
-                    place.set(facts["numbers"][name])
+                place.set(facts["numbers"].get(name, network.first_numbers[name]))
             steps.key = self._tree("key", steps.key) if self._group("key") else steps.key
             engine.place()
             if steps.optimizer is not None and (reset_optimizer or not self.has_optimizer):
@@ -109,6 +115,8 @@ class Checkpoint:
             )
 
         engine.atomically(restore)
+        scratch = [self._group(f"scratch {path}") for path, _, _ in network.survey.objects]
+        network.write_scratch(jax.tree.map(engine.placement.replicate, scratch))
         engine.callback_states = {
             name: state | self._group(f"callback {name}")
             for name, state in ({} if reset_optimizer else facts["callbacks"]).items()

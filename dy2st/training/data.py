@@ -34,6 +34,10 @@ class Source:
             raise ValueError(EMPTY)
         return first
 
+    def known_batches(self) -> Iterator[Batch]:
+        """Those that can be checked before training, as they are in memory already."""
+        return iter(())
+
 
 class Table(Source):
     """Data that can be read by index, which the model cuts into batches."""
@@ -59,6 +63,10 @@ class Table(Source):
         order, step = epoch_order(self.size, self._shuffle, self._seed, epoch), self._batch_size
         for start in range(skip * step, self.size, step):
             yield self.rows(order[start : start + step])
+
+    def known_batches(self) -> Iterator[Batch]:
+        is_listed = self.columns is None and isinstance(self._data, list | tuple)
+        return self.batches() if is_listed else iter(())
 
     def rows(self, indices: Any) -> Batch:
         schema, labelled = self._schema, self._labelled
@@ -107,6 +115,15 @@ class Stream(Source):
         self._data = itertools.chain(self._data, rest)
         return first
 
+    def known_batches(self) -> Iterator[Batch]:
+        # Processes must fail together, which they only do for a batch that they are to join.
+        if isinstance(self._data, list | tuple) and jax.process_count() == 1:
+            for item in self._data:
+                yield self._checked(item)
+
+    def _checked(self, item: Any) -> Batch:
+        return self._schema.checked(*self._schema.split(item, self._labelled), self._labelled)
+
     def batches(self, epoch: int = 0, skip: int = 0) -> Iterator[Batch]:
         return itertools.islice(self._all_batches(epoch), skip, None)
 
@@ -121,8 +138,7 @@ class Stream(Source):
             if self._table:
                 batch = self._table.rows(item)
             else:
-                batch = schema.checked(*schema.split(item, self._labelled), self._labelled)
-                batch = schema.converted(batch, copy=True)  # A loader may reuse its buffers.
+                batch = schema.converted(self._checked(item), copy=True)  # Loaders reuse buffers.
             batch = batch.take(slice(next(counts, None)))
             if batch.size or jax.process_count() > 1:  # Processes must stay in step.
                 yield batch
@@ -160,7 +176,12 @@ def _lists_columns(data: list[Any], schema: Schema, labelled: bool) -> bool:
 
 def _holds_samples(data: Any, schema: Schema, labelled: bool, batch_size: int) -> bool:
     """A list may hold samples or batches. The spec's rank tells which, or else the shapes do."""
-    first = data[0]
+    try:
+        first = data[0]
+    except NotImplementedError:  # PyTorch's IterableDataset inherits a `__getitem__`.
+        if not isinstance(data, Iterable):
+            raise
+        return False
     inputs, labels = schema.split(first, labelled)
     if schema.inputs and inputs:
         rank, expected = np.ndim(inputs[0]), len(schema.inputs[0].shape)

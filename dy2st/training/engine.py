@@ -107,15 +107,19 @@ class Engine:
         return self.atomically(lambda: self.steps.evaluate(work.inputs, work.labels), work)  # type: ignore[no-any-return]
 
     def predict(self, work: Work) -> Any:
-        return self.atomically(lambda: self.steps.predict(*work.inputs), work)
+        return self.atomically(lambda: self.steps.predict(*work.inputs), work, labelled=False)
 
-    def atomically(self, action: Callable[[], Any], work: Work | None = None) -> Any:
+    def atomically(
+        self, action: Callable[[], Any], work: Work | None = None, labelled: bool = True
+    ) -> Any:
         """Ctrl-C or an error may come between any two writes, or with tracers in the network."""
         undo = self.snapshot()
         try:
             result = action()
-        except BaseException:
+        except BaseException as error:
             undo()
+            if work and not work.labels and labelled and isinstance(error, Exception):
+                error.add_note("The data has no labels, so the loss and metrics get None for them.")
             raise
         if work:
             stacked = len(work.sizes) > 1
@@ -128,9 +132,14 @@ class Engine:
         places = [*self.network.guarded, *survey.dtypes, *survey.numbers.values()]
         saved = [place.save() for place in places]
         own = steps.optimizer_state, steps.scale, steps.key, self.position
+        attributes = [(vars(obj), vars(obj).copy()) for _, obj, _ in survey.objects]
 
         def undo() -> None:
             steps.optimizer_state, steps.scale, steps.key, self.position = own
+            for live, before in attributes:
+                live.update(before)
+                for key in live.keys() - before.keys():
+                    del live[key]
             for place, value in zip(places, saved, strict=True):
                 place.restore(value)
 

@@ -1,5 +1,6 @@
 """`Model`: it checks what the user passes, and hands the work on."""
 
+import itertools
 import math
 import os
 import warnings
@@ -128,15 +129,18 @@ class Model:
                 f"an iterator or generator is used up after one epoch, but epochs is {epochs}: "
                 "pass something that can be iterated again"
             )
-        if held_out:
-            self._engine.placement.check_shapes([x.shape for x in held_out.peek().inputs])
+        known = [held_out.known_batches(), [held_out.peek()]] if held_out else []
+        for batch in itertools.chain(train.known_batches(), *known):
+            self._engine.placement.check_shapes([x.shape for x in batch.inputs])
         folders = {c.save_dir: c for c in callbacks if isinstance(c, ModelCheckpoint)}
         if save_dir is not None and Path(save_dir) not in folders:
             callbacks.append(ModelCheckpoint(save_dir))
         if resume and (save_dir is not None or folders):
             folder = save_dir or min(folders, key=lambda path: bool(folders[path].monitor))
-            if resume := storage.holds_checkpoint(Path(folder)):
-                self.load(folder)
+            newest = storage.newest(Path(folder))
+            resume = newest is not None
+            if newest:
+                self.load(newest)
         plan: dict[str, Any] = {"metrics": list(self._engine.metrics), "data size": train.size}
         if train.size:
             plan |= {"batch_size": int(batch_size), "shuffle": bool(shuffle), "seed": seed}

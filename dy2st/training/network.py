@@ -34,16 +34,25 @@ class Network:
         self.held = SimpleNamespace(module=module, state=None)
         """An immutable network is replaced here as it learns."""
         self.uses_forward = not callable(module)
-        self.supplied, self.arity = _read_signature(module.forward if self.uses_forward else module)
-        equinox = sys.modules.get("equinox")
-        if "state" in self.supplied and equinox and isinstance(module, equinox.Module):
+        equinox: Any = sys.modules.get("equinox")
+        is_equinox = equinox is not None and isinstance(module, equinox.Module)
+        # `filter_vmap(module)` shows the signature of what it wraps, but takes no keywords.
+        entry = module.forward if self.uses_forward else module.__call__ if is_equinox else module
+        self.supplied, self.arity = _read_signature(entry)
+        if "state" in self.supplied and is_equinox:
             self.held.state = equinox.nn.State(module)
             self.held.module = equinox.nn.delete_init_state(module)
         self.first_numbers: dict[str, Any] = {}
-        self.resurvey()
+        self._adopt(self._survey())
 
     def resurvey(self) -> None:
-        self.survey = survey = self._survey()
+        for place in self.survey.numbers.values():  # A compiled loop leaves a counter as an array.
+            if isinstance(value := place.get(), jax.Array) and not value.shape:
+                place.set(value.item())
+        self._adopt(self._survey())
+
+    def _adopt(self, survey: Survey) -> None:
+        self.survey = survey
         self.guarded = [leaves.place for leaves in survey.arrays] + survey.locks
         self.first_numbers = self.numbers() | self.first_numbers
         self._outline, self._sketch = _outline(survey), survey.sketch()
@@ -120,11 +129,11 @@ class Network:
         """The arrays that a forward pass has left in other attributes, as `self.last = h` does."""
         return [
             {k: v for k, v in vars(obj).items() if k not in known and isinstance(v, jax.Array)}
-            for obj, known in self.survey.objects
+            for _, obj, known in self.survey.objects
         ]
 
     def write_scratch(self, scratch: list[Arrays]) -> None:
-        for (obj, _), arrays in zip(self.survey.objects, scratch, strict=True):
+        for (_, obj, _), arrays in zip(self.survey.objects, scratch, strict=True):
             for key, value in arrays.items():
                 object.__setattr__(obj, key, value)
 

@@ -34,6 +34,16 @@ def cast(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(cast_leaf, tree)
 
 
+def widened(written: Any, given: Any, kept: Any) -> Any:
+    """What to keep when the network was `given` a cast of `kept`, and has `written` in its place.
+
+    `nnx.scan` and the like write every weight back as it was, which must not round it to 16 bits.
+    """
+    if given.dtype == kept.dtype or written.shape != kept.shape:
+        return written.astype(kept.dtype)
+    return jnp.where(written == given, kept, written.astype(kept.dtype))
+
+
 def first_scale() -> dict[str, Any]:
     return {"factor": jnp.float32(FIRST_SCALE), "good_steps": jnp.int32(0)}
 

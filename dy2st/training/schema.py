@@ -68,16 +68,17 @@ class Schema:
             return self._split_by_name(item, labelled)
         fields = list(item) if isinstance(item, tuple | list) else [item]
         if len(fields) == 2 and _is_group(fields[0]):
-            labels = list(fields[1]) if _is_group(fields[1]) else fields[1:]
+            is_none = isinstance(fields[1], tuple | list) and not fields[1]
+            labels = list(fields[1]) if is_none or _is_group(fields[1]) else fields[1:]
             return list(fields[0]), labels if labelled else []
         count = self.input_count
         if self.labels is not None and not self.inputs and labelled:
             count = len(fields) - len(self.labels)
         count = max(1, count or len(fields) - labelled)
         labels = fields[count:] if labelled else []
-        return fields[:count], list(labels[0]) if labels[1:] == [] and _has_group(
-            labels
-        ) else labels
+        if len(labels) == 1 and _is_group(labels[0]):
+            labels = list(labels[0])
+        return fields[:count], labels
 
     def _split_by_name(
         self, item: Mapping[str, Any], labelled: bool
@@ -129,10 +130,6 @@ class Schema:
 def _is_group(value: Any) -> bool:
     """Whether a field holds several arrays, as against one array written as a list."""
     return isinstance(value, tuple | list) and any(is_array(v) and v.shape for v in value)
-
-
-def _has_group(fields: list[Any]) -> bool:
-    return any(map(_is_group, fields))
 
 
 def _dtype(array: Any, spec: Any) -> Any:

@@ -10,7 +10,7 @@ import optax  # type: ignore[import-untyped]
 import dy2st
 from dy2st.training.metrics import Metric, totals_of
 from dy2st.training.network import Arrays, Network
-from dy2st.training.precision import cast, next_scale
+from dy2st.training.precision import cast, next_scale, widened
 
 Record = dict[str, Any]
 """One step's loss, whether it failed, and each metric's totals."""
@@ -143,10 +143,8 @@ class Steps:
         written = _replaced(given, network.read())
         if dtype is None:
             return outputs, written
-        for name in written:
-            written[name] = written[name].astype(
-                (weights if name in weights else given)[name].dtype
-            )
+        for name, value in written.items():
+            written[name] = widened(value, given[name], weights.get(name, given[name]))
         network.write(weights | written)  # For a loss that looks at the weights.
         return cast(outputs, jnp.float32), written
 

@@ -89,8 +89,11 @@ def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return arrays, content["facts"]
 
 
-def holds_checkpoint(folder: Path) -> bool:
-    return (folder / MANIFEST).is_file() or bool(numbered(folder))
+def newest(run: Path) -> Path | None:
+    """Where to resume. What `Model.save` once put in the folder itself must not hide progress."""
+    if found := numbered(run):
+        return found[-1]
+    return run if (run / MANIFEST).is_file() else None
 
 
 def numbered(run: Path) -> list[Path]:

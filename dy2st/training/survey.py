@@ -50,8 +50,8 @@ class Survey:
         self.dtypes: list[Place] = []
         """The `dtype` of each Flax layer that would infer it."""
         self.locks: list[Place] = []
-        self.objects: list[tuple[Any, tuple[str, ...]]] = []
-        """The user's own objects, each with the attributes that are known to hold arrays."""
+        self.objects: list[tuple[str, Any, tuple[str, ...]]] = []
+        """The user's own objects, each with its path and the attributes known to hold arrays."""
         self._seen: dict[int, Any] = {}
         self._trees: list[Place] = []
         self._holders: list[Any] = []
@@ -62,8 +62,8 @@ class Survey:
 
     def sketch(self) -> list[Any]:
         """Much quicker than a new survey, and it changes when a part, a shape or a flag does."""
-        groups = [jax.tree.leaves(place.get(), is_mutable_node) for place in self._trees]
-        groups += [_parts(holder) for holder in self._holders]
+        trees = [jax.tree.leaves(place.get(), is_mutable_node) for place in self._trees]
+        groups = [*trees, *map(_parts, self._holders)]
         return [[self._mark(part) for part in parts] for parts in groups]
 
     def _mark(self, part: Any) -> Any:
@@ -94,7 +94,7 @@ class Survey:
         tree, positions = place.get(), {}
         self._trees.append(place)
         for index, (keys, leaf) in enumerate(jax.tree.leaves_with_path(tree, is_mutable_node)):
-            name = _join(path, jax.tree_util.keystr(keys, simple=True, separator="."))
+            name = join(path, jax.tree_util.keystr(keys, simple=True, separator="."))
             last = getattr(keys[-1], "name", None)
             if _is_state(leaf):
                 positions[self._add(name, leaf, trainable and not _in_buffer(tree, keys))] = index
@@ -118,7 +118,7 @@ class Survey:
             self._holders.append(obj)
             for key in obj if isinstance(obj, dict) else range(len(obj)):
                 if not isinstance(obj[key], str | int | float):
-                    self._visit(Item(obj, key), _join(path, str(key)), trainable)
+                    self._visit(Item(obj, key), join(path, str(key)), trainable)
         elif isinstance(obj, MethodType):
             self._enter(obj.__self__, path, trainable)
         elif _package(obj) == "dy2st":  # What `to_static` made of a layer.
@@ -137,7 +137,7 @@ class Survey:
         if attributes := dict(_attributes(obj)):
             self._holders.append(obj)
         for key, value in attributes.items():
-            place, name = Place(obj, key), _join(path, key)
+            place, name = Place(obj, key), join(path, key)
             if key == "training" and type(value) is bool:
                 self.flags.append((Whole(place, ""), True))
             elif type(value) in (int, float):
@@ -148,13 +148,14 @@ class Survey:
         if is_module and "param_dtype" in attributes and attributes.get("dtype", False) is None:
             self.dtypes.append(Place(obj, "dtype"))
         if is_own and hasattr(obj, "__dict__"):
-            self.objects.append((obj, tuple(k for k, v in attributes.items() if _is_state(v))))
-            if is_nnx(obj, "Pytree"):
-                self.locks.append(ModuleLock(obj, None))
+            known = tuple(key for key, value in attributes.items() if _is_state(value))
+            self.objects.append((path, obj, known))
+        if is_nnx(obj, "Pytree"):  # Flax's own too, which `nnx.scan` and the like check.
+            self.locks.append(ModuleLock(obj, None))
         self._in_module = outer
 
 
-def _join(path: str, part: str) -> str:
+def join(path: str, part: str) -> str:
     return f"{path}.{part}" if path else part
 
 
@@ -176,7 +177,7 @@ def _parts(holder: Any) -> Iterable[Any]:
     if isinstance(holder, list | dict):
         return holder.values() if isinstance(holder, dict) else holder
     if hasattr(holder, "__dict__"):
-        return vars(holder).values()
+        return list(vars(holder).values())
     if is_nnx(holder, "Variable"):
         return [holder.get_raw_value()]
     return [value for _, value in _attributes(holder)]

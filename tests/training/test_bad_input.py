@@ -66,6 +66,9 @@ def test_prepare_comes_first(method):
         ({"train_data": (X, Y.astype(str))}, TypeError, "must be numbers"),
         ({"train_data": (X, Y[:19])}, ValueError, "same length.*'x' has 20.*'y' has 19"),
         ({"train_data": [(X, Y[:19])]}, ValueError, "same length"),
+        ({"train_data": [(X, Y), (X[:, :3], Y)]}, ValueError, "does not fit"),
+        ({"train_data": [(X[0], 0)] * 8 + [(X[0], 0.5)], "shuffle": False}, ValueError, "dtype"),
+        ({"eval_data": [(X, Y), (X, Y[:19])]}, ValueError, "same length"),
         ({"train_data": (X,)}, ValueError, r"1 label\(s\), but the data has 0"),
         ({"train_data": {"x": X}}, ValueError, "lacks 'y'"),
         ({"train_data": [(X[0], 0), (X[0, :3], 0)]}, ValueError, "cannot be in one batch"),
@@ -103,6 +106,11 @@ def test_an_error_in_the_loss_is_the_users_own_and_changes_nothing(mode):
     with pytest.raises(TypeError, match="loss must return one array"):
         model.train_batch(X[:8], Y[:8])
     assert_same_state(model, before)
+
+
+def test_forgotten_labels_are_named():
+    with pytest.raises((TypeError, ValueError, AttributeError), match="data has no labels"):
+        prepared(specs=False).fit(X, batch_size=8, verbose=0)
 
 
 def test_set_state_dict_refuses_as_a_whole():

@@ -12,6 +12,7 @@ from tests.training.programs import killed
 from tests.training.tiny import (
     EVEN,
     LOSS,
+    Carrying,
     Linear,
     Noisy,
     X,
@@ -46,17 +47,38 @@ def test_a_checkpoint_of_one_mode_goes_on_in_the_other(tmp_path, static_first):
 
 
 def test_a_run_killed_between_steps_and_while_saving_resumes_to_the_same_weights(tmp_path):
-    def finished():
-        return sorted(path.parent.name[-1] for path in tmp_path.glob("*/checkpoint.json"))
-
-    for moment, kept in [("step", "1"), ("arrays", "12"), ("manifest", "23")]:
-        finish(start_program("killed", tmp_path, moment), code=-signal.SIGKILL)
-        assert finished() == list(kept)
+    (output,) = finish(start_program("killed", tmp_path))
+    for moment, kept in [("step", [1]), ("arrays", [1, 2]), ("manifest", [2, 3])]:
+        assert f"{moment}: exit code {-signal.SIGKILL}, checkpoints {kept}" in output
     with dy2st.enable_to_static_guard(True):
-        resumed, unbroken = killed.train(tmp_path), killed.train(None)
+        resumed = killed.train(tmp_path)
+    unbroken = killed.train(None)
     assert_same_state(resumed, unbroken, atol=1e-6)
     assert resumed.history == {k: pytest.approx(v) for k, v in unbroken.history.items()}
     assert len(list(tmp_path.iterdir())) == len(list(tmp_path.glob("*/arrays-*"))) == 2
+
+
+def test_loading_winds_a_counter_back_to_its_start(tmp_path):
+    model = prepared(Noisy())
+    model.save(tmp_path)
+    model.train_batch(X[:4], Y[:4])
+    model.load(tmp_path)
+    assert model.network.steps == 0
+
+
+def test_state_that_the_forward_pass_creates_is_saved(tmp_path):
+    first, second = prepared(Carrying()), prepared(Carrying())
+    first.train_batch(X[:4], Y[:4])
+    first.save(tmp_path)
+    second.load(tmp_path)
+    assert second.train_batch(X[:4], Y[:4]) == first.train_batch(X[:4], Y[:4])
+
+
+def test_an_early_save_in_the_runs_folder_does_not_hide_its_progress(tmp_path):
+    model = prepared()
+    model.save(tmp_path)
+    want = model.fit(EVEN, batch_size=4, save_dir=tmp_path, verbose=0)
+    assert prepared().fit(EVEN, epochs=0, save_dir=tmp_path, resume=True, verbose=0) == want
 
 
 def test_a_save_that_fails_leaves_the_old_checkpoint(tmp_path, monkeypatch):

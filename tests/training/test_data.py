@@ -32,6 +32,19 @@ class Loader:
             yield [buffer[: len(rows)], Y[rows]]
 
 
+class OnlyIterable:
+    """Like a subclass of PyTorch's `IterableDataset`."""
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        raise NotImplementedError
+
+    def __iter__(self):
+        return iter(BATCHES)
+
+
 FORMS = {
     "a list of arrays": lambda: [X, Y],
     "JAX arrays": lambda: (jnp.asarray(X), jnp.asarray(Y)),
@@ -43,6 +56,7 @@ FORMS = {
     "a tuple of batches": lambda: tuple(BATCHES),
     "a generator": lambda: (batch for batch in BATCHES),
     "a loader": lambda: Loader([range(8), range(8, 16), range(16, 20)]),
+    "an iterable data set": OnlyIterable,
     "a sampler": lambda: dy2st.DistributedBatchSampler(Samples(), 8),
     "a dict of arrays": lambda: {"y": Y, "x": X},
     "dict batches": lambda: [{"y": y, "x": x, "note": "unused"} for x, y in BATCHES],

@@ -8,6 +8,7 @@ import dy2st
 from tests.training.tiny import (
     EVEN,
     LOSS,
+    Carrying,
     Linear,
     Noisy,
     X,
@@ -59,6 +60,8 @@ def test_steps_per_loop_gives_the_same_result(mode):
     assert_same_state(looped, single, atol=1e-6)
     assert looped.network.steps == 10
     assert ("staged as while_loop" in looped.explain()) == mode
+    looped.prepare()  # The counter must not turn into one of the network's arrays.
+    assert_same_state(looped, single, atol=1e-6)
 
 
 def test_control_flow_in_the_network_is_staged_and_differentiated():
@@ -125,6 +128,8 @@ def test_a_loss_needs_no_labels_and_may_look_at_the_weights(mode):
     model.prepare(optax.sgd(0.25), lambda outputs, labels: (network.w**2).sum())
     model.fit(X[:8], batch_size=8, verbose=0)
     np.testing.assert_allclose(network.w, Linear().w / 2)
+    assert model.eval_batch(X[:8]) == model.train_batch(X[:8])
+    np.testing.assert_allclose(network.w, Linear().w / 4)
 
 
 def test_predict_and_summary_need_no_prepare(capsys):
@@ -195,3 +200,14 @@ def test_ctrl_c_leaves_a_model_that_can_go_on(where):
         assert network.steps == 3
         assert model.fit((X, Y), resume=True, **options) == unbroken.fit((X, Y), **options)
     assert_same_state(model, unbroken)
+
+
+def test_ctrl_c_leaves_no_tracer_in_an_attribute_that_the_step_set():
+    def interrupted(outputs, labels):
+        raise KeyboardInterrupt
+
+    model = prepared(Carrying(), loss=interrupted)
+    with dy2st.enable_to_static_guard(False):
+        with pytest.raises(KeyboardInterrupt):
+            model.train_batch(X[:8], Y[:8])
+        np.testing.assert_array_equal(model.predict_batch(X[:8])[0], Linear().forward(X[:8]))

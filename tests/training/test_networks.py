@@ -54,6 +54,28 @@ def test_nnx_with_batch_norm_and_dropout_trains_as_in_flax(mode, trained_by_flax
     assert not model.predict_batch(X[:8])[0].any()
 
 
+def test_nnx_transforms_inside_the_network_work_and_round_no_weights(mode):
+    class Rematerialized(nnx.Module):
+        def __init__(self):
+            self.linear = nnx.Linear(4, 3, kernel_init=lambda *_: initial(4, 3), rngs=nnx.Rngs(0))
+
+        def __call__(self, x):
+            return nnx.remat(lambda linear, x: linear(x))(self.linear, x)
+
+    only_the_bias = optax.masked(optax.set_to_zero(), {"linear.kernel": True, "linear.bias": False})
+    model = prepared(Rematerialized(), only_the_bias, precision="mixed_bfloat16")
+    model.train_batch(X[:8], Y[:8])
+    model.predict_batch(X[:8])
+    assert model.state_dict()["linear.bias"].all()
+    np.testing.assert_array_equal(model.state_dict()["linear.kernel"], initial(4, 3))
+
+
+def test_an_equinox_module_for_one_example_can_be_wrapped_in_filter_vmap():
+    layer = eqx.nn.Linear(4, 3, key=jax.random.key(0))
+    (logits,) = dy2st.Model(eqx.filter_vmap(layer)).predict_batch(X[:8])
+    np.testing.assert_allclose(logits, X[:8] @ np.array(layer.weight).T + layer.bias, atol=1e-6)
+
+
 class EquinoxNet(eqx.Module):
     norm: eqx.nn.BatchNorm
     drop: eqx.nn.Dropout

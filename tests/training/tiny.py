@@ -53,6 +53,19 @@ class Noisy(Linear):
         return super().forward(x - self.mean)
 
 
+class Carrying(Linear):
+    """Its forward pass turns a number into an array and adds another, and reads both next time."""
+
+    def __init__(self):
+        super().__init__()
+        self.level = 0
+
+    def forward(self, x):
+        outputs = super().forward(x) + self.level + getattr(self, "peak", 0)
+        self.level, self.peak = outputs.mean(0), outputs.max(0)
+        return outputs
+
+
 def prepared(network=None, optimizer=None, specs=True, **options):
     model = dy2st.Model(network or Linear(), *([INPUTS, LABELS] if specs else []))
     options = {"loss": LOSS, "metrics": dy2st.Accuracy()} | options
@@ -91,11 +104,14 @@ def start_program(name, *args, devices=1):
     )
 
 
-def finish(*processes, code=0):
+def finish(*processes):
+    """The output of each, once all have succeeded."""
     try:
+        outputs = []
         for process in processes:
-            output, _ = process.communicate(timeout=900)
-            assert process.returncode == code, output
+            outputs.append(process.communicate(timeout=900)[0])
+            assert process.returncode == 0, outputs[-1]
+        return outputs
     finally:
         for process in processes:
             process.kill()

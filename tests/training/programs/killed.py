@@ -1,5 +1,7 @@
-"""A training run that SIGKILL ends at a chosen moment."""
+"""Training runs that SIGKILL ends, each resuming the last. It prints what each one left."""
 
+import importlib
+import multiprocessing
 import os
 import signal
 import sys
@@ -35,6 +37,21 @@ class Killer(dy2st.Callback):
             os.rename = os.replace = lambda *args, **kwargs: die()
 
 
+def run(folder, moment):
+    with dy2st.enable_to_static_guard(moment == "manifest"):
+        train(folder, Killer(moment))
+
+
+def main(folder):
+    # Imports take most of a run's time. Forking is safe here, as JAX has computed nothing yet.
+    importlib.import_module("orbax.checkpoint")
+    for moment in ("step", "arrays", "manifest"):
+        process = multiprocessing.get_context("fork").Process(target=run, args=(folder, moment))
+        process.start()
+        process.join()
+        finished = sorted(int(path.parent.name[-6:]) for path in folder.glob("*/checkpoint.json"))
+        print(f"{moment}: exit code {process.exitcode}, checkpoints {finished}", flush=True)
+
+
 if __name__ == "__main__":
-    with dy2st.enable_to_static_guard(sys.argv[2] == "manifest"):
-        train(Path(sys.argv[1]), Killer(sys.argv[2]))
+    main(Path(sys.argv[1]))
