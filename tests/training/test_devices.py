@@ -1,3 +1,5 @@
+"""Each program is checked by one test, or parallel workers would each start it."""
+
 import socket
 
 import numpy as np
@@ -16,61 +18,41 @@ def one_device(tmp_path_factory):
     return model, results(model, model.fit(DATA, resume=True, **OPTIONS)), folder
 
 
-@pytest.fixture(scope="module")
-def eight_devices(one_device):
-    finish(start_program("eight_devices", one_device[2], devices=8))
-    return one_device[2]
+def test_eight_devices_train_and_save_as_one_does(one_device):
+    trained, want, folder = one_device
+    finish(start_program("eight_devices", folder, devices=8))
+    for name in ("data parallel", "spatial, resumed from one device"):
+        assert_same_state(dict(np.load(folder / f"{name}.npz")), want, atol=1e-4)
+
+    model = make()
+    loss = model.train_batch(DATA[0][:4], DATA[1][:4])
+    assert np.load(folder / "eager loss.npy") == pytest.approx(loss, abs=1e-5)
+    kernel = np.load(folder / "eager kernel.npy")
+    np.testing.assert_allclose(kernel, model.network.kernel, atol=1e-5)
+
+    model.load(folder / "run")
+    assert len(model.history["loss"]) == 2
+    assert_same_state(model, trained, atol=1e-4)
+    logits = dy2st.load(folder / "inference")(VOLUMES[:4])
+    np.testing.assert_allclose(logits, np.load(folder / "logits.npy"), atol=1e-4)
+
+    unet_losses = np.load(folder / "unet.npy")
+    assert len(unet_losses) == 3 and (np.diff(unet_losses) < 0).all()
+    assert len(list(folder.glob("unet/*/checkpoint.json"))) == 2
 
 
-@pytest.fixture(scope="module")
-def two_processes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("processes")
+def test_two_processes_train_predict_and_save_as_one_does(one_device, tmp_path):
+    trained, want, _ = one_device
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    finish(*(start_program("two_processes", folder, port, rank, devices=2) for rank in (0, 1)))
-    return folder
+    finish(*(start_program("two_processes", tmp_path, port, rank, devices=2) for rank in (0, 1)))
 
-
-@pytest.mark.parametrize("name", ["data parallel", "spatial, resumed from one device"])
-def test_a_mesh_gives_one_devices_weights_and_history(one_device, eight_devices, name):
-    assert_same_state(dict(np.load(eight_devices / f"{name}.npz")), one_device[1], atol=1e-4)
-
-
-def test_eager_mode_runs_on_a_mesh_too(eight_devices):
-    model = make()
-    loss = model.train_batch(DATA[0][:4], DATA[1][:4])
-    assert np.load(eight_devices / "eager loss.npy") == pytest.approx(loss, abs=1e-5)
-    kernel = np.load(eight_devices / "eager kernel.npy")
-    np.testing.assert_allclose(kernel, model.network.kernel, atol=1e-5)
-
-
-def test_what_a_mesh_saves_loads_on_one_device(one_device, eight_devices):
-    model = make()
-    model.load(eight_devices / "run")
-    assert len(model.history["loss"]) == 2
-    assert_same_state(model, one_device[0], atol=1e-4)
-    logits = dy2st.load(eight_devices / "inference")(VOLUMES[:4])
-    np.testing.assert_allclose(logits, np.load(eight_devices / "logits.npy"), atol=1e-4)
-
-
-def test_the_partitioned_unet_learns(eight_devices):
-    losses = np.load(eight_devices / "unet.npy")
-    assert len(losses) == 3 and (np.diff(losses) < 0).all()
-    assert len(list(eight_devices.glob("unet/*/checkpoint.json"))) == 2
-
-
-@pytest.mark.parametrize("name", ["arrays", "sampler with pad=True", "sampler with pad=False"])
-def test_two_processes_give_one_devices_weights_and_history(one_device, two_processes, name):
+    (logits,) = trained.predict(VOLUMES[:7], 4, stack_outputs=True, verbose=0)
     for rank in (0, 1):
-        got = dict(np.load(two_processes / f"{name} {rank}.npz"))
-        assert_same_state(got, one_device[1], atol=1e-4)
-
-
-def test_two_processes_predict_uneven_shares_and_save_for_one(one_device, two_processes):
-    (want,) = one_device[0].predict(VOLUMES[:7], 4, stack_outputs=True, verbose=0)
-    for rank in (0, 1):
-        np.testing.assert_allclose(np.load(two_processes / f"logits {rank}.npy"), want, atol=1e-4)
+        for name in ("arrays", "sampler with pad=True", "sampler with pad=False"):
+            assert_same_state(dict(np.load(tmp_path / f"{name} {rank}.npz")), want, atol=1e-4)
+        np.testing.assert_allclose(np.load(tmp_path / f"logits {rank}.npy"), logits, atol=1e-4)
     model = make()
-    model.load(two_processes / "run")
-    assert_same_state(model, one_device[0], atol=1e-4)
+    model.load(tmp_path / "run")
+    assert_same_state(model, trained, atol=1e-4)
