@@ -22,7 +22,16 @@ from dy2st.staging.trace import PYTHON, Trace
 from dy2st.state.adapters.base import Attribute, Contents
 from dy2st.state.journal import SPOILED, Snapshot
 from dy2st.state.provenance import describe, is_users
-from dy2st.state.stand_ins import UNBOUND, Choice, Cut, Deferred, NumpyBuffer, NumpyView, force
+from dy2st.state.stand_ins import (
+    UNBOUND,
+    Choice,
+    Cut,
+    Deferred,
+    NumpyBuffer,
+    NumpyView,
+    TupleTail,
+    force,
+)
 
 UNKNOWN_TEXT = "<not saved>"
 
@@ -68,7 +77,7 @@ class Describer:
         assert isinstance(exit.kind, Raised)
         cls, site = exit.kind.type, (exit.kind.traceback or [None])[-1]
         place = f"{os.path.basename(site.file)}:{site.line} in {site.function}" if site else "?"
-        base = next(c for c in cls.__mro__ if getattr(builtins, c.__name__, None) is c)
+        base: Any = next(c for c in cls.__mro__ if vars(builtins).get(c.__name__) is c)
         has_own_text = cls.__str__ is not base.__str__
         self._state, self._place = exit.state, place
         try:
@@ -180,6 +189,8 @@ class Describer:
                 raise Unsavable("a dict whose keys depend on arrays")
             return {"dict": each(items.values()), "keys": keys}
         if (tail := tail_of([*items.values()])) is not None:
+            if isinstance(tail, TupleTail):
+                raise Unsavable("a list of tuples whose length depends on an array")
             kind = "weak arrays" if tail.buffer.weak_type else "arrays"
             return {
                 "rows": self.slot(tail.buffer),

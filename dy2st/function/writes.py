@@ -10,6 +10,7 @@ from dy2st.errors import ConversionError, Reason, Refusal, Site
 from dy2st.graph.jax_compat import Tracer, runs_now
 from dy2st.staging.emitter import Emitter
 from dy2st.staging.merge import same_contents
+from dy2st.staging.tails import is_tail
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute, Contents
@@ -17,7 +18,7 @@ from dy2st.state.adapters.callables import VALUE
 from dy2st.state.adapters.containers import DictAdapter, ListAdapter
 from dy2st.state.reads import Aspect
 from dy2st.state.shadows import Origin, Variable
-from dy2st.state.stand_ins import UNBOUND, NumpyBuffer, Tail, may_be_missing, same
+from dy2st.state.stand_ins import UNBOUND, NumpyBuffer, may_be_missing, same
 
 state_is_scratch: ContextVar[bool] = ContextVar("dy2st_state_is_scratch", default=False)
 """Set by a caller that will put all state back, so that a tracer stored in it cannot leak."""
@@ -76,9 +77,7 @@ def _object_writes(emitter: Emitter, origin: Origin, contents: Contents) -> list
     old_items, items = ([k for k in c if type(k) is not Attribute] for c in (initial, contents))
     changed = {k: v for k, v in contents.items() if k not in initial or not same(v, initial[k])}
     writes = []
-    if any(
-        type(contents.get(key)) is Tail for key in old_items
-    ):  # Fewer items than before are certain to stay.
+    if any(is_tail(contents.get(key)) for key in old_items):  # Some old items may be gone.
         values = ", ".join(map(emitter.emit, contents.values()))
         return [Write(label, name, f"[{values}]", f"{name}[:] = {{}}")]
     if isinstance(adapter, ListAdapter) and items[: len(old_items)] == old_items != items:

@@ -87,8 +87,8 @@ class Outline:
         ]
         root.body.insert(0, gast.Nonlocal([PARTS]))
         code = build.compile_closure(root, self.code, [PARTS, *free])
-        names = {"co_name": self.code.co_name, "co_qualname": self.code.co_qualname}
-        return self._with_original_functions(code).replace(**names)
+        code = self._with_original_functions(code)
+        return code.replace(co_name=self.code.co_name, co_qualname=self.code.co_qualname)
 
     def _declarations(self, free: list[str]) -> list[Node]:
         kinds = ((gast.Global, self._globals), (gast.Nonlocal, free))

@@ -1,5 +1,6 @@
 """What can be done with a list whose length depends on an array. All else is refused."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,11 +11,11 @@ from jax import lax
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import cast
 from dy2st.runtime import numbers
+from dy2st.staging.array_types import flavour_of, type_of
 from dy2st.staging.branches import raise_if
-from dy2st.staging.merge import flavour_of, promoted, type_of
-from dy2st.staging.tails import Overflow, item_type
+from dy2st.staging.tails import Overflow, columns_of, common_type
 from dy2st.staging.trace import PYTHON, Trace
-from dy2st.state.stand_ins import Cut, Tail, force
+from dy2st.state.stand_ins import Cut, Tail, TupleTail, force
 
 _STACKS, _CONCATENATIONS = (jnp.stack, np.stack), (jnp.concatenate, np.concatenate)
 JOINERS = (*_STACKS, *_CONCATENATIONS, jnp.array, jnp.asarray, np.array, np.asarray)
@@ -35,18 +36,26 @@ def _store(trace: Trace, values: list[Any], tail: Tail, start: int = 0) -> None:
     values[start:] = [tail]
 
 
-def _widened(trace: Trace, tail: Tail, items: list[Any]) -> tuple[Tail, list[Any]]:
+def _by_column(change: Callable[..., Tail], tail: Tail, items: Sequence[Any] = ()) -> Tail:
+    """`change(tail, items)`, which for tuples is done to each of their parts."""
+    if not isinstance(tail, TupleTail):
+        return change(tail, items)
+    if not (found := columns_of([tail, *items])):
+        raise _refuse()
+    return TupleTail(tail.kind, [_by_column(change, first, rest) for first, *rest in found[1]])
+
+
+def _widened(
+    trace: Trace, tail: Tail, items: Sequence[Any], may_promote: bool = False
+) -> tuple[Tail, list[Any]]:
     """The tail and some items, in one type."""
-    types = [type_of(item) for item in items]
-    if any(t is None or t.shape != tail.buffer.shape[1:] for t in types):
+    if (kind := common_type([tail, *items], may_promote)) is None:
         raise _refuse()
-    if any(jnp.issubdtype(t.dtype, jax.dtypes.extended) for t in types):
-        raise _refuse()
-    dtype, weak = promoted([item_type(tail), *types])
     is_alike = all(flavour_of(trace, item) is tail.flavour for item in items)
-    buffer, flavour = cast(tail.buffer, dtype, weak), tail.flavour if is_alike else None
-    rows = [cast(numbers.staged(item), dtype, weak) for item in items]
-    return Tail(buffer, tail.length, flavour, tail.grows), rows
+    buffer, *rows = (
+        cast(numbers.staged(part), kind.dtype, kind.weak_type) for part in (tail.buffer, *items)
+    )
+    return Tail(buffer, tail.length, tail.flavour if is_alike else None, tail.grows), rows
 
 
 def _like(tail: Tail, buffer: Any, length: Any) -> Tail:
@@ -54,13 +63,17 @@ def _like(tail: Tail, buffer: Any, length: Any) -> Tail:
     return Tail(buffer, length, tail.flavour, tail.grows)
 
 
-def whole(trace: Trace, values: list[Any]) -> Tail:
-    """All of a list's items as one tail."""
+def whole(trace: Trace, values: list[Any], may_promote: bool = True) -> Tail:
+    """All of a list's items as one tail. Those that stay in a list must not be promoted."""
+
+    def prepend(tail: Tail, items: Sequence[Any]) -> Tail:
+        tail, rows = _widened(trace, tail, items, may_promote)
+        return _like(tail, jnp.concatenate([jnp.stack(rows), tail.buffer]), tail.length + len(rows))
+
     _observe(trace, values)
-    if len(values) == 1:
-        return values[0]  # type: ignore[no-any-return]
-    tail, rows = _widened(trace, values[-1], [force(item) for item in values[:-1]])
-    return _like(tail, jnp.concatenate([jnp.stack(rows), tail.buffer]), tail.length + len(rows))
+    first: list[Any] = [force(item) for item in values[:-1]]
+    tail: Tail = values[-1]
+    return _by_column(prepend, tail, first) if first else tail
 
 
 def length(trace: Trace, values: list[Any]) -> Any:
@@ -69,20 +82,23 @@ def length(trace: Trace, values: list[Any]) -> Any:
 
 
 def append(trace: Trace, values: list[Any], item: Any) -> None:
-    tail, [new] = _widened(trace, values[-1], [item])
-    buffer, capacity = tail.buffer, len(tail.buffer)
-    if tail.grows:
-        raise_if(trace, tail.length >= capacity, lambda: Overflow(capacity))
-    else:
-        buffer = jnp.concatenate([buffer, jnp.zeros_like(buffer[:1])])
-    buffer = lax.dynamic_update_index_in_dim(buffer, new, tail.length, 0)
-    _store(trace, values, _like(tail, buffer, tail.length + 1), start=-1)
+    def extended(tail: Tail, items: Sequence[Any]) -> Tail:
+        tail, [new] = _widened(trace, tail, items)
+        buffer, capacity = tail.buffer, len(tail.buffer)
+        if tail.grows:
+            raise_if(trace, tail.length >= capacity, lambda: Overflow(capacity))
+        else:
+            buffer = jnp.concatenate([buffer, jnp.zeros_like(buffer[:1])])
+        buffer = lax.dynamic_update_index_in_dim(buffer, new, tail.length, 0)
+        return _like(tail, buffer, tail.length + 1)
+
+    _store(trace, values, _by_column(extended, values[-1], [item]), start=-1)
 
 
 def pop(trace: Trace, values: list[Any]) -> Any:
-    tail = whole(trace, values)
+    tail = whole(trace, values, may_promote=False)
     raise_if(trace, tail.length == 0, lambda: IndexError("pop from empty list"))
-    _store(trace, values, _like(tail, tail.buffer, tail.length - 1))
+    _store(trace, values, _by_column(lambda t, _: _like(t, t.buffer, t.length - 1), tail))
     return row(trace, tail, tail.length - 1)
 
 
@@ -93,6 +109,8 @@ def copy(trace: Trace, values: list[Any]) -> list[Any]:
 
 
 def row(trace: Trace, tail: Tail, position: Any) -> Any:
+    if isinstance(tail, TupleTail):
+        return tuple.__new__(tail.kind, [row(trace, part, position) for part in tail.columns])
     return _as_item(trace, tail, lax.dynamic_index_in_dim(tail.buffer, position, keepdims=False))
 
 
@@ -117,9 +135,9 @@ def get_item(trace: Trace, values: list[Any], index: Any) -> Any:
     if type(index) is int and 0 <= index < len(values) - 1:
         _observe(trace, values)
         return force(values[index])
-    tail = whole(trace, values)
+    tail = whole(trace, values, may_promote=not isinstance(index, slice))
     if isinstance(index, slice):
-        trace.journal.register(result := [_sliced(tail, index)])
+        trace.journal.register(result := [_by_column(lambda t, _: _sliced(t, index), tail)])
         return result
     return row(trace, tail, _position(trace, tail, index, "list index out of range"))
 
@@ -138,7 +156,7 @@ def _sliced(tail: Tail, part: slice) -> Tail:
 
 
 def set_item(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
-    tail, [new] = _widened(trace, whole(trace, values), [item])
+    tail, [new] = _widened(trace, whole(trace, values, may_promote=False), [item])
     position = _position(trace, tail, index, "list assignment index out of range")
     buffer = lax.dynamic_update_index_in_dim(tail.buffer, new, position, 0)
     _store(trace, values, _like(tail, buffer, tail.length))
@@ -174,7 +192,7 @@ def extreme(trace: Trace, which: Any, values: list[Any]) -> Any:
 
 
 def contains(trace: Trace, values: list[Any], item: Any) -> Any:
-    tail, [wanted] = _widened(trace, scalars(trace, values), [item])
+    tail, [wanted] = _widened(trace, scalars(trace, values), [item], may_promote=True)
     matches = Tail(tail.buffer == wanted, tail.length)
     return numbers.as_number(trace, filled(matches, False).any(), bool)
 

@@ -80,11 +80,7 @@ class GrownList(Indexed):
         self.count = growing_lists.length(trace, values)
 
     def at(self, trace: Trace, position: Any) -> Any:
-        now, then = self.values[-1], self.items[-1]
-        is_kept = len(self.values) == len(self.items) and all(
-            map(same, self.values, self.items[:-1])
-        )
-        if not (is_kept and now.buffer is then.buffer and now.length is then.length):
+        if len(self.values) != len(self.items) or not all(map(same, self.values, self.items)):
             raise Refusal(Reason.UNKNOWN_CONTENTS, "a list that changes during its own loop")
         return growing_lists.row(trace, growing_lists.whole(trace, self.values), position)
 

@@ -152,15 +152,17 @@ def _is(trace: Trace, left: Any, right: Any) -> Any:
             return binary("==", value, other)
     if trace.journal.may_alias(left, right):
         raise Refusal(Reason.UNCERTAIN_ALIAS, "an operand of `is`")
-    if isinstance(left, Tracer) and isinstance(right, Tracer) and left.shape == right.shape:
+    found: list[Any] = [r for side in (left, right) if (r := trace.shadows.records.get(id(side)))]
+    are_alike = isinstance(left, Tracer) and isinstance(right, Tracer) and left.shape == right.shape
+    if are_alike:
         found = [i for i in trace.shadows.inputs.values() if i.tracer is left or i.tracer is right]
-        if len(found) == 2:
-            result = found[0].real is found[1].real
-            code = f"({found[0].source.name} is {found[1].source.name}) is {result}"
-            trace.shadows.reads.guard(code, found[0].source.label, Aspect.ALIAS)
-            return result
-        if id(left) in trace.merged or id(right) in trace.merged:
-            raise Refusal(Reason.NEEDS_VALUE, "`is` on an array that a branch or loop chose")
+    if len(found) == 2:
+        result = found[0].real is found[1].real
+        code = f"({found[0].source.name} is {found[1].source.name}) is {result}"
+        trace.shadows.reads.guard(code, found[0].source.label, Aspect.ALIAS)
+        return result
+    if are_alike and (id(left) in trace.merged or id(right) in trace.merged):
+        raise Refusal(Reason.NEEDS_VALUE, "`is` on an array that a branch or loop chose")
     if adapter_for(left) and adapter_for(right):
         trace.shadows.observe_identity(left)
         trace.shadows.observe_identity(right)

@@ -25,6 +25,7 @@ from dy2st.state.stand_ins import (
     NumpyBuffer,
     NumpyView,
     Tail,
+    TupleTail,
     force,
     may_be_missing,
     peek,
@@ -70,6 +71,8 @@ class Emitter:
             return self.source(value.source)
         if origin := shadows.origins.get(id(value)):
             return self.source(origin.source)
+        if record := shadows.records.get(id(value)):
+            return self.source(record.source)
         if id(value) in shadows.atoms:
             return self.source(shadows.atoms[id(value)][1])
         if isinstance(value, Choice):
@@ -78,6 +81,9 @@ class Emitter:
         if isinstance(value, Deferred):
             args = ", ".join(self.emit(arg, exact=True) for arg in value.args)
             return f"{quote(value.function)}({args})"
+        if isinstance(value, TupleTail):
+            columns = ", ".join(f"[{self.emit(column)}]" for column in value.columns)
+            return f"*[tuple.__new__({quote(value.kind)}, parts) for parts in zip({columns})]"
         if isinstance(value, Tail):
             arrays = f"{self.array(value.buffer)}, {self.array(value.length)}"
             if isinstance(value, Cut):

@@ -17,10 +17,11 @@ from jax import lax
 from dy2st.errors import Reason, Refusal, current_site
 from dy2st.graph.jax_compat import Tracer, cast, select, spec
 from dy2st.graph.reversible_while import while_loop
+from dy2st.staging.array_types import type_of
 from dy2st.staging.branches import branch, deliver, land, main_kind, takes
 from dy2st.staging.counters import Counters, Irregular
 from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Exit, Jump, Raised
-from dy2st.staging.merge import Merge, type_of
+from dy2st.staging.merge import Merge
 from dy2st.staging.plans import Computed, Forced, Plan, Take
 from dy2st.staging.regions import Traced, trace_region
 from dy2st.staging.rows import Appends

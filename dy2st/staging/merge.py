@@ -10,15 +10,15 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import ArrayType, Tracer, owner_of, spec
+from dy2st.graph.jax_compat import Tracer, owner_of, spec
+from dy2st.staging.array_types import flavour_of, is_key, promoted, type_of
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.plans import Computed, Copy, Forced, Keep, OneOf, Plan, Recipe, Slot, Take
-from dy2st.staging.tails import item_type, packed, tail_of
+from dy2st.staging.tails import even_out, tail_of
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute, Contents
@@ -27,7 +27,7 @@ from dy2st.state.journal import SPOILED
 from dy2st.state.provenance import describe
 from dy2st.state.reads import compares_by_value
 from dy2st.state.shadows import Unread
-from dy2st.state.stand_ins import NUMBERS, UNBOUND, Choice, Symbol, Tail, force, peek, same
+from dy2st.state.stand_ins import NUMBERS, UNBOUND, Choice, Symbol, force, peek, same
 
 Values = dict[Exit, Any]
 
@@ -116,7 +116,11 @@ class Merge:
     ) -> dict[Any, Recipe]:
         spoiled = [contents[SPOILED] for contents in versions.values() if SPOILED in contents]
         if type(obj) is list and not spoiled:
-            versions = self._with_tails(obj, versions) or versions
+            lists = [list(contents.values()) for contents in versions.values()]
+            if evened := even_out(self.trace, obj, lists, in_loop=bool(self._leave_loop)):
+                versions = {e: dict(enumerate(i)) for e, i in zip(versions, evened, strict=True)}
+                if all(tail_of(items) is None for items in lists):
+                    self._current.inexact = "a list's length"
         keys = None if spoiled else _common_keys(obj, list(versions.values()))
         if keys is None:
             refusal = spoiled[0] if spoiled else Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
@@ -127,38 +131,6 @@ class Merge:
         return {
             key: self._unify({e: c.get(key, UNBOUND) for e, c in versions.items()}, (*path, key))
             for key in keys
-        }
-
-    def _with_tails(
-        self, obj: Any, versions: Mapping[Exit, Contents]
-    ) -> dict[Exit, Contents] | None:
-        """Give lists of arrays one length, by moving the items that they differ in to a `Tail`."""
-        lists = {exit: list(contents.values()) for exit, contents in versions.items()}
-        tails = [tail for items in lists.values() if (tail := tail_of(items)) is not None]
-        if not tails and len(set(map(len, lists.values()))) == 1:
-            return None
-        shared = min(len(items) - (tail_of(items) is not None) for items in lists.values())
-        # Only a list that is all tail can be indexed, but an outside one is best left unread.
-        for start in (shared,) if self.trace.shadows.is_outside(obj) else (0, shared):
-            rests = {exit: [force(item) for item in items[start:]] for exit, items in lists.items()}
-            every = [item for rest in rests.values() for item in rest]
-            types = [item_type(v) if type(v) is Tail else type_of(v) for v in every]
-            if all(t is not None and t.shape == types[0].shape and not _is_key(t) for t in types):
-                break
-        else:
-            return None
-        if not tails:
-            self._current.inexact = "a list's length"
-        grows = bool(self._leave_loop) or any(tail.grows for tail in tails)
-        sizes = [sum(len(v.buffer) if type(v) is Tail else 1 for v in r) for r in rests.values()]
-        capacity = max(*sizes, self.trace.capacity if grows else 1)
-        flavour = PYTHON if all(flavour_of(self.trace, item) is PYTHON for item in every) else None
-        kind = spec(types[0].shape, *promoted(types))
-        return {
-            exit: dict(
-                enumerate([*items[:start], packed(rests[exit], kind, capacity, flavour, grows)])
-            )
-            for exit, items in lists.items()
         }
 
     def _unify(self, values: Values, path: tuple[Any, ...]) -> Recipe:
@@ -222,7 +194,7 @@ class Merge:
     def _kind(self, option: _Option) -> tuple[Any, ...]:
         value = option.value
         if (array_type := type_of(value)) is not None:
-            return "array", array_type.shape, array_type.dtype if _is_key(array_type) else None
+            return "array", array_type.shape, array_type.dtype if is_key(array_type) else None
         adapter = adapter_for(value)
         if not adapter:
             is_value = not isinstance(value, Symbol) and compares_by_value(value)
@@ -306,45 +278,8 @@ class Merge:
         return OneOf(Take(key), options)
 
 
-def _is_key(array_type: ArrayType) -> bool:
-    return bool(jnp.issubdtype(array_type.dtype, jax.dtypes.extended))
-
-
 def _unboxed(value: Any) -> Any:
     return value.value if isinstance(value, Forced) else value
-
-
-def type_of(value: Any) -> Any:
-    """The type of the array that can stand for `value`, if there is one."""
-    if isinstance(value, Forced):
-        return value.type
-    value = value.sample if isinstance(value, Symbol) else value
-    if type(value) is int:
-        limits = np.iinfo(jax.dtypes.canonicalize_dtype(int))
-        if not limits.min <= value <= limits.max:
-            return None
-    is_numpy = isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufcV"
-    if type(value) in NUMBERS or is_numpy or isinstance(value, jax.Array):
-        return jax.typeof(value)
-    return None
-
-
-def flavour_of(trace: Trace, value: Any) -> Any:
-    if isinstance(value, Forced | Tail):
-        return value.flavour
-    value = value.sample if isinstance(value, Symbol) else value
-    if isinstance(value, np.generic):
-        return value.dtype
-    return PYTHON if isinstance(value, NUMBERS) else trace.flavour(value)
-
-
-def promoted(types: list[ArrayType]) -> tuple[Any, bool]:
-    first = types[0]
-    if all(t.dtype == first.dtype for t in types):
-        return first.dtype, all(t.weak_type for t in types)
-    examples = [np.zeros((), t.dtype).item() if t.weak_type else t.dtype for t in types]
-    dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
-    return dtype, weak
 
 
 def same_contents(a: Contents, b: Contents) -> bool:

@@ -7,6 +7,7 @@ program stops with `Overflow`, and the call starts again with a larger one.
 import functools
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,9 +15,11 @@ import numpy as np
 
 from dy2st.errors import ConversionError, Reason, Refusal
 from dy2st.graph.jax_compat import ArrayType, cast, spec
+from dy2st.staging.array_types import flavour_of, is_key, promoted, type_of
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.plans import Computed, Forced
-from dy2st.state.stand_ins import Tail
+from dy2st.staging.trace import PYTHON, Trace
+from dy2st.state.stand_ins import NUMBERS, Tail, TupleTail, force
 
 GROWTH = 8
 MAX_BYTES = 2**31
@@ -50,16 +53,83 @@ def unbounded(exits: list[Exit]) -> Refusal | None:
     return None
 
 
-def tail_of(values: Any) -> Tail | None:
-    is_open = type(values) is list and values and type(values[-1]) is Tail
-    return values[-1] if is_open else None
+def is_tail(value: Any) -> bool:
+    return type(value) in (Tail, TupleTail)
+
+
+def tail_of(values: Any) -> Any:
+    return values[-1] if type(values) is list and values and is_tail(values[-1]) else None
 
 
 def item_type(tail: Tail) -> ArrayType:
     return spec(tail.buffer.shape[1:], tail.buffer.dtype, tail.buffer.weak_type)
 
 
-def packed(items: list[Any], kind: ArrayType, capacity: int, flavour: Any, grows: bool) -> Tail:
+def common_type(items: Sequence[Any], may_promote: bool = False) -> ArrayType | None:
+    """The type of one buffer for these items and tails.
+
+    Unless `may_promote`, only a lone Python number, such as the 0 among floats, changes its kind.
+    """
+    types = [item_type(item) if type(item) is Tail else type_of(item) for item in items]
+    if any(t is None or t.shape != types[0].shape or is_key(t) for t in types):
+        return None
+    dtype, weak = promoted(types)
+    is_kept = (
+        t.dtype == dtype or type(item) in NUMBERS or (t.weak_type and t.dtype.kind == dtype.kind)
+        for item, t in zip(items, types, strict=True)
+    )
+    return spec(types[0].shape, dtype, weak) if may_promote or all(is_kept) else None
+
+
+def columns_of(items: list[Any]) -> tuple[type, list[list[Any]]] | None:
+    """If all are tuples of one kind, or tails of such tuples, that kind and their parts."""
+    rows = [(v.kind, v.columns) if type(v) is TupleTail else (type(v), v) for v in items]
+    kind, first = rows[0]
+    if not (kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields"))) or not first:
+        return None
+    if any(other is not kind or len(parts) != len(first) for other, parts in rows):
+        return None
+    return kind, [[force(parts[at]) for _, parts in rows] for at in range(len(first))]
+
+
+def even_out(
+    trace: Trace, obj: list[Any], lists: list[list[Any]], in_loop: bool
+) -> list[list[Any]] | None:
+    """Give the versions of a list one length, by moving the items that they differ in to a tail."""
+    if len(set(map(len, lists))) == 1 and all(tail_of(items) is None for items in lists):
+        return None
+    shared = min(len(items) - (tail_of(items) is not None) for items in lists)
+    # A list that is all tail is the fastest to index, but an outside one is best left unread.
+    for start in (shared,) if trace.shadows.is_outside(obj) else (0, shared):
+        rests = [[force(item) for item in items[start:]] for items in lists]
+        if tails := _tails(trace, rests, in_loop, may_mix=start == shared):
+            return [[*items[:start], tail] for items, tail in zip(lists, tails, strict=True)]
+    return None
+
+
+def _tails(trace: Trace, rests: list[list[Any]], grows: bool, may_mix: bool) -> list[Any] | None:
+    """A tail for each. Only if `may_mix` do Python numbers among arrays become arrays."""
+    every = [item for rest in rests for item in rest]
+    if found := columns_of(every):
+        kind, made = found[0], []
+        for column in map(iter, found[1]):
+            made.append(_tails(trace, [[next(column) for _ in r] for r in rests], grows, may_mix))
+        if not all(made):
+            return None
+        return [TupleTail(kind, columns) for columns in zip(*made, strict=True)]
+    if (row_type := common_type(every)) is None:
+        return None
+    are_numbers = {flavour_of(trace, item) is PYTHON for item in every}
+    if not may_mix and (len(are_numbers) > 1 or len({type(v) for v in every} & {*NUMBERS}) > 1):
+        return None
+    grows = grows or any(type(item) is Tail and item.grows for item in every)
+    sizes = [sum(len(v.buffer) if type(v) is Tail else 1 for v in rest) for rest in rests]
+    capacity = max(*sizes, trace.capacity if grows else 1)
+    flavour = PYTHON if all(are_numbers) else None
+    return [_packed(rest, row_type, capacity, flavour, grows) for rest in rests]
+
+
+def _packed(items: list[Any], kind: ArrayType, capacity: int, flavour: Any, grows: bool) -> Tail:
     """A tail, still to be computed, that holds `items`, the last of which may be a tail."""
     if capacity * math.prod(kind.shape) * kind.dtype.itemsize > MAX_BYTES:
         raise Refusal(Reason.TOO_LARGE, "the memory for a list that keeps growing")

@@ -86,6 +86,8 @@ class Shadows:
         )
         self.inputs: dict[Source, Input] = {}
         self.origins: dict[int, Origin] = {}
+        self.records: dict[int, Origin] = {}
+        """The same for what cannot change, such as tuples, which get a shadow for each source."""
         self.variables: dict[tuple[int, str], Variable] = {}
         self.atoms: dict[int, tuple[Any, Source]] = {}
         self.unwrapped: set[int] = set()
@@ -173,7 +175,9 @@ class Shadows:
             if code := adapter.keys_guard(real, source.name, reads.quote):
                 reads.guard(code, source.label, Aspect.SIZE)
             parts = {key: self.of(value, locate(key)) for key, value in contents.items()}
-            return adapter.create(layout, parts)
+            shadow = adapter.create(layout, parts)
+            self.records[id(shadow)] = Origin(shadow, real, source, parts)
+            return shadow
         initial = {key: Unread(self, locate, key, value) for key, value in contents.items()}
         if provenance.package_of(type(real)) == "flax" and isinstance(adapter, InstanceAdapter):
             initial |= self._settings(real, source, contents, locate)

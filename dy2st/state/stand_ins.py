@@ -190,6 +190,18 @@ class Tail(StandIn):
         return self.flavour, self.grows
 
 
+class TupleTail(Tail):
+    """The same for items that are tuples of one `kind`: a tail for each of their parts."""
+
+    def __init__(self, kind: type, columns: Sequence[Tail]) -> None:
+        self.kind, self.columns, self.length = kind, tuple(columns), columns[0].length
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("buffer", "flavour"):  # What needs them is not done for tuples.
+            raise Refusal(Reason.UNKNOWN_CONTENTS, "a list of tuples")
+        raise AttributeError(name)
+
+
 class Cut(Tail):
     """`buffer` cut to `length` along `axis`: an array whose shape is known only on the host.
 

@@ -1,3 +1,5 @@
+import collections
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -148,6 +150,42 @@ def test_assigning_to_an_item(static):
         return seen
 
     return each(f, (3, -1), (3, 0), (2, 2))
+
+
+@compiles
+def test_tuples_as_items(static):
+    Step = collections.namedtuple("Step", "number sizes")
+
+    @static
+    def f(x):
+        history, work, visits = [], [(x[0], 0)], 0
+        while x.max() > 1:
+            x = x / 2
+            history.append(Step(len(history), (x, x.sum())))
+        while work:
+            size, depth = work.pop()
+            visits += 1
+            if size > 1 and depth < 3:
+                work += [(size / 2, depth + 1), (size / 3, depth + 1)]
+        return history, history[-2:], [step.sizes[1] for step in history], visits
+
+    return each(f, [9.0, 3.0], [0.5, 0.5], [2.0**80, 1.0])
+
+
+def test_earlier_items_keep_their_types():
+    def f(x):
+        trail = [2**40 + 1, 0]
+        while x > 1:
+            trail.append(x := x / 2)
+        return trail
+
+    first, second, *rest = dy2st.to_static(f, full_graph=True)(jnp.array(3.0))
+    assert (first, type(second), rest) == (2**40 + 1, int, [1.5, 0.75])
+
+
+@falls_back
+def test_an_item_that_would_change_the_type_of_the_others(static):
+    return each(static(lambda n: countdown(n.astype("int32")) + [0.5]), 3)
 
 
 @falls_back

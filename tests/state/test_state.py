@@ -253,3 +253,16 @@ def test_keys_and_names_that_look_like_code_stay_text():
 
     assert f(**{hostile: ONE}) == {hostile: hostile}
     assert (table[hostile], getattr(box, hostile)) == (2, 3)
+
+
+@compiles
+def test_an_outside_tuple_keeps_its_identity(static):
+    default, box = (1, 2), Box()
+
+    @static
+    def f(x, sizes):
+        box.sizes = sizes
+        return x * 2 if sizes is default else x, sizes
+
+    results = [f(jnp.ones(2), sizes) for sizes in (default, tuple([1, 2]), default)]
+    return results, results[0][1] is default, box.sizes is default

@@ -50,6 +50,7 @@ _exact: dict[type, Adapter | None] = {
     object: None,
     stand_ins.Choice: holders.ChoiceAdapter(),
     stand_ins.Tail: holders.TailAdapter(),
+    stand_ins.TupleTail: holders.TupleTailAdapter(),
     stand_ins.Cut: holders.TailAdapter(),
     stand_ins.Deferred: holders.DeferredAdapter(),
     stand_ins.NumpyBuffer: holders.BufferAdapter(),

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from dy2st.state.adapters.base import Adapter, Contents
-from dy2st.state.stand_ins import Choice, Deferred, NumpyBuffer, NumpyView
+from dy2st.state.stand_ins import Choice, Deferred, NumpyBuffer, NumpyView, TupleTail
 
 
 class ChoiceAdapter(Adapter):
@@ -45,6 +45,19 @@ class TailAdapter(Adapter):
     def create(self, layout: Any, contents: Contents) -> Any:
         cls, options, _ = layout
         return cls(contents["buffer"], contents["length"], *options)
+
+
+class TupleTailAdapter(Adapter):
+    mutable = False
+
+    def layout(self, obj: Any) -> Any:
+        return obj.kind
+
+    def read(self, obj: Any) -> Contents:
+        return dict(enumerate(obj.columns))
+
+    def create(self, layout: Any, contents: Contents) -> Any:
+        return TupleTail(layout, list(contents.values()))
 
 
 class BufferAdapter(Adapter):
