@@ -145,7 +145,22 @@ class Emitter:
         else:
             self.lines.append(f"{name} = {quote(adapter.create)}({layout}, {{}})")
             self.lines.append(f"{quote(adapter.write)}({name}, {self.dict_of(contents, exact)})")
+        self._keep_identity(obj, name)
         return name
+
+    def _keep_identity(self, obj: Any, name: str) -> None:
+        """A merged object may be one of the caller's own."""
+        trace = self.trace
+        if trace.is_piece and any(twin in self._made for twin in trace.journal.twins(obj)):
+            raise Refusal(Reason.UNCERTAIN_ALIAS, describe(obj))
+        if (tag := trace.identities.get(id(obj))) is not None:
+            origins = {n: trace.shadows.origins[key] for key, n in trace.outside_numbers.items()}
+            twins = trace.journal.twins(obj)
+            known = (
+                f"{n}: {self.source(o.source)}" for n, o in origins.items() if id(o.shadow) in twins
+            )
+            arguments = f"{self.array(tag)}, {name}, {{{', '.join(known)}}}"
+            self.lines.append(f"{name} = {self.quote(_itself)}({arguments})")
 
     def key(self, key: Any) -> str:
         is_object = adapter_for(key) and type(key).__name__ != "Attribute"
@@ -158,6 +173,11 @@ class Emitter:
 
 def _chosen(tag: Any, *options: Callable[[], Any]) -> Any:
     return options[int(known(tag))]()
+
+
+def _itself(tag: Any, copy: Any, originals: dict[int, Any]) -> Any:
+    """Under a caller's `jit` it stays a copy, as all of that function's results are."""
+    return copy if isinstance(tag, Tracer) else originals.get(int(np.asarray(tag)), copy)
 
 
 def _python_number(array: Any) -> Any:

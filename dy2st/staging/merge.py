@@ -226,9 +226,28 @@ class Merge:
         copy = Copy(kind[1], kind[2], outer, inner)
         if kind[0] == "object":
             self._memo[identity] = copy
+            copy.identity = self._identity(values, path)
         versions = {exit: self.journal.read(value, exit.state) for exit, value in values.items()}
         copy.parts = self._contents(first, versions, path)
         return copy
+
+    def _identity(self, values: Values, path: tuple[Any, ...]) -> Hashable:
+        """So that the caller gets its own object back, and not a copy, if the path kept that."""
+        trace, numbers = self.trace, self.trace.outside_numbers
+        tags: Values = {}
+        for exit, value in values.items():
+            if id(value) in trace.shadows.origins:
+                tags[exit] = numbers.setdefault(id(value), len(numbers) + 1)
+            else:
+                tags[exit] = trace.identities.get(id(value), 0)
+        is_needed = any(isinstance(tag, Tracer) or tag for tag in tags.values())
+        return self._tag_slot((*path, Copy), tags) if is_needed else None
+
+    def _tag_slot(self, path: tuple[Any, ...], tags: Values) -> Hashable:
+        key = (path, (), np.dtype("int32"), False)
+        self.slots.setdefault(key, Slot(spec((), np.int32))).values.update(tags)
+        self._current.slots[key] = None
+        return key
 
     def _slot(self, values: Values, path: tuple[Any, ...]) -> Take:
         types = [type_of(value) for value in values.values()]
@@ -267,9 +286,7 @@ class Merge:
                 tags[exit] = value.tag
             else:
                 tags[exit] = Computed(lambda t, tag: jnp.asarray(t)[tag], (table, value.tag))
-        key = ((*path, OneOf), (), np.dtype("int32"), False)
-        self.slots.setdefault(key, Slot(spec((), np.int32))).values.update(tags)
-        self._current.slots[key] = None
+        key = self._tag_slot((*path, OneOf), tags)
         options = [
             self._alike(kind, dict(members), (*path, OneOf, index[kind]))
             for kind, members in classes.items()

@@ -84,6 +84,8 @@ class Copy:
     kept: list[Any]
     replaced: list[Any]
     parts: dict[Any, "Recipe"] = field(default_factory=dict)
+    identity: Hashable = None
+    """The slot that says which outside object it is, if it may be one."""
 
 
 Recipe = Keep | Take | OneOf | Copy
@@ -124,6 +126,8 @@ class Plan:
                 journal.register(obj)
                 journal.restore(obj, each(recipe.parts))
                 journal.link(obj, recipe.kept, recipe.replaced, self)
+                if recipe.identity:
+                    trace.identities[id(obj)] = outputs[recipe.identity]
             return made[recipe]
 
         return [(obj, each(parts)) for obj, parts in self.changes], one(self.value)
@@ -150,7 +154,11 @@ class Plan:
             if recipe in numbering:
                 return numbering[recipe]
             numbering[recipe] = len(numbering)
-            return recipe.layout, [(key, of(part)) for key, part in recipe.parts.items()]
+            return (
+                recipe.layout,
+                recipe.identity,
+                [(key, of(part)) for key, part in recipe.parts.items()],
+            )
 
         return {
             id(obj): [(k, of(part)) for k, part in parts.items()] for obj, parts in self.changes

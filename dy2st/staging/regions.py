@@ -107,6 +107,7 @@ def _own_tracers(
             elif adapter := adapter_for(value):
                 if not adapter.mutable or journal.birth(value) > region.start.time:
                     pending += journal.read(value, exit.state).values()
+                    pending.append(trace.identities.get(id(value)))
     return found
 
 

@@ -101,6 +101,10 @@ class Trace:
         """How the host gets all digits of a number that 32 bits only come near, as `round`'s."""
         self.merged: dict[int, Any] = {}
         """The arrays that came out of a branch or loop, and in eager mode would be earlier ones."""
+        self.outside_numbers: dict[int, int] = {}
+        """A number, from 1, for each outside object that was merged with others."""
+        self.identities: dict[int, Any] = {}
+        """For a merged object, a traced number: that of the outside object that it is, or 0."""
         self._flavours: dict[int, tuple[Any, Any]] = {}
 
     def _new_input(self, array_type: Any, index: int) -> Any:

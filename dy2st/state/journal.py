@@ -116,5 +116,10 @@ class Journal:
         for origin in origins:
             self._twins.setdefault(origin, {})[id(copy)] = copy
 
+    def twins(self, obj: Any) -> set[int]:
+        """The ids of the other objects that `obj` may be."""
+        found = {key for origin in self._origins.get(id(obj), ()) for key in self._twins[origin]}
+        return found - {id(obj)}
+
     def may_alias(self, a: Any, b: Any) -> bool:
         return bool(self._origins.get(id(a), set()) & self._origins.get(id(b), set()))

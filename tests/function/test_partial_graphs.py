@@ -291,3 +291,16 @@ def test_threads_split_one_function_together():
     for thread in threads:
         thread.join()
     assert_same(each(two_loops, *VECTORS[:3]) * 2, [results[n] for n in range(6)])
+
+
+@falls_back
+def test_python_goes_on_with_the_very_objects_that_a_piece_chose(static):
+    @static
+    def f(x, given):
+        own = [shrink(x)]
+        first = given if x[0] > 0 else [x * 2]
+        second = own if x[1] > 0 else [x * 3]
+        first.append(x[x > 0]), second.append(None)
+        return given, own
+
+    return [f(jnp.array(x), [jnp.ones(3)]) for x in VECTORS]

@@ -266,3 +266,21 @@ def test_an_outside_tuple_keeps_its_identity(static):
 
     results = [f(jnp.ones(2), sizes) for sizes in (default, tuple([1, 2]), default)]
     return results, results[0][1] is default, box.sizes is default
+
+
+@compiles
+def test_a_merged_object_is_the_callers_own_on_the_paths_that_kept_it(static):
+    @static
+    def f(x, given, other):
+        if x > 5:
+            given = {"w": x, "inner": other["inner"]}
+        while x > 7:
+            given, other, x = other, {"w": x, "inner": [x]}, x - 1
+        return given, other
+
+    outcomes = []
+    for x in map(jnp.array, (1.0, 6.0, 8.0, 9.0)):
+        pair = [{"w": x * n, "inner": [x * n]} for n in (2, 3)]
+        results = f(x, *pair)
+        outcomes.append([(a is b, a["inner"] is b["inner"]) for a in results for b in pair])
+    return outcomes
