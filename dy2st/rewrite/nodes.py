@@ -81,6 +81,17 @@ def at(origin: Node, node: Node) -> Node:
     return node
 
 
+def duplicate(node: Any) -> Any:
+    """A deep copy, with the positions and with what passes have noted on the nodes."""
+    if isinstance(node, list):
+        return [duplicate(item) for item in node]
+    if not isinstance(node, gast.AST):
+        return node
+    copy = type(node)(*(duplicate(getattr(node, name, None)) for name in node._fields))
+    vars(copy).update({key: value for key, value in vars(node).items() if key not in node._fields})
+    return copy
+
+
 def fill_positions(root: Node) -> None:
     pending = [(root, root)]
     for node, origin in pending:

@@ -23,7 +23,7 @@ from dy2st.runtime.conditions import (
 )
 from dy2st.runtime.exceptions import Handler, exception, try_
 from dy2st.runtime.frames import Frame, lambda_body, returning
-from dy2st.runtime.iteration import delegate, each, unpack
+from dy2st.runtime.iteration import consume, delegate, each, unpack
 from dy2st.runtime.loops import for_, while_
 from dy2st.runtime.managers import manager, with_
 from dy2st.runtime.matching import (

@@ -1,6 +1,7 @@
 """Iterating, and the iterables whose items can be computed from a position that is traced."""
 
 import abc
+import builtins
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -274,6 +275,16 @@ def each(value: Any, shape: Any) -> Any:
         return value
     iterator = iterate(trace, value)
     return (unpack(item, shape) for item in iterator) if isinstance(shape, tuple) else iterator
+
+
+def consume(function: Any, name: str, items: Any, generator: Any, loop: Any) -> Any:
+    """`function(generator(items))`. If an array decides their number, `loop` stands in."""
+    trace = current()
+    indexed = as_indexed(items) if trace and function is vars(builtins)[name] else None
+    if not (indexed and isinstance(indexed.count, Tracer)):
+        return calls.callee(function)(generator(items))
+    result = loop(items)
+    return calls.callee(function)(result) if function in (min, max) else result
 
 
 def delegate(value: Any) -> Any:

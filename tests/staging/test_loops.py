@@ -292,3 +292,24 @@ def test_endless_generator_stopped_by_an_array(static):
                 return value
 
     return each(f, 2.5)
+
+
+@compiles
+def test_builtins_use_up_a_generator_whose_length_an_array_decides(static):
+    @static
+    def f(n):
+        is_prime = all(print(d) or n % d for d in range(2, n))
+        pairs = sum(i * j for i in range(n) if i % 2 for j in range(i))
+        nested = any(sum(k for k in range(i)) == 6 for i in range(n))
+        return is_prime, pairs, nested, max(i % 4 for i in range(n)), list(-i for i in range(n))
+
+    return each(f, 0, 4, 7, 9)
+
+
+@compiles
+def test_a_generator_given_to_a_function_that_only_has_a_builtins_name(static):
+    @static
+    def f(x, sum=next):
+        return sum(print(i) or x * i for i in range(1, 4))
+
+    return each(f, 2.0)

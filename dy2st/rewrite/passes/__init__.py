@@ -1,10 +1,10 @@
 """The passes, one construct each, in the order in which they run on each function."""
 
-from dy2st.rewrite.passes.comprehensions import ListComprehensions
+from dy2st.rewrite.passes.comprehensions import Comprehensions
 from dy2st.rewrite.passes.control_flow import ControlFlow
 from dy2st.rewrite.passes.guard_clauses import GuardClauses
 from dy2st.rewrite.passes.logic import Logic
 from dy2st.rewrite.passes.matching import Matching
 from dy2st.rewrite.passes.simplification import Simplification
 
-PASSES = (Simplification, ListComprehensions, Matching, GuardClauses, Logic, ControlFlow)
+PASSES = (Simplification, Comprehensions, Matching, GuardClauses, Logic, ControlFlow)

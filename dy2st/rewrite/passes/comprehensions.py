@@ -1,12 +1,48 @@
-"""Turns a list comprehension into a function with a loop, which can then be rolled or staged."""
+"""Turns a comprehension into a function with a loop, which can then be rolled or staged.
+
+That holds for a list comprehension, and for a generator that a built-in function uses up at once.
+"""
+
+from collections.abc import Callable
 
 import gast
 
 from dy2st.rewrite import nodes, scopes
-from dy2st.rewrite.nodes import Node, at
+from dy2st.rewrite.nodes import Node, at, constant, load
+
+Template = tuple[list[Node], Node, Node]
+"""The statements before the loop, the one for each item, and the result."""
 
 
-class ListComprehensions(scopes.ScopeTransformer):
+def _listing(item: Node) -> Template:
+    start = nodes.assign(nodes.store("@result"), gast.List([], gast.Load()))
+    append = gast.Attribute(load("@result"), "append", gast.Load())
+    return [start], gast.Expr(gast.Call(append, [item], [])), load("@result")
+
+
+def _summing(item: Node) -> Template:
+    def total(context: type) -> Node:  # An item, as a generated name cannot be carried.
+        return gast.Subscript(load("@total"), constant(0), context())
+
+    start = nodes.assign(nodes.store("@total"), gast.List([constant(0)], gast.Load()))
+    step = nodes.assign(total(gast.Store), gast.BinOp(total(gast.Load), gast.Add(), item))
+    return [start], step, total(gast.Load)
+
+
+def _any(item: Node) -> Template:
+    return [], gast.If(item, [at(item, gast.Return(constant(True)))], []), constant(False)
+
+
+def _all(item: Node) -> Template:
+    leave = at(item, gast.Return(constant(False)))
+    return [], gast.If(gast.UnaryOp(gast.Not(), item), [leave], []), constant(True)
+
+
+_CONSUMERS = {"sum": _summing, "any": _any, "all": _all}
+_CONSUMERS |= dict.fromkeys(("list", "min", "max"), _listing)
+
+
+class Comprehensions(scopes.ScopeTransformer):
     def run(self) -> None:
         self.hoisted: list[Node] = []
         if not isinstance(self.function, gast.Lambda):
@@ -20,24 +56,38 @@ class ListComprehensions(scopes.ScopeTransformer):
         definitions, self.hoisted = self.hoisted, outer
         return [*definitions, node]
 
-    def visit_ListComp(self, node: Node) -> Node:
-        if scopes.suspends([node]):
-            return node
-        result = nodes.load("@result")
-        append = gast.Attribute(result, "append", gast.Load())
-        body = at(node.elt, gast.Expr(gast.Call(append, [node.elt], [])))
-        first = node.generators[0]
+    def _as_loop(self, node: Node, role: str, template: Callable[[Node], Template]) -> Node:
+        """Define the function, which takes the first iterable, and return its name."""
+        start, step, result = template(node.elt)
+        body = at(node.elt, step)
         for clause in reversed(node.generators):
             for condition in reversed(clause.ifs):
                 body = at(condition, gast.If(condition, [body], []))
-            items = nodes.load("@items") if clause is first else clause.iter
+            items = load("@items") if clause is node.generators[0] else clause.iter
             body = at(clause.target, gast.For(clause.target, items, [body], [], None))
-        start = nodes.assign(nodes.store("@result"), gast.List([], gast.Load()))
-        name = nodes.generated_name("list", node)
-        function = at(node, nodes.function(name, ["@items"], [start, body, gast.Return(result)]))
-        ListComprehensions(function).run()
+        name = nodes.generated_name(role, node)
+        function = at(node, nodes.function(name, ["@items"], [*start, body, gast.Return(result)]))
+        Comprehensions(function).run()
         self.hoisted.append(function)
-        return at(node, gast.Call(nodes.load(name), [self.visit(first.iter)], []))
+        return load(name)
+
+    def visit_ListComp(self, node: Node) -> Node:
+        if scopes.suspends([node]):
+            return node
+        loop = self._as_loop(node, "list", _listing)
+        return at(node, gast.Call(loop, [self.visit(node.generators[0].iter)], []))
+
+    def visit_Call(self, node: Node) -> Node:
+        name, generator = getattr(node.func, "id", ""), node.args[0] if node.args else None
+        is_consumed = name in _CONSUMERS and isinstance(generator, gast.GeneratorExp)
+        if not is_consumed or node.args[1:] or node.keywords or scopes.suspends([node]):
+            return self.generic_visit(node)
+        first = node.args[0].generators[0]
+        items, first.iter = self.visit(first.iter), load("@items")
+        loop = self._as_loop(nodes.duplicate(generator), name, _CONSUMERS[name])
+        lazy = gast.Lambda(nodes.parameters(["@items"]), generator)
+        lazy.is_block = True
+        return at(node, nodes.runtime_call("consume", node.func, constant(name), items, lazy, loop))
 
     def visit_GeneratorExp(self, node: Node) -> Node:
         """What is nested in here may use its variables, so it cannot be hoisted."""
