@@ -15,6 +15,7 @@ import gast
 from dy2st.rewrite import build, nodes, scopes
 from dy2st.rewrite.liveness import mark_dead_names
 from dy2st.rewrite.nodes import Node, at, constant, load
+from dy2st.rewrite.passes.simplification import WithoutDeclarations
 from dy2st.rewrite.source import NotRewritable, nested_code
 
 PARTS = "@parts"
@@ -133,23 +134,12 @@ def own_calls(statement: Node) -> Iterator[Node]:
             pending += [child for child in children if not isinstance(child, gast.stmt)]
 
 
-class _Movable(scopes.ScopeTransformer):
-    """Restates what only works in the function's own frame."""
+class _Movable(WithoutDeclarations):
+    """Also spells out the arguments of `super()`."""
 
     def __init__(self, function: Node, has_class: bool) -> None:
         super().__init__(function)
         self.instance = [*function.args.posonlyargs, *function.args.args][:1] if has_class else []
-
-    def visit_Global(self, node: Node) -> Node:
-        return at(node, gast.Pass())
-
-    visit_Nonlocal = visit_Global
-
-    def visit_AnnAssign(self, node: Node) -> Node:
-        self.generic_visit(node)
-        if node.value:
-            return gast.copy_location(nodes.assign(node.target, node.value), node)
-        return at(node, gast.Pass()) if isinstance(node.target, gast.Name) else node
 
     def visit_Call(self, node: Node) -> Node:
         self.generic_visit(node)

@@ -25,8 +25,8 @@ from dy2st.runtime import (
     builtin_functions,
     derivative_rules,
     free_sizes,
-    growing_lists,
     items,
+    joins,
     library,
     numbers,
     numpy_arrays,
@@ -36,7 +36,6 @@ from dy2st.runtime import (
     reporting,
     text,
 )
-from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import Trace, current
 from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
@@ -190,13 +189,11 @@ def _call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> An
     if package == "math" and any(isinstance(value, Tracer) for value in args):
         if (result := numbers.call_math(trace, function, args, kwargs)) is not None:
             return result
-    if args and tail_of(args[0]) is not None and function in growing_lists.JOINERS:
-        return growing_lists.joined(trace, function, args, kwargs)
+    if package in ("jax", "numpy") and function in joins.JOINERS:
+        if (result := joins.join(trace, function, args, kwargs)) is not None:
+            return result
     if package in ("numpy", "scipy", "ml_dtypes"):
         return numpy_arrays.call(trace, function, args, kwargs)
-    if package == "jax" and function in growing_lists.JOINERS:
-        if (result := library.stack_rows(trace, function, args, kwargs)) is not None:
-            return result
     return library.call_library(trace, function, args, kwargs, purity.takes_arrays(function))
 
 

@@ -9,7 +9,8 @@ import jax
 
 from dy2st.rewrite.build import cells_of
 from dy2st.rewrite.source import nested_code
-from dy2st.runtime import library, variables
+from dy2st.runtime import variables
+from dy2st.runtime.handover import Handover, Place
 from dy2st.staging.trace import Trace, active
 from dy2st.state.adapters import adapter_for
 from dy2st.state.stand_ins import force
@@ -55,8 +56,8 @@ def _guard_what_it_names(trace: Trace, rule: FunctionType) -> None:
     ]
     cells = [cell for cell in cells_of(rule).values() if trace.journal.birth(cell) == 0]
     known = set(trace.shadows.inputs)
-    handover = library.Handover(trace, numeric=False)
-    handover.give((values, cells), library.Place.LIBRARY_OBJECT)
+    handover = Handover(trace, numeric=False)
+    handover.give((values, cells), Place.LIBRARY_OBJECT)
     handover.take_back()
     for source, entry in trace.shadows.inputs.items():
         if source not in known or id(entry.tracer) in handover.tracers:

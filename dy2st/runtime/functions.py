@@ -12,6 +12,7 @@ from dy2st.rewrite.build import cells_of, rebuild, rewritten_code
 from dy2st.rewrite.nodes import RUNTIME
 from dy2st.rewrite.source import NotRewritable, nested_code
 from dy2st.runtime import attributes, library, objects, purity, reporting, variables
+from dy2st.runtime.handover import Handover, Routed
 from dy2st.staging.trace import Trace, current
 from dy2st.state import provenance
 from dy2st.state.adapters import adapter_for
@@ -198,7 +199,7 @@ def _routed(trace: Trace, value: Any) -> Any:
     if isinstance(value, ModuleType):
         return _RoutedModule(value)
     is_function = callable(value) and not isinstance(value, type) and not adapter_for(value)
-    return library.Routed(value) if is_function else value
+    return Routed(value) if is_function else value
 
 
 class _RoutedModule:
@@ -210,10 +211,8 @@ class _RoutedModule:
         assert trace
         value = attributes.get_attribute(trace, self._module, name)
         if isinstance(value, type) and not purity.is_pure(value):
-            return library.Routed(value)
-        return _routed(
-            trace, library.Handover(trace, False).give(value) if adapter_for(value) else value
-        )
+            return Routed(value)
+        return _routed(trace, Handover(trace, False).give(value) if adapter_for(value) else value)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise Refusal(Reason.NEEDS_VALUE, "assigning to a module")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -14,14 +13,11 @@ from dy2st.runtime import numbers
 from dy2st.staging.array_types import flavour_of, type_of
 from dy2st.staging.branches import raise_if
 from dy2st.staging.tails import Overflow, columns_of, common_type
-from dy2st.staging.trace import PYTHON, Trace
-from dy2st.state.stand_ins import Cut, Tail, TupleTail, force
-
-_STACKS, _CONCATENATIONS = (jnp.stack, np.stack), (jnp.concatenate, np.concatenate)
-JOINERS = (*_STACKS, *_CONCATENATIONS, jnp.array, jnp.asarray, np.array, np.asarray)
+from dy2st.staging.trace import Trace
+from dy2st.state.stand_ins import Tail, TupleTail, force
 
 
-def _refuse() -> Refusal:
+def refusal() -> Refusal:
     return Refusal(Reason.UNKNOWN_CONTENTS, "a list")
 
 
@@ -41,7 +37,7 @@ def _by_column(change: Callable[..., Tail], tail: Tail, items: Sequence[Any] = (
     if not isinstance(tail, TupleTail):
         return change(tail, items)
     if not (found := columns_of([tail, *items])):
-        raise _refuse()
+        raise refusal()
     return TupleTail(tail.kind, [_by_column(change, first, rest) for first, *rest in found[1]])
 
 
@@ -50,7 +46,7 @@ def _widened(
 ) -> tuple[Tail, list[Any]]:
     """The tail and some items, in one type."""
     if (kind := common_type([tail, *items], may_promote)) is None:
-        raise _refuse()
+        raise refusal()
     is_alike = all(flavour_of(trace, item) is tail.flavour for item in items)
     buffer, *rows = (
         cast(numbers.staged(part), kind.dtype, kind.weak_type) for part in (tail.buffer, *items)
@@ -121,7 +117,7 @@ def _as_item(trace: Trace, tail: Tail, array: Any) -> Any:
 def _integer(index: Any) -> Any:
     kind = type_of(index)
     if kind is None or kind.shape or kind.dtype.kind not in "iu":
-        raise _refuse()
+        raise refusal()
     return jnp.asarray(numbers.staged(index), np.int32)
 
 
@@ -150,7 +146,7 @@ def _sliced(tail: Tail, part: slice) -> Tail:
     if type(part.step) is int and part.step == -1 and part.start is None and part.stop is None:
         return _like(tail, jnp.roll(tail.buffer[::-1], tail.length, 0), tail.length)
     if part.step is not None:
-        raise _refuse()
+        raise refusal()
     start, stop = bound(part.start, 0), bound(part.stop, tail.length)
     return _like(tail, jnp.roll(tail.buffer, -start, 0), jnp.maximum(stop - start, 0))
 
@@ -170,7 +166,7 @@ def filled(tail: Tail, fill: Any) -> Any:
 
 def scalars(trace: Trace, values: list[Any]) -> Tail:
     if (tail := whole(trace, values)).buffer.ndim != 1:
-        raise _refuse()
+        raise refusal()
     return tail
 
 
@@ -195,28 +191,3 @@ def contains(trace: Trace, values: list[Any], item: Any) -> Any:
     tail, [wanted] = _widened(trace, scalars(trace, values), [item], may_promote=True)
     matches = Tail(tail.buffer == wanted, tail.length)
     return numbers.as_number(trace, filled(matches, False).any(), bool)
-
-
-def joined(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cut:
-    """The result of one of `JOINERS`, which can then only be handed out."""
-    tail, is_flat = whole(trace, args[0]), function in _CONCATENATIONS
-    has_axis, is_numpy = is_flat or function in _STACKS, function.__module__ == "numpy"
-    options = dict(zip(["axis" if has_axis else "dtype"], args[1:], strict=False)) | kwargs
-    axis, dtype = options.pop("axis", 0) if has_axis else 0, options.pop("dtype", None)
-    rank = tail.buffer.ndim - is_flat
-    if args[2:] or options or type(axis) is not int or not -rank <= axis < rank:
-        raise _refuse()
-    if has_axis:
-        raise_if(trace, tail.length == 0, lambda: function([]))
-    buffer, count, axis = jnp.moveaxis(tail.buffer, 0, axis % rank), tail.length, axis % rank
-    if is_flat:
-        buffer, count = lax.collapse(buffer, axis, axis + 2), count * buffer.shape[axis + 1]
-    empty = np.dtype(dtype or float)
-    if is_numpy:
-        own = type(np.zeros((), buffer.dtype).item()) if tail.flavour is PYTHON else buffer.dtype
-        return Cut(buffer, count, axis, empty, np.dtype(dtype or own))
-    is_weak = tail.buffer.weak_type and has_axis and dtype is None
-    buffer = cast(
-        buffer, buffer.dtype if dtype is None else jax.dtypes.canonicalize_dtype(dtype), is_weak
-    )
-    return Cut(buffer, count, axis, empty)

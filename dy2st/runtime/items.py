@@ -21,7 +21,7 @@ from dy2st.runtime import (
     iteration,
     library,
     numbers,
-    numpy_arrays,
+    numpy_indexing,
     objects,
     operators,
     text,
@@ -59,7 +59,7 @@ def get_item(trace: Trace, obj: Any, index: Any) -> Any:
     if isinstance(obj, Cut):
         obj.concrete()
     if isinstance(obj, NumpyArray) or isinstance(trace.flavour(obj), jnp.dtype):
-        return numpy_arrays.get_item(trace, obj, index)
+        return numpy_indexing.get_item(trace, obj, index)
     if isinstance(obj, jax.Array):
         return _array_item(trace, obj, index)
     if isinstance(obj, Symbol | Deferred):
@@ -183,7 +183,7 @@ def set_item(trace: Trace, obj: Any, index: Any, value: Any) -> None:
     elif tail_of(obj) is not None:
         growing_lists.set_item(trace, obj, index, value)
     elif isinstance(obj, NumpyArray) and given:
-        numpy_arrays.set_item(trace, obj, index, value)
+        numpy_indexing.set_item(trace, obj, index, value)
     elif method := attributes.python_method(trace, obj, "__setitem__" if given else "__delitem__"):
         calls.call(trace, method, (index, *given), {})
     elif isinstance(obj, dict | list | deque):

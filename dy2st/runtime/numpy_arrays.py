@@ -15,10 +15,9 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer, cast
-from dy2st.runtime import library, numbers, numpy_functions, objects, probes, text
-from dy2st.staging.branches import raise_if
+from dy2st.runtime import library, numbers, numpy_functions, numpy_indexing, objects, probes
 from dy2st.staging.trace import Trace
-from dy2st.staging.trips import TripValue, int_bounds
+from dy2st.staging.trips import TripValue
 from dy2st.state.adapters import adapter_for
 from dy2st.state.call_values import Pin
 from dy2st.state.provenance import describe
@@ -36,31 +35,33 @@ def is_numpy(trace: Trace, value: Any) -> bool:
     return isinstance(value, NumpyArray | np.ndarray)
 
 
-def _leaves(trace: Trace, value: Any) -> list[Any]:
+def leaves_of(trace: Trace, value: Any) -> list[Any]:
     value = force(value)
     if not isinstance(value, list | tuple | dict | slice):
         return [value]
     adapter = adapter_for(objects.opened(trace, value))
     parts = adapter.read(value).values() if adapter else ()
-    return [leaf for part in parts for leaf in _leaves(trace, part)]
+    return [leaf for part in parts for leaf in leaves_of(trace, part)]
 
 
-def _is_traced(trace: Trace, value: Any) -> bool:
+def is_traced_value(trace: Trace, value: Any) -> bool:
     if isinstance(value, NumpyView):
-        return any(_is_traced(trace, leaf) for leaf in _leaves(trace, (value.base, value.indices)))
+        return any(
+            is_traced_value(trace, leaf) for leaf in leaves_of(trace, (value.base, value.indices))
+        )
     if isinstance(value, NumpyArray):
         trace.journal.check(value)
         return isinstance(value.data, Tracer)
     return isinstance(value, Tracer | StandIn)
 
 
-def _data(value: Any) -> Any:
+def data_of(value: Any) -> Any:
     """`value` with arrays in place of its stand-ins."""
     value = force(value)
     if isinstance(value, NumpyArray):
         return value.data
     if isinstance(value, list | tuple | dict | slice) and (adapter := adapter_for(value)):
-        parts = {key: _data(part) for key, part in adapter.read(value).items()}
+        parts = {key: data_of(part) for key, part in adapter.read(value).items()}
         return adapter.create(adapter.layout(value), parts)
     if isinstance(value, type | np.dtype) and value in (np.float64, np.int64, np.complex128):
         return jax.dtypes.canonicalize_dtype(value)
@@ -69,8 +70,8 @@ def _data(value: Any) -> Any:
 
 def view_data(trace: Trace, view: NumpyView) -> Any:
     trace.journal.check(view.base)
-    base, indices = view.base.data, _data(view.indices)
-    is_traced = any(_is_traced(trace, leaf) for leaf in _leaves(trace, view.indices))
+    base, indices = view.base.data, data_of(view.indices)
+    is_traced = any(is_traced_value(trace, leaf) for leaf in leaves_of(trace, view.indices))
     return view.select(jnp.asarray(base) if is_traced else base, *indices)
 
 
@@ -82,13 +83,13 @@ def call(
     staged: Callable[..., Any] | None = None,
 ) -> Any:
     """Call a NumPy or SciPy function, for which `staged` can stand in."""
-    leaves = _leaves(trace, (args, kwargs))
+    leaves = leaves_of(trace, (args, kwargs))
     if (out := kwargs.get("out")) is not None and isinstance(out, NumpyArray):
         rest = {name: value for name, value in kwargs.items() if name != "out"}
         if "where" not in rest:
-            set_item(trace, out, ..., call(trace, function, args, rest, staged))
+            numpy_indexing.set_item(trace, out, ..., call(trace, function, args, rest, staged))
             return out
-    is_traced = any(_is_traced(trace, leaf) for leaf in leaves)
+    is_traced = any(is_traced_value(trace, leaf) for leaf in leaves)
     staged = staged or numpy_functions.counterpart(function, kwargs)
     if any(adapter_for(leaf) and not isinstance(leaf, StandIn) for leaf in leaves) or (
         not any(isinstance(leaf, NumpyArray) for leaf in leaves) and not is_traced
@@ -98,7 +99,7 @@ def call(
         for leaf in leaves:
             if isinstance(leaf, Symbol):
                 leaf.concrete()
-        if any(_is_traced(trace, leaf) and not isinstance(leaf, Symbol) for leaf in leaves):
+        if any(is_traced_value(trace, leaf) and not isinstance(leaf, Symbol) for leaf in leaves):
             raise Refusal(Reason.NEEDS_VALUE, describe(function))
         is_traced = False
     made: dict[int, Any] = {}
@@ -108,27 +109,27 @@ def call(
             expected = function(*probe_args, **probe_kwargs)
     except Exception:
         if is_traced and not probes.certain_error(trace, function, args, kwargs):
-            _give_up(function, leaves)
+            give_up(function, leaves)
         raise
     arrays = [leaf for leaf in leaves if isinstance(leaf, NumpyArray)]
     if not is_traced:
         for array in arrays:
             if not np.array_equal(made[id(array)], array.data, equal_nan=True):
-                _write(trace, array, made[id(array)].copy())
-        return _take_in(trace, function, args, kwargs, expected, None, made)
+                write(trace, array, made[id(array)].copy())
+        return take_in(trace, function, args, kwargs, expected, None, made)
     assert staged
-    values = _stage(trace, function, staged, args, kwargs, expected, leaves)
-    return _take_in(trace, function, args, kwargs, expected, values, made)
+    values = stage(trace, function, staged, args, kwargs, expected, leaves)
+    return take_in(trace, function, args, kwargs, expected, values, made)
 
 
-def _give_up(function: Any, leaves: list[Any]) -> None:
+def give_up(function: Any, leaves: list[Any]) -> None:
     for leaf in leaves:
         if isinstance(leaf, TripValue):
             leaf.concrete()
-    raise Refusal(Reason.NEEDS_VALUE, "indexing" if function is _subscript else describe(function))
+    raise Refusal(Reason.NEEDS_VALUE, "indexing" if function is subscript else describe(function))
 
 
-def _stage(
+def stage(
     trace: Trace,
     function: Any,
     staged: Any,
@@ -138,12 +139,12 @@ def _stage(
     leaves: list[Any],
 ) -> Any:
     trace.operations += 1
-    operands, options = list(_data(args)), _data(kwargs)
+    operands, options = list(data_of(args)), data_of(kwargs)
     is_elementwise = type(function) is np.ufunc or staged is function
     if (
         is_elementwise
         and isinstance(expected, np.ndarray | np.generic)
-        and function is not _subscript
+        and function is not subscript
     ):
         if expected.dtype.kind == "f":  # JAX would compute `int32 * float16` in 16 bits.
             dtype = jax.dtypes.canonicalize_dtype(expected.dtype)
@@ -174,10 +175,10 @@ def _stage(
         symbols = [leaf for leaf in leaves if isinstance(leaf, Symbol)]
         if labels := {name for symbol in symbols for name in getattr(symbol, "labels", ())}:
             raise Pin(labels) from None
-        _give_up(function, leaves)
+        give_up(function, leaves)
 
 
-def _take_in(
+def take_in(
     trace: Trace,
     function: Any,
     args: tuple[Any, ...],
@@ -192,7 +193,7 @@ def _take_in(
     ):
         parts = [None] * len(expected) if values is None else values
         taken = [
-            _take_in(trace, functools.partial(_part, function, i), args, kwargs, e, v, made)
+            take_in(trace, functools.partial(_part, function, i), args, kwargs, e, v, made)
             for i, (e, v) in enumerate(zip(expected, parts, strict=True))
         ]
         return objects.new(taken) if type(expected) is list else _tuple_like(expected, taken)
@@ -243,22 +244,22 @@ def _on_any_array(function: Any, kwargs: dict[str, Any]) -> Callable[..., Any]:
 
 
 def _selector(function: Any, kwargs: dict[str, Any]) -> Callable[..., Any]:
-    return function if function is _subscript else _on_any_array(function, kwargs)
+    return function if function is subscript else _on_any_array(function, kwargs)
 
 
-def _subscript(array: Any, index: Any) -> Any:
+def subscript(array: Any, index: Any) -> Any:
     return array[index]
 
 
-def _write(trace: Trace, array: NumpyArray, data: Any) -> None:
+def write(trace: Trace, array: NumpyArray, data: Any) -> None:
     """Replace all of an array's data, and for a view, that part of its base."""
     if isinstance(array, NumpyView):
         base = array.base.data
-        if array.select is _subscript:
-            _write(trace, array.base, _assigned(base, _data(array.indices[0]), data))
+        if array.select is subscript:
+            write(trace, array.base, assigned(base, data_of(array.indices[0]), data))
             return
         positions = array.select(np.arange(base.size).reshape(base.shape), *array.indices)
-        _write(trace, array.base, _assigned(base.ravel(), positions, data).reshape(base.shape))
+        write(trace, array.base, assigned(base.ravel(), positions, data).reshape(base.shape))
         return
     assert isinstance(array, NumpyBuffer)
     if not array.writable:
@@ -268,7 +269,7 @@ def _write(trace: Trace, array: NumpyArray, data: Any) -> None:
     array.data = _narrowed(trace, data, array.dtype) if isinstance(data, Tracer) else data
 
 
-def _assigned(data: Any, index: Any, value: Any) -> Any:
+def assigned(data: Any, index: Any, value: Any) -> Any:
     if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((data, index, value))):
         data = data.copy("K")
         data[index] = value
@@ -283,99 +284,6 @@ def _assigned(data: Any, index: Any, value: Any) -> Any:
     return data.at[index].set(value.reshape(value.shape[max(0, value.ndim - target.ndim) :]))
 
 
-def _checked_index(trace: Trace, array: Any, index: Any) -> Any:
-    """Stage the IndexError that NumPy raises where JAX would clamp."""
-    parts = list(index) if type(index) is tuple else [index]
-    shape = _data(array).shape
-    parts = [
-        objects.adopt(trace, np.array(p))
-        if type(p) is list and p and not any(_is_traced(trace, v) for v in _leaves(trace, p))
-        else p
-        for p in parts
-    ]
-    widths = [_axes_used(part) for part in parts]
-    for position, part in enumerate(parts):
-        axis = sum(widths[:position])
-        if any(earlier is ... for earlier in parts[:position]):
-            axis = len(shape) - sum(widths[position:])
-        if not _is_traced(trace, part) or not 0 <= axis < len(shape):
-            continue
-        size, bounds = shape[axis], int_bounds(part)
-        if bounds and -size <= bounds[0] and bounds[1] < size:
-            continue
-        values = jnp.asarray(_data(part))
-        if values.dtype.kind in "iu" and values.size:
-            flat = values.ravel().astype(int)
-            is_out = (flat < -size) | (flat >= size)
-            template = f"index {{}} is out of bounds for axis {axis} with size {size}"
-            message = text.deferred(trace, template.format, [flat[is_out.argmax()]])
-            raise_if(trace, is_out.any(), functools.partial(IndexError, message))
-    return tuple(parts) if type(index) is tuple else parts[0]
-
-
-def _axes_used(part: Any) -> int:
-    if part is None or part is ...:
-        return 0
-    is_mask = isinstance(part, NumpyArray | jax.Array) and part.dtype == bool
-    return int(_data(part).ndim) if is_mask else 1
-
-
-def _probe_index(trace: Trace, array: Any, index: Any) -> tuple[Any, Any, dict[int, Any]]:
-    for leaf in _leaves(
-        trace, [p for p in (index if type(index) is tuple else [index]) if isinstance(p, slice)]
-    ):
-        if isinstance(leaf, StandIn | Tracer):
-            leaf.concrete() if isinstance(leaf, Symbol) else _give_up(_subscript, [])
-    made: dict[int, Any] = {}
-    return probes.dummy(trace, array, 1, made), probes.dummy(trace, index, 0, made), made
-
-
-def _plain_slices(index: Any) -> Any:
-    if type(index) is tuple:
-        return tuple(map(_plain_slices, index))
-    if isinstance(index, slice):
-        return slice(
-            *(
-                v.concrete() if isinstance(v, Symbol) else v
-                for v in (index.start, index.stop, index.step)
-            )
-        )
-    return index
-
-
-def get_item(trace: Trace, array: Any, index: Any) -> Any:
-    index = _checked_index(trace, array, _plain_slices(index))
-    probe, probe_index, made = _probe_index(trace, array, index)
-    leaves = _leaves(trace, (array, index))
-    with probes.eagerly():
-        expected = probe[probe_index]
-    values = None
-    if any(_is_traced(trace, leaf) for leaf in leaves):
-        values = _stage(
-            trace, _subscript, lambda a, i: jnp.asarray(a)[i], (array, index), {}, expected, leaves
-        )
-    return _take_in(trace, _subscript, (array, index), {}, expected, values, made)
-
-
-def set_item(trace: Trace, array: NumpyArray, index: Any, value: Any) -> None:
-    index = _checked_index(trace, array, _plain_slices(index))
-    probe, probe_index, made = _probe_index(trace, array, index)
-    parts = index if type(index) is tuple else (index,)
-    has_mask = any(
-        _is_traced(trace, part) and _data(part).dtype == bool
-        for part in parts
-        if not isinstance(part, list)
-    )
-    if has_mask and type(index) is tuple:
-        _give_up(_subscript, [])
-    if not has_mask:
-        with probes.eagerly():
-            probe[probe_index] = probes.dummy(trace, value, 1, made)
-    for leaf in _leaves(trace, (array, value)):
-        _is_traced(trace, leaf)
-    _write(trace, array, _assigned(array.data, _data(index), _data(value)))
-
-
 def binary(trace: Trace, function: Any, plain: Any, left: Any, right: Any) -> Any:
     """`function` is `plain` or its in-place form."""
     result = call(trace, plain, (left, right), {}, plain)
@@ -385,7 +293,7 @@ def binary(trace: Trace, function: Any, plain: Any, left: Any, right: Any) -> An
     with probes.eagerly():
         if function(probe, other) is not probe:
             return result
-    set_item(trace, left, ..., result)
+    numpy_indexing.set_item(trace, left, ..., result)
     return left
 
 
@@ -394,15 +302,17 @@ def get_attribute(trace: Trace, array: Any, name: str) -> Any:
     if name in ("item", "tolist"):
         return numbers.get_attribute(trace, array, name)
     if name in ("shape", "ndim", "size"):
-        return getattr(_data(array), name)
+        return getattr(data_of(array), name)
     if name in ("dtype", "itemsize", "nbytes", "__class__"):
         return getattr(probes.dummy(trace, array), name)
     if name in ("T", "real", "imag"):
         return call(trace, np.transpose if name == "T" else getattr(np, name), (array,), {})
     if name == "fill" and is_array:
-        return functools.partial(set_item, trace, array, ...)
+        return functools.partial(numpy_indexing.set_item, trace, array, ...)
     if name == "sort" and is_array:
-        return lambda *a, **k: set_item(trace, array, ..., call(trace, np.sort, (array, *a), k))
+        return lambda *a, **k: numpy_indexing.set_item(
+            trace, array, ..., call(trace, np.sort, (array, *a), k)
+        )
     if not callable(getattr(probes.dummy(trace, array), name)) or name in (
         "resize",
         "setflags",

@@ -6,16 +6,8 @@ from dy2st.rewrite import nodes, scopes
 from dy2st.rewrite.nodes import Node, at
 
 
-class Simplification(scopes.ScopeTransformer):
-    def run(self) -> None:
-        function = self.function
-        scopes.local_names(function)
-        kinds = (gast.Global, gast.Nonlocal)
-        declared = [(kind, sorted(scopes.declared_names(function, kind))) for kind in kinds]
-        super().run()
-        if not isinstance(function, gast.Lambda):
-            start = int(gast.get_docstring(function) is not None)
-            function.body[start:start] = [kind(names) for kind, names in declared if names]
+class WithoutDeclarations(scopes.ScopeTransformer):
+    """Drops `global`, `nonlocal` and annotations, which only work in the function's own frame."""
 
     def visit_Global(self, node: Node) -> Node:
         return at(node, gast.Pass())
@@ -28,6 +20,18 @@ class Simplification(scopes.ScopeTransformer):
         if node.value:
             return gast.copy_location(nodes.assign(node.target, node.value), node)
         return at(node, gast.Pass()) if isinstance(node.target, gast.Name) else node
+
+
+class Simplification(WithoutDeclarations):
+    def run(self) -> None:
+        function = self.function
+        scopes.local_names(function)
+        kinds = (gast.Global, gast.Nonlocal)
+        declared = [(kind, sorted(scopes.declared_names(function, kind))) for kind in kinds]
+        super().run()
+        if not isinstance(function, gast.Lambda):
+            start = int(gast.get_docstring(function) is not None)
+            function.body[start:start] = [kind(names) for kind, names in declared if names]
 
     def visit_Assert(self, node: Node) -> Node:
         if not __debug__:
