@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import importlib
 import itertools
 import json
 import os
@@ -11,16 +12,33 @@ from pathlib import Path
 
 import jax
 
-from benchmarks import calls, peers, programs, scaling
+from benchmarks import peers, programs
+
+DEFAULT_PARTS = ["programs", "calls", "scaling", "partial_graphs", "saved_model", "training"]
+PARTS = [*DEFAULT_PARTS, "generation"]  # The last downloads distilgpt2.
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, help="by default, all but the last")
     parser.add_argument("--json", type=Path, default=Path("build/benchmarks.json"))
     parser.add_argument("--chart", type=Path, default=Path("build/speed.png"))
     for peer in peers.PEERS:
         parser.add_argument(f"--{peer}", metavar="PYTHON", help=f"an interpreter that has {peer}")
     return parser.parse_args()
+
+
+def measure_programs() -> dict[str, dict[str, float]]:
+    print("| Workload | Eager, ms | By hand, ms | dy2st, ms | Ratio | First call, ratio |")
+    print("|---|--:|--:|--:|--:|--:|")
+    results = {}
+    for name in programs.NAMES:
+        t = results[name] = programs.measure(name)
+        times = f"{t['eager'] * 1e3:.1f} | {t['by_hand'] * 1e3:.3f} | {t['dy2st'] * 1e3:.3f}"
+        ratios = f"{t['dy2st'] / t['by_hand']:.2f} | {t['dy2st_first'] / t['by_hand_first']:.2f}"
+        print(f"| {name} | {times} | {ratios} |", flush=True)
+    print()
+    return results
 
 
 def main() -> int:
@@ -30,24 +48,19 @@ def main() -> int:
         f"Python {platform.python_version()}, JAX {jax.__version__}"
     )
     print(machine, "\n")
-    print("| Workload | Eager, ms | By hand, ms | dy2st, ms | Ratio | First call, ratio |")
-    print("|---|--:|--:|--:|--:|--:|")
-    results = {}
-    for name in programs.NAMES:
-        t = results[name] = programs.measure(name)
-        times = f"{t['eager'] * 1e3:.1f} | {t['by_hand'] * 1e3:.3f} | {t['dy2st'] * 1e3:.3f}"
-        ratios = f"{t['dy2st'] / t['by_hand']:.2f} | {t['dy2st_first'] / t['by_hand_first']:.2f}"
-        print(f"| {name} | {times} | {ratios} |", flush=True)
-
-    print("\n| Measure | Baseline | Measured | Target | Detail |\n|---|---|--:|--:|---|")
-    rows = []
-    for row in itertools.chain(programs.summarize(results), calls.rows(), scaling.rows()):
-        rows.append(row)
-        value = f"{row.value:.2f}" if row.holds else f"**{row.value:.2f}**"
-        print(f"| {row.measure} | {row.baseline} | {value} | {row.limit:.3g} | {row.detail} |")
+    parts, rows = options.parts or DEFAULT_PARTS, []
+    results = measure_programs() if "programs" in parts else {}
+    print("| Measure | Baseline | Measured | Target | Detail |\n|---|---|--:|--:|---|")
+    for part in parts:
+        module = importlib.import_module(f"benchmarks.{part}")
+        for row in programs.summarize(results) if part == "programs" else module.rows():
+            rows.append(row)
+            value = f"{row.value:.3g}" if row.holds else f"**{row.value:.3g}**"
+            cells = row.measure, row.baseline, value, f"{row.limit:.3g}" if row.limit else ""
+            print(f"| {' | '.join(cells)} | {row.detail} |", flush=True)
 
     others = []
-    installed = [peer for peer in peers.PEERS if getattr(options, peer)]
+    installed = [peer for peer in peers.PEERS if results and getattr(options, peer)]
     if installed:
         print("\n| Peer | Workload | Warm, against dy2st | First call, s | Form |")
         print("|---|---|--:|--:|---|")
@@ -65,9 +78,10 @@ def main() -> int:
     table = [dataclasses.asdict(row) for row in rows]
     report = {"machine": machine, "workloads": results, "table": table, "peers": others}
     options.json.write_text(json.dumps(report, indent=2))
-    from benchmarks import chart  # Importing matplotlib earlier would disturb the timings.
+    if results:
+        from benchmarks import chart  # Importing matplotlib earlier would disturb the timings.
 
-    chart.draw(results, options.chart)
+        chart.draw(results, options.chart)
     return 0 if all(row.holds for row in rows) else 1
 
 

@@ -65,8 +65,9 @@ def by_hand(model: generate.GPT2, limit: int, params: Any, prompt: jax.Array) ->
     return end[2], end[0]
 
 
-def rows(name: str = generate.DEFAULT_MODEL) -> Iterator[Row]:
-    model, prompt = generate.read_model(generate.find_folder(name)), jnp.array(_PROMPT)
+def rows() -> Iterator[Row]:
+    model = generate.read_model(generate.find_folder(generate.DEFAULT_MODEL))
+    prompt = jnp.array(_PROMPT)
     jitted, params = jax.jit(functools.partial(by_hand, model, _TOKENS)), parameters(model)
 
     def static() -> Any:

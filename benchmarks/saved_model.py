@@ -43,8 +43,3 @@ def rows() -> Iterator[Row]:
     yield _row("1 layer of 8, with an assert", 1, 8, 1, checks=True)
     yield _row("50 layers of 8", 50, 8, 1)
     yield _row("6 layers of 256, batch 64", 6, 256, 64)
-
-
-if __name__ == "__main__":
-    for row in rows():
-        print(f"{row.measure}: {row.value:.2f} times the {row.baseline} ({row.detail})")

@@ -1,35 +1,31 @@
 """`fit` against a hand-written `jax.jit` loop, and the memory per device of a partitioned U-Net.
 
-    python benchmarks/training.py            # both
-    python benchmarks/training.py speed      # or memory
-
 The two loops take turns, epoch by epoch, and the median ratio is shown. Memory is what XLA plans
 for one training step on one device: its arguments, temporaries and results.
 """
 
-import argparse
 import statistics
 import subprocess
 import sys
-import time
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 import optax
 from flax import nnx
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-import dy2st  # noqa: E402
-from examples import lenet_mnist, unet3d  # noqa: E402
+import dy2st
+from benchmarks.timing import Row, seconds
+from examples import lenet_mnist, unet3d
 
 LOSS = optax.softmax_cross_entropy_with_integer_labels
-BATCH, STEPS = 64, 40
+BATCH, STEPS, ROUNDS, SIZE = 64, 40, 15, 64
+PARTITIONS = [1, 1, 1, 1, 1], [1, 2, 1, 1, 1], [1, 2, 2, 1, 1]
 
 
-def mlp(width):
-    def make(rngs):
+def mlp(width: int) -> Callable[..., Any]:
+    def make(rngs: nnx.Rngs) -> Any:
         return nnx.Sequential(
             lambda x: x.reshape(len(x), -1),
             nnx.Linear(784, width, rngs=rngs),
@@ -40,7 +36,7 @@ def mlp(width):
     return make
 
 
-def by_hand(network, images, digits):
+def by_hand(network: Any, images: Any, digits: Any) -> Callable[[], Any]:
     """An epoch with the same loss, accuracy and shuffling, as one would write it in plain JAX."""
     graph, weights = nnx.split(network)
     leaves, structure = jax.tree.flatten(weights)  # A flat list is the fastest to pass.
@@ -67,7 +63,7 @@ def by_hand(network, images, digits):
     return epoch
 
 
-def by_fit(network, images, digits, steps_per_loop):
+def by_fit(network: Any, images: Any, digits: Any, steps_per_loop: int) -> Callable[[], Any]:
     model = dy2st.Model(network, lenet_mnist.INPUTS, lenet_mnist.LABELS)
     model.prepare(optax.adam(1e-3), LOSS, dy2st.Accuracy())
     return lambda: model.fit(
@@ -75,58 +71,39 @@ def by_fit(network, images, digits, steps_per_loop):
     )
 
 
-def seconds(function):
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
-def speed(rounds):
+def _speed(name: str, make: Callable[..., Any], steps_per_loop: int = 1) -> Row:
     random = np.random.default_rng(0)
     images = random.random((BATCH * STEPS, 28, 28, 1), np.float32)
     digits = random.integers(0, 10, len(images), np.int32)
-    print(
-        f"{'network':<10}{'steps_per_loop':>15}{'jax.jit ms':>12}{'fit ms':>9}{'ratio':>8}  range"
-    )
-    cases = [("LeNet", lenet_mnist.LeNet, 1), ("MLP 1024", mlp(1024), 1)]
-    for name, make, loop in [*cases, ("MLP 16", mlp(16), 1), ("MLP 16", mlp(16), 20)]:
-        hand = by_hand(make(nnx.Rngs(0)), images, digits)
-        fit = by_fit(make(nnx.Rngs(0)), images, digits, loop)
-        times = [(seconds(hand), seconds(fit)) for _ in range(rounds + 2)][2:]
-        ratios = [ours / theirs for theirs, ours in times]
-        theirs, ours = (statistics.median(t) / STEPS * 1e3 for t in zip(*times, strict=True))
-        print(
-            f"{name:<10}{loop:>15}{theirs:>12.2f}{ours:>9.2f}{statistics.median(ratios):>8.2f}"
-            f"  {min(ratios):.2f} to {max(ratios):.2f}"
-        )
+    hand = by_hand(make(nnx.Rngs(0)), images, digits)
+    fit = by_fit(make(nnx.Rngs(0)), images, digits, steps_per_loop)
+    times = [(seconds(fit), seconds(hand)) for _ in range(ROUNDS + 2)][2:]
+    ratio = statistics.median(ours / theirs for ours, theirs in times)
+    ours, theirs = (statistics.median(t) / STEPS * 1e3 for t in zip(*times, strict=True))
+    return Row(f"fit, {name}", "a jax.jit loop", ratio, 1.1, f"{ours:.2f} / {theirs:.2f} ms a step")
 
 
-def memory(size):
+def _print_memory() -> None:
     jax.config.update("jax_num_cpu_devices", 8)
-    volume, labels = unet3d.Volumes(1, size, 3)[0]
-    print(f"U-Net in bfloat16, one volume of {size}^3\n{'input_partition_dims':<22}MiB a device")
-    for dims in ([1, 1, 1, 1, 1], [1, 2, 1, 1, 1], [1, 2, 2, 1, 1], [1, 2, 2, 2, 1]):
+    volume, labels = unet3d.Volumes(1, SIZE, 3)[0]
+    for dims in PARTITIONS:
         mesh = jax.sharding.Mesh(jax.devices("cpu")[: np.prod(dims)], "devices")
-        model = unet3d.build(size, depth=3, filters=8, classes=3, partition=dims, mesh=mesh)
+        model = unet3d.build(SIZE, depth=3, filters=8, classes=3, partition=dims, mesh=mesh)
         plan = model.lower(volume[None], labels[None]).compile().memory_analysis()
-        total = plan.argument_size_in_bytes + plan.temp_size_in_bytes + plan.output_size_in_bytes
-        print(f"{dims!s:<22}{total / 2**20:.0f}")
+        print(plan.argument_size_in_bytes + plan.temp_size_in_bytes + plan.output_size_in_bytes)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("part", nargs="?", choices=["speed", "memory"])
-    parser.add_argument("--rounds", type=int, default=15)
-    parser.add_argument("--size", type=int, default=64)
-    options = parser.parse_args()
-    if options.part == "memory":
-        return memory(options.size)
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
-    speed(options.rounds)
-    if options.part is None:  # Virtual devices must be asked for before JAX starts.
-        sys.stdout.flush()
-        subprocess.run([sys.executable, __file__, "memory", f"--size={options.size}"], check=True)
+def rows() -> Iterator[Row]:
+    yield _speed("LeNet", lenet_mnist.LeNet)
+    yield _speed("MLP of 1024", mlp(1024))
+    yield _speed("MLP of 16", mlp(16))
+    yield _speed("MLP of 16, steps_per_loop=20", mlp(16), 20)
+    # Virtual devices must be asked for before JAX starts.
+    whole, *parts = map(int, subprocess.check_output([sys.executable, "-m", __name__]).split())
+    for dims, part in zip(PARTITIONS[1:], parts, strict=True):
+        detail = f"{part / 2**20:.0f} / {whole / 2**20:.0f} MiB"
+        yield Row(f"U-Net memory per device, split {dims}", "one device", part / whole, 1, detail)
 
 
 if __name__ == "__main__":
-    main()
+    _print_memory()

@@ -58,7 +58,8 @@ def _is_layer_code(function: Any) -> bool:
 
 
 def _invoke(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    if type(function) is not _JITTED or not trace.shadows.is_outside(function):
+    is_jitted = type(function) is _JITTED or type(getattr(function, "jitted_fn", None)) is _JITTED
+    if not (is_jitted and trace.shadows.is_outside(function)):
         return function(*args, **kwargs)
     # JAX keeps what it traces here for calls to come, so nothing of this trace may get in.
     reset = active.set(None)

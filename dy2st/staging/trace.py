@@ -17,7 +17,7 @@ from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import Journal, Snapshot
 from dy2st.state.shadows import Shadows
-from dy2st.state.stand_ins import Marker
+from dy2st.state.stand_ins import Marker, StandIn
 
 PYTHON = Marker("PYTHON")
 """The flavour of a tracer that would be a Python number in eager mode. That of a NumPy scalar is
@@ -208,12 +208,23 @@ def check_genuine(error: BaseException) -> None:
         )
     elif isinstance(error, jax_compat.TRACER_ERRORS):
         refusal = Refusal(Reason.NEEDS_VALUE, "this line", site)
+    elif isinstance(error, TypeError | AttributeError) and _names_a_stand_in(error):
+        refusal = Refusal(Reason.UNSUPPORTED, "this use of a value that arrays decide", site)
     elif isinstance(error, RecursionError):
         refusal = Refusal(Reason.RECURSION, site.function if site else "a function", site)
     else:
         return
     refusal.stack += sites
     raise refusal from error if refusal.reason is Reason.NEEDS_VALUE else None
+
+
+def _names_a_stand_in(error: Exception) -> bool:
+    """Python says no more than the type's name when a value lacks a protocol."""
+    kinds: list[type] = [StandIn]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    text = error.args[0] if error.args and type(error.args[0]) is str else ""
+    return any(f"'{kind.__name__}' object" in text for kind in kinds)
 
 
 def all_of(conditions: Iterable[Any]) -> Any:

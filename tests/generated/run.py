@@ -22,7 +22,7 @@ from tests.generated.grammar import BREAKS, Program, program
 from tests.generated.harness import Verdict, check
 from tests.generated.reducer import reduce
 
-_CLEAR_EVERY = 100  # JAX's caches keep compiled code for thousands of dead programs.
+_CLEAR_EVERY = 200  # JAX's caches keep compiled code for thousands of dead programs.
 _HANG_SECONDS = 180
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import dy2st
-from tests.modes import Box, compiles, each
+from tests.modes import Box, compiles, each, falls_back
 
 
 class TooLarge(ValueError):
@@ -258,3 +258,20 @@ def test_exception_under_vmap_inside_keeps_its_type():
     assert f(jnp.ones(3)).sum() == 3
     with pytest.raises(TooLarge, match="8.0 is over 5"):
         f(jnp.array([1.0, 8.0, 9.0]))
+
+
+@falls_back
+def test_a_manager_that_an_array_chose(static):
+    @contextlib.contextmanager
+    def marking(box):
+        box.marks += 1
+        yield
+
+    @static
+    def f(n, a, b):
+        for _ in range(n):
+            with marking(a):
+                a, b = b, a
+
+    boxes = Box(marks=0), Box(marks=0)
+    return f(jnp.array(3), *boxes), boxes

@@ -308,3 +308,22 @@ def test_no_tracer_leaks_into_an_object(transform):
     with pytest.raises(dy2st.ConversionError, match="writing to box.last"):
         transform(f)(jnp.array(1.0))
     assert box.last == 0
+
+
+@compiles
+def test_functions_and_methods_under_nnx_jit(static):
+    class Net(nnx.Module):
+        def __init__(self):
+            self.norm = nnx.BatchNorm(2, rngs=nnx.Rngs(0))
+
+        @nnx.jit
+        def __call__(self, x):
+            return self.norm(x)
+
+    net, twice = Net(), nnx.jit(lambda net, x: net(net(x)))
+
+    @static
+    def f(x):
+        return net(x) if x.sum() > 0 else twice(net, x)
+
+    return each(f, [[1.0, 2.0], [3.0, 5.0]], [[1.0, -9.0], [0.0, 2.0]]), net.norm.mean[...]

@@ -23,6 +23,8 @@ _LIBRARIES = (nnx_adapter,)
 
 # Instances of these packages' classes are just their attributes.
 _PLAIN_PACKAGES = frozenset("flax equinox optax chex argparse collections types".split())
+# A sentinel, a constant, and what `nnx.jit` gives, which knows itself by identity.
+_FLAX_ATOMS = ("Missing", "HashableMapping", "JitWrapped")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 _FUNCTION = callables.FunctionAdapter()
@@ -97,5 +99,5 @@ def _is_plain(cls: type) -> bool:
         inert = {"builtins", "abc", "typing", "contextlib", "jax", *_PLAIN_PACKAGES}
         return all(provenance.is_users(b) or provenance.package_of(b) in inert for b in cls.__mro__)
     if provenance.package_of(cls) in _PLAIN_PACKAGES:
-        return cls.__name__ not in ("Missing", "HashableMapping")  # A sentinel, and a constant.
+        return cls.__name__ not in _FLAX_ATOMS
     return cls in (jax.custom_vjp, jax.custom_jvp)
