@@ -165,7 +165,10 @@ class Describer:
             return {"choice": self.slot(value.tag), "options": each(value.options)}
         if isinstance(value, Cut):
             arrays = {"cut": self.slot(value.buffer), "length": self.slot(value.length)}
-            return arrays | {"axis": value.axis, "empty": str(value.empty)}
+            return arrays | {
+                "axis": value.axis,
+                "empty": None if value.empty is None else str(value.empty),
+            }
         if isinstance(value, Deferred):
             return self._deferred(value)
         if value is UNBOUND:

@@ -81,8 +81,8 @@ def builder(recipe: Recipe) -> Builder:
             return lambda _: number
         case {"tuple": list(items)}:
             return _applying(lambda *parts: parts, items)
-        case {"cut": int(slot), "length": int(length), "axis": int(axis), "empty": str(name)}:
-            empty = np.dtype(name)
+        case {"cut": int(slot), "length": int(length), "axis": int(axis), "empty": name}:
+            empty = None if name is None else np.dtype(name)
             return lambda arrays: cut(arrays[slot], arrays[length], axis, empty, None)
         case {"rows": int(slot), "length": int(length), "after": list(items), "of": str(kind)}:
             first, types = builder({"list": items}), (kind == "numbers", kind == "weak arrays")

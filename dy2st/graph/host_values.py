@@ -38,7 +38,7 @@ def _is_on_host(buffer: Any) -> bool:
 
 def cut(buffer: Any, length: Any, axis: int, empty: Any, numpy: Any) -> Any:
     """See `Cut`."""
-    if not (count := _count(length)):
+    if not (count := _count(length)) and empty is not None:
         return jnp.zeros(0, canonicalize_dtype(empty)) if numpy is None else np.zeros(0, empty)
     part = (slice(None),) * axis + (slice(count),)
     if numpy is not None:

@@ -19,7 +19,17 @@ import jax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer
-from dy2st.runtime import calls, items, numbers, numpy_arrays, objects, probes, text, variables
+from dy2st.runtime import (
+    calls,
+    cut_arrays,
+    items,
+    numbers,
+    numpy_arrays,
+    objects,
+    probes,
+    text,
+    variables,
+)
 from dy2st.staging.branches import split
 from dy2st.staging.trace import PYTHON, Trace, current
 from dy2st.state import provenance
@@ -42,7 +52,7 @@ def get_attribute(trace: Trace, obj: Any, name: str) -> Any:
     if issubclass(cls, Tracer):
         return _tracer_attribute(trace, obj, name)
     if cls is Cut:
-        obj.concrete()
+        return cut_arrays.get_attribute(trace, obj, name)
     if cls is Choice:
         return split(trace, obj, lambda option: get_attribute(trace, option, name))
     if issubclass(cls, NumpyArray):

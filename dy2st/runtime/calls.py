@@ -23,6 +23,7 @@ from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime import (
     attributes,
     builtin_functions,
+    cut_arrays,
     derivative_rules,
     free_sizes,
     items,
@@ -40,7 +41,7 @@ from dy2st.staging.trace import Trace, current
 from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import Wrapper, describe, is_users, module_of, package_of
-from dy2st.state.stand_ins import UNBOUND, Choice, NumpyArray, Symbol, force
+from dy2st.state.stand_ins import UNBOUND, Choice, Cut, NumpyArray, Symbol, force
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -194,6 +195,8 @@ def _call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> An
             return result
     if package in ("numpy", "scipy", "ml_dtypes"):
         return numpy_arrays.call(trace, function, args, kwargs)
+    if purity.takes_arrays(function) and any(type(arg) is Cut for arg in args):
+        return cut_arrays.call(trace, function, args, kwargs)
     return library.call_library(trace, function, args, kwargs, purity.takes_arrays(function))
 
 

@@ -14,7 +14,7 @@ from dy2st.staging.array_types import flavour_of, type_of
 from dy2st.staging.branches import raise_if
 from dy2st.staging.tails import Overflow, columns_of, common_type
 from dy2st.staging.trace import Trace
-from dy2st.state.stand_ins import Tail, TupleTail, force
+from dy2st.state.stand_ins import UNBOUND, Tail, TupleTail, force
 
 
 def refusal() -> Refusal:
@@ -77,25 +77,79 @@ def length(trace: Trace, values: list[Any]) -> Any:
     return numbers.as_number(trace, values[-1].length + (len(values) - 1), int)
 
 
+def _with_room(trace: Trace, tail: Tail, wanted: Any, most: int) -> Any:
+    """The buffer, with room for `wanted` more items. Outside a loop, that is at most `most`."""
+    buffer, capacity = tail.buffer, len(tail.buffer)
+    if not tail.grows:
+        return jnp.concatenate([buffer, jnp.zeros((most, *buffer.shape[1:]), buffer.dtype)])
+    raise_if(trace, tail.length + wanted > capacity, lambda: Overflow(capacity))
+    return buffer
+
+
 def append(trace: Trace, values: list[Any], item: Any) -> None:
     def extended(tail: Tail, items: Sequence[Any]) -> Tail:
         tail, [new] = _widened(trace, tail, items)
-        buffer, capacity = tail.buffer, len(tail.buffer)
-        if tail.grows:
-            raise_if(trace, tail.length >= capacity, lambda: Overflow(capacity))
-        else:
-            buffer = jnp.concatenate([buffer, jnp.zeros_like(buffer[:1])])
-        buffer = lax.dynamic_update_index_in_dim(buffer, new, tail.length, 0)
+        buffer = lax.dynamic_update_index_in_dim(_with_room(trace, tail, 1, 1), new, tail.length, 0)
         return _like(tail, buffer, tail.length + 1)
 
     _store(trace, values, _by_column(extended, values[-1], [item]), start=-1)
 
 
-def pop(trace: Trace, values: list[Any]) -> Any:
+def extend(trace: Trace, values: list[Any], other: list[Any]) -> None:
+    """By another list whose length depends on an array."""
+
+    def extended(tail: Tail, others: Sequence[Any]) -> Tail:
+        [more] = others
+        tail, _ = _widened(trace, tail, [row(trace, more, 0)])
+        buffer = _with_room(trace, tail, more.length, len(more.buffer))
+        moved = more.buffer.at[jnp.arange(len(buffer)) - tail.length].get(mode="clip")
+        buffer = filled(Tail(buffer, tail.length), moved.astype(buffer.dtype))
+        return _like(tail, buffer, tail.length + more.length)
+
+    more = whole(trace, other, may_promote=False)
+    if isinstance(more, TupleTail) != isinstance(values[-1], TupleTail):
+        raise refusal()
+    _store(trace, values, _by_column(extended, values[-1], [more]), start=-1)
+
+
+def insert(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
+    def inserted(tail: Tail, items: Sequence[Any]) -> Tail:
+        tail, [new] = _widened(trace, tail, items)
+        buffer, position = _with_room(trace, tail, 1, 1), _clipped(tail, index)
+        buffer = filled(Tail(buffer, position), jnp.roll(buffer, 1, 0))
+        buffer = lax.dynamic_update_index_in_dim(buffer, new, position, 0)
+        return _like(tail, buffer, tail.length + 1)
+
+    _store(trace, values, _by_column(inserted, whole(trace, values, may_promote=False), [item]))
+
+
+def pop(trace: Trace, values: list[Any], index: Any = -1) -> Any:
     tail = whole(trace, values, may_promote=False)
     raise_if(trace, tail.length == 0, lambda: IndexError("pop from empty list"))
-    _store(trace, values, _by_column(lambda t, _: _like(t, t.buffer, t.length - 1), tail))
-    return row(trace, tail, tail.length - 1)
+    if type(index) is int and index == -1:
+        _store(trace, values, _by_column(lambda t, _: _like(t, t.buffer, t.length - 1), tail))
+        return row(trace, tail, tail.length - 1)
+    return _remove(trace, values, tail, _position(trace, tail, index, "pop index out of range"))
+
+
+def _remove(trace: Trace, values: list[Any], tail: Tail, position: Any) -> Any:
+
+    def shortened(part: Tail, _: Sequence[Any]) -> Tail:
+        buffer = filled(Tail(part.buffer, position), jnp.roll(part.buffer, -1, 0))
+        return _like(part, buffer, part.length - 1)
+
+    _store(trace, values, _by_column(shortened, tail))
+    return row(trace, tail, position)
+
+
+def reverse(trace: Trace, values: list[Any]) -> None:
+    _store(trace, values, get_item(trace, values, slice(None, None, -1))[0])
+
+
+def clear(trace: Trace, values: list[Any]) -> None:
+    _observe(trace, values)
+    trace.journal.before_write(values)
+    values.clear()
 
 
 def copy(trace: Trace, values: list[Any]) -> list[Any]:
@@ -138,24 +192,35 @@ def get_item(trace: Trace, values: list[Any], index: Any) -> Any:
     return row(trace, tail, _position(trace, tail, index, "list index out of range"))
 
 
-def _sliced(tail: Tail, part: slice) -> Tail:
-    def bound(given: Any, default: Any) -> Any:
-        index = default if given is None else _integer(given)
-        return jnp.clip(jnp.where(index < 0, index + tail.length, index), 0, tail.length)
+def _clipped(tail: Tail, index: Any) -> Any:
+    index = _integer(index)
+    return jnp.clip(jnp.where(index < 0, index + tail.length, index), 0, tail.length)
 
+
+def _sliced(tail: Tail, part: slice) -> Tail:
     if type(part.step) is int and part.step == -1 and part.start is None and part.stop is None:
         return _like(tail, jnp.roll(tail.buffer[::-1], tail.length, 0), tail.length)
     if part.step is not None:
         raise refusal()
-    start, stop = bound(part.start, 0), bound(part.stop, tail.length)
+    start = _clipped(tail, 0 if part.start is None else part.start)
+    stop = tail.length if part.stop is None else _clipped(tail, part.stop)
     return _like(tail, jnp.roll(tail.buffer, -start, 0), jnp.maximum(stop - start, 0))
 
 
 def set_item(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
-    tail, [new] = _widened(trace, whole(trace, values, may_promote=False), [item])
+    """Assign an item, or with `UNBOUND`, delete it."""
+    tail = whole(trace, values, may_promote=False)
     position = _position(trace, tail, index, "list assignment index out of range")
-    buffer = lax.dynamic_update_index_in_dim(tail.buffer, new, position, 0)
-    _store(trace, values, _like(tail, buffer, tail.length))
+    if item is UNBOUND:
+        _remove(trace, values, tail, position)
+        return
+
+    def changed(part: Tail, items: Sequence[Any]) -> Tail:
+        part, [new] = _widened(trace, part, items)
+        buffer = lax.dynamic_update_index_in_dim(part.buffer, new, position, 0)
+        return _like(part, buffer, part.length)
+
+    _store(trace, values, _by_column(changed, tail, [item]))
 
 
 def filled(tail: Tail, fill: Any) -> Any:
@@ -173,8 +238,8 @@ def scalars(trace: Trace, values: list[Any]) -> Tail:
 def total(trace: Trace, values: list[Any]) -> Any:
     tail = whole(trace, values)
     if tail.buffer.dtype == bool:
-        count = filled(tail, False).sum(0)
-        return trace.with_flavour(cast(count, count.dtype, weak=True), tail.flavour)
+        trues = filled(tail, False).sum(0)
+        return trace.with_flavour(cast(trues, trues.dtype, weak=True), tail.flavour)
     return _as_item(trace, tail, filled(tail, 0).sum(0, tail.buffer.dtype))
 
 
@@ -187,7 +252,27 @@ def extreme(trace: Trace, which: Any, values: list[Any]) -> Any:
     return row(trace, tail, jnp.where(jnp.isnan(items[0]), 0, best))
 
 
-def contains(trace: Trace, values: list[Any], item: Any) -> Any:
+def _matches(trace: Trace, values: list[Any], item: Any) -> Any:
     tail, [wanted] = _widened(trace, scalars(trace, values), [item], may_promote=True)
-    matches = Tail(tail.buffer == wanted, tail.length)
-    return numbers.as_number(trace, filled(matches, False).any(), bool)
+    return filled(Tail(tail.buffer == wanted, tail.length), False)
+
+
+def contains(trace: Trace, values: list[Any], item: Any) -> Any:
+    return numbers.as_number(trace, _matches(trace, values, item).any(), bool)
+
+
+def count(trace: Trace, values: list[Any], item: Any) -> Any:
+    return numbers.as_number(trace, _matches(trace, values, item).sum(), int)
+
+
+METHODS: dict[tuple[str, int], Callable[..., Any]] = {
+    ("append", 1): append,
+    ("clear", 0): clear,
+    ("copy", 0): copy,
+    ("count", 1): count,
+    ("insert", 2): insert,
+    ("pop", 0): pop,
+    ("pop", 1): pop,
+    ("reverse", 0): reverse,
+}
+"""By name and number of arguments."""

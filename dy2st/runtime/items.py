@@ -16,6 +16,7 @@ from dy2st.runtime import (
     builtin_functions,
     calls,
     conditions,
+    cut_arrays,
     free_sizes,
     growing_lists,
     iteration,
@@ -57,7 +58,7 @@ def get_item(trace: Trace, obj: Any, index: Any) -> Any:
     if tail_of(obj) is not None:
         return growing_lists.get_item(trace, obj, index)
     if isinstance(obj, Cut):
-        obj.concrete()
+        return cut_arrays.get_item(trace, obj, index)
     if isinstance(obj, NumpyArray) or isinstance(trace.flavour(obj), jnp.dtype):
         return numpy_indexing.get_item(trace, obj, index)
     if isinstance(obj, jax.Array):
@@ -263,13 +264,14 @@ def call_method(
     """A built-in method of a container. It reads only as much as the method does."""
     name, holder = function.__name__, trace.journal.owners.get(id(obj), obj)
     if tail_of(obj) is not None and not kwargs:
-        if name == "pop" and (not args or (type(args[0]) is int and args == (-1,))):
-            return growing_lists.pop(trace, obj)
-        if name == "copy" and not args:
-            return growing_lists.copy(trace, obj)
-        if name in ("append", *_EXTENDING) and len(args) == 1:
-            for item in args if name == "append" else list(iteration.iterate(trace, args[0])):
-                growing_lists.append(trace, obj, item)
+        if method := growing_lists.METHODS.get((name, len(args))):
+            return method(trace, obj, *args)
+        if name in _EXTENDING and len(args) == 1:
+            if tail_of(args[0]) is not None:
+                growing_lists.extend(trace, obj, args[0])
+            else:
+                for item in list(iteration.iterate(trace, args[0])):
+                    growing_lists.append(trace, obj, item)
             return obj if name == "__iadd__" else None
     if isinstance(obj, dict) and args and not kwargs:
         if name == "get":

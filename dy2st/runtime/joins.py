@@ -29,7 +29,7 @@ def join(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _grown(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cut:
-    """For a list whose length an array decides. The result can then only be handed out."""
+    """For a list whose length an array decides."""
     tail, is_flat = growing_lists.whole(trace, args[0]), function in _CONCATENATIONS
     has_axis, is_numpy = is_flat or function in _STACKS, function.__module__ == "numpy"
     options = dict(zip(["axis" if has_axis else "dtype"], args[1:], strict=False)) | kwargs
@@ -42,7 +42,7 @@ def _grown(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     buffer, count, axis = jnp.moveaxis(tail.buffer, 0, axis % rank), tail.length, axis % rank
     if is_flat:
         buffer, count = lax.collapse(buffer, axis, axis + 2), count * buffer.shape[axis + 1]
-    empty = np.dtype(dtype or float)
+    empty = None if has_axis else np.dtype(dtype or float)
     if is_numpy:
         own = type(np.zeros((), buffer.dtype).item()) if tail.flavour is PYTHON else buffer.dtype
         return Cut(buffer, count, axis, empty, np.dtype(dtype or own))
@@ -50,7 +50,8 @@ def _grown(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     buffer = cast(
         buffer, buffer.dtype if dtype is None else jax.dtypes.canonicalize_dtype(dtype), is_weak
     )
-    return Cut(buffer, count, axis, empty)
+    is_regular = has_axis or (rank == 1 and buffer.dtype == jax.dtypes.canonicalize_dtype(empty))
+    return Cut(buffer, count, axis, None if is_regular else empty)
 
 
 def _rolled(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -14,6 +14,7 @@ from dy2st.runtime import (
     attributes,
     calls,
     conditions,
+    cut_arrays,
     free_sizes,
     growing_lists,
     items,
@@ -36,6 +37,7 @@ from dy2st.state.stand_ins import (
     PLAIN,
     UNARY,
     Choice,
+    Cut,
     Deferred,
     NumpyArray,
     Symbol,
@@ -70,6 +72,8 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
             return result
     plain = symbol if symbol in ORDERINGS else symbol.removesuffix("=")
     operands = [left, right]
+    if Cut in map(type, operands) and plain != "@":
+        return cut_arrays.elementwise(trace, _FUNCTIONS[plain], operands)
     if any(map(free_sizes.is_free, operands)):
         return free_sizes.binary(trace, plain, _FUNCTIONS[plain], left, right)
     if any(numpy_arrays.is_numpy(trace, operand) for operand in operands):
@@ -175,6 +179,8 @@ def unary(symbol: str, value: Any) -> Any:
         return function(value)
     if isinstance(value, Choice):
         return objects.for_each_choice(trace, [value], functools.partial(unary, symbol))
+    if isinstance(value, Cut):
+        return cut_arrays.elementwise(trace, function, [value])
     if isinstance(value, Symbol):
         return apply_exactly(function, [value])
     if numbers.is_number(trace, value):

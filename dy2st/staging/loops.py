@@ -33,6 +33,7 @@ from dy2st.state.provenance import describe
 from dy2st.state.stand_ins import Deferred, Marker, peek
 
 MAX_PASSES = 10
+_PASSES_FOR_FIXED_LISTS = 3  # After these, `items = items + [x]` is taken to grow.
 _AGAIN = Marker("AGAIN")
 _BOOL = np.dtype(bool)
 
@@ -75,6 +76,7 @@ class Loop:
 
     counters: Counters | None = field(default=None, init=False)
     appends: Appends | None = field(default=None, init=False)
+    lists_grow: bool = field(default=False, init=False)
     jumps: list[Exit] = field(default_factory=list, init=False)
     """The exits by `break` or `return` in the trip traced last."""
 
@@ -100,7 +102,8 @@ class Loop:
     def _settle(self, hints: dict[Hashable, Any]) -> tuple[Plan, Traced, Merge]:
         history = [self.entry[-1], self._seed(hints)]
         head = self._merge(history).plans[_AGAIN]
-        for _ in range(MAX_PASSES):
+        for passes in range(MAX_PASSES):
+            self.lists_grow = passes >= _PASSES_FOR_FIXED_LISTS
             self.trace.hint_counts = {}
             body = self._trace_trip(head)
             if self.axis and not self._check_rolling(self.axis, body):
@@ -161,7 +164,9 @@ class Loop:
                 return Deferred(value.table().__getitem__, [position], type(value.sample))
             return Forced(array_type, getattr(value.sample, "dtype", PYTHON), value)
 
-        self.merge = Merge(self.trace, exits, self.since, dead, leave_loop=leave_loop)
+        self.merge = Merge(
+            self.trace, exits, self.since, dead, leave_loop=leave_loop, lists_grow=self.lists_grow
+        )
         return self.merge
 
     def _ends_early(self, exits: list[Exit]) -> bool:

@@ -46,14 +46,16 @@ class Merge:
         dead: Callable[[Hashable], Collection[int]],
         on_host: Callable[[Values], Any] | None = None,
         leave_loop: Callable[[Exit, Any], Any] | None = None,
+        lists_grow: bool = False,
     ) -> None:
         """Distinct objects are merged into one if some were born after `since`.
 
         `dead` gives, for a kind of exit, the ids of objects that do not matter along it. `on_host`
-        may merge Python values without arrays, and `leave_loop` replaces each `Symbol`.
+        may merge Python values without arrays, and `leave_loop` replaces each `Symbol`. If
+        `lists_grow`, distinct lists merge whatever their lengths.
         """
         self.trace, self.journal, self.since = trace, trace.journal, since
-        self._on_host, self._leave_loop = on_host, leave_loop
+        self._on_host, self._leave_loop, self._lists_grow = on_host, leave_loop, lists_grow
         self.groups: dict[Hashable, list[Exit]] = {}
         for exit in exits:
             self.groups.setdefault(exit.kind, []).append(exit)
@@ -201,7 +203,8 @@ class Merge:
             return "atom", type(value), value if is_value else id(value)
         keys = self.journal.read(value, option.exit.state)
         self.trace.shadows.guard_keys(value)
-        shape: tuple[Any, ...] = (adapter, adapter.layout(value), tuple(keys))
+        size = None if self._lists_grow and type(value) is list else tuple(keys)
+        shape: tuple[Any, ...] = (adapter, adapter.layout(value), size)
         if isinstance(value, FunctionType):  # Closures over different variables stay apart.
             cells = [c for c in keys.values() if isinstance(c, CellType | dict)]
             shape += tuple(id(c) for c in cells if not self._is_inner(option.exit, c))

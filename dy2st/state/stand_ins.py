@@ -205,7 +205,8 @@ class TupleTail(Tail):
 class Cut(Tail):
     """`buffer` cut to `length` along `axis`: an array whose shape is known only on the host.
 
-    With no items it is `array([], empty)`. If it has a `numpy` dtype, it is a NumPy array.
+    If it has an `empty` dtype, then with no items it is `array([], empty)`. If it has a `numpy`
+    dtype, it is a NumPy array.
     """
 
     def __init__(self, buffer: Any, length: Any, axis: int, empty: Any, numpy: Any = None) -> None:
@@ -217,7 +218,7 @@ class Cut(Tail):
         return self.axis, self.empty, self.numpy
 
     def concrete(self) -> Any:
-        raise Refusal(Reason.NEEDS_VALUE, "computing with a stack of a list that arrays grew")
+        raise Refusal(Reason.NEEDS_VALUE, "this use of the stack of a list that arrays grew")
 
 
 class NumpyArray(StandIn):

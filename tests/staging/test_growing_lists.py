@@ -189,8 +189,130 @@ def test_an_item_that_would_change_the_type_of_the_others(static):
 
 
 @falls_back
-def test_computing_with_the_stack(static):
-    return each(static(lambda n: jnp.stack(countdown(n)).sum()), 3, 5)
+def test_sorting_the_stack(static):
+    return each(static(lambda n: jnp.sort(jnp.stack(countdown(n)))), 3, 5)
+
+
+@falls_back
+def test_computing_with_an_array_whose_dtype_depends_on_being_empty(static):
+    return each(static(lambda n: jnp.array(countdown(n)).sum()), 3, 0)
+
+
+@falls_back
+def test_stack_times_an_array_as_long_as_the_buffer(static):
+    return each(static(lambda n: jnp.stack(countdown(n)) * jnp.ones(64)), 64, 3)
+
+
+def halvings(x):
+    steps = [x]
+    while x.max() > 1:
+        x = x / 2
+        steps.append(x)
+    return steps
+
+
+@pytest.mark.parametrize("join_axis", [0, 1])
+def test_reductions_of_the_stack(join_axis):
+    def scenario(static):
+        @static
+        def f(x):
+            s = jnp.stack(halvings(x), join_axis)
+            names = "sum", "prod", "mean", "var", "std", "max", "min"
+            results = [getattr(s, name)(axis) for name in names for axis in (None, 0, -1)]
+            return results, jnp.argmax(-s, join_axis), (s > 0).all(), jnp.any(s == 0, axis=1)
+
+        return each(f, [9.0, 3.0], [-1.0, -2.0])
+
+    check_compiles(scenario)
+
+
+@compiles
+def test_elementwise_work_on_the_stack(static):
+    @static
+    def f(x, n):
+        s, counts = jnp.stack(halvings(x)), jnp.stack(countdown(n))
+        centred = abs(s - s.mean(0)) * x + jnp.tanh(s) / 2
+        return centred.T, s.shape, len(s), s[-1], s[n], counts.astype("int8").max(), 2**counts
+
+    return each(f, ([9.0, 3.0], 2), ([0.5, 0.25], 7), ([1.0, 1.0], 0))
+
+
+@compiles
+def test_reductions_of_an_array_that_may_be_empty(static):
+    def floats(n):
+        return jnp.array([item * jnp.float32(0.5) for item in countdown(n)])
+
+    uses = (lambda n: (floats(n).sum(), floats(n).mean() > 0)), lambda n: floats(n).max()
+    return [each(static(use), 0, 3) for use in (*uses, lambda n: floats(n)[0])]
+
+
+@compiles
+def test_the_padding_of_a_stack_reaches_no_gradient(static):
+    def loss(x, w):
+        s = jnp.stack(halvings(x))
+        return (w * jnp.log(s)).sum() + (w / s).mean() + jnp.sqrt(s).std() + s.min()
+
+    args = jnp.array([9.0, 3.0]), jnp.array([2.0, 0.5])
+    inside = static(lambda *args: jax.grad(loss, (0, 1))(*args))
+    return jax.grad(static(loss), (0, 1))(*args), inside(*args)
+
+
+@compiles
+def test_changes_in_the_middle(static):
+    @static
+    def f(n, at):
+        items = countdown(n)
+        pairs = [(item, item * 0.5) for item in items]
+        items.insert(at, n * 10)
+        pairs.insert(0, (n, n * 1.5))
+        pairs[-1] = pairs[0]
+        items.reverse()
+        del items[at]
+        return items.pop(at), pairs.pop(0), items, pairs, items.count(2)
+
+    return each(f, (5, 0), (5, -2), (5, 9), (0, 0), (64, 3), (2, 2))
+
+
+@compiles
+def test_queue_and_clear(static):
+    @static
+    def f(n):
+        queue, visited = [n], []
+        while queue:
+            visited.append(node := queue.pop(0))
+            if node > 1:
+                queue.extend([node // 2, node // 3])
+            if len(visited) == 7:
+                visited.clear()
+        return visited
+
+    return each(f, 1, 4, 500)
+
+
+@compiles
+def test_extending_by_another_grown_list(static):
+    @static
+    def f(n, x):
+        every = []
+        for start in range(n):
+            every += countdown(n - start)
+        few, more = [v for v in x if v > 0], [v for v in x if v < 0]
+        return every, few + more
+
+    return each(f, (0, [1, -2, 3]), (3, [-1, -1, -1]), (20, [0, 0, 0]))
+
+
+@compiles
+def test_a_list_that_grows_by_being_rebuilt(static):
+    @static
+    def f(n, first):
+        chain = first
+        while n > 0:
+            chain, n = chain + [n], n - 1
+        return chain, first
+
+    first = [jnp.array(7)]
+    return [f(jnp.array(n), first) for n in (0, 2, 70)], f(jnp.array(0), first)[0] is first
 
 
 @falls_back

@@ -11,6 +11,7 @@ from dy2st.graph.jax_compat import Tracer
 from dy2st.runtime import (
     attributes,
     calls,
+    cut_arrays,
     growing_lists,
     iteration,
     numbers,
@@ -41,7 +42,7 @@ def length(trace: Any, value: Any, /) -> Any:
     if tail_of(value) is not None:
         return growing_lists.length(trace, value)
     if isinstance(value, Cut):
-        value.concrete()
+        return cut_arrays.shape(trace, value)[0]
     if isinstance(value, NumpyArray | Tracer):
         data = value.data if isinstance(value, NumpyArray) else value
         return data.shape[0] if data.ndim else len(probes.dummy(trace, value))
