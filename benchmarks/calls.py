@@ -40,10 +40,17 @@ class Plain:
         return self.layers[0](x)
 
 
-class Linears(nnx.Module):
-    def __init__(self, arrays: int) -> None:
-        rngs = nnx.Rngs(0)
-        self.layers = nnx.List([nnx.Linear(4, 4, rngs=rngs) for _ in range(arrays // 2)])
+class NnxLayer(nnx.Module):
+    def __init__(self) -> None:
+        self.w, self.b = nnx.Param(jnp.ones(4)), nnx.Param(jnp.zeros(4))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return x * self.w[...] + self.b[...]
+
+
+class NnxModel(nnx.Module):
+    def __init__(self, layers: list[nnx.Module]) -> None:
+        self.layers = nnx.List(layers)
 
     @dy2st.to_static(full_graph=True)
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -80,10 +87,18 @@ def _plain(arrays: int, limit: float) -> Row:
 
 
 def _nnx(arrays: int, limit: float) -> Row:
-    model = Linears(arrays)
+    model = NnxModel([NnxLayer() for _ in range(arrays // 2)])
+    tree = [{"w": layer.w[...], "b": layer.b[...]} for layer in model.layers]
+    calls = (lambda: model(X)), (lambda: _scale_all(tree, X))
+    return _ratio(f"Call, NNX model, {arrays} arrays", "jax.jit on a pytree", limit, *calls)
+
+
+def _nnx_linear(arrays: int, limit: float) -> Row:
+    """Flax's own layers have settings, all of which are guarded."""
+    model = NnxModel([nnx.Linear(4, 4, rngs=nnx.Rngs(0)) for _ in range(arrays // 2)])
     tree = [{"w": layer.kernel[...], "b": layer.bias[...]} for layer in model.layers]
     calls = (lambda: model(X)), (lambda: _multiply_all(tree, X))
-    return _ratio(f"Call, NNX model, {arrays} arrays", "jax.jit on a pytree", limit, *calls)
+    return _ratio(f"Call, nnx.Linear layers, {arrays} arrays", "jax.jit on a pytree", limit, *calls)
 
 
 def _training_step() -> Row:
@@ -133,7 +148,8 @@ def _import() -> Row:
 
 def rows() -> Iterator[Row]:
     yield from map(_plain, (4, 100, 1000), (1.5, 1.2, 1.2))
-    yield from map(_nnx, (4, 100, 1000), (2, 1.6, 1.6))
+    for measure in (_nnx, _nnx_linear):
+        yield from map(measure, (4, 100, 1000), (2, 1.6, 1.6))
     large, small = Plain(1000), Plain(4)
     calls = (lambda: large.first_layer(X)), (lambda: small.first_layer(X))
     yield _ratio("Call that reads 2 of 1000 arrays", "2 of 4 arrays", 1.2, *calls)

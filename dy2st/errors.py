@@ -34,10 +34,16 @@ class Site(NamedTuple):
         return f"{place}\n    {self.text}" if self.text else place
 
 
+def _is_users_rewritten(frame: FrameType) -> bool:
+    """A few of Flax's methods are rewritten too, but the line to show is their caller's."""
+    is_rewritten = RUNTIME in frame.f_code.co_freevars
+    return is_rewritten and not str(frame.f_globals.get("__name__")).startswith("flax.")
+
+
 def current_site() -> Site | None:
     """The innermost line of rewritten code that is running."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and RUNTIME not in frame.f_code.co_freevars:
+    while frame and not _is_users_rewritten(frame):
         frame = frame.f_back
     return Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
 
@@ -47,7 +53,7 @@ def stack_sites() -> list[Site]:
     sites = []
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if RUNTIME in frame.f_code.co_freevars:
+        if _is_users_rewritten(frame):
             sites.append(Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name))
         frame = frame.f_back
     return sites[::-1]

@@ -16,6 +16,11 @@ FRAMEWORKS = ARRAY_LIBRARIES | frozenset(
     "pytest _pytest IPython typing_extensions".split()
 )
 
+# Converted like the user's code, so that taking one layer from a container reads no other.
+_FLAX_ACCESSORS = frozenset(
+    "List.__getitem__ List.__iter__ List.__len__ List._get_elem Dict.__getitem__".split()
+)
+
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _ignored_modules: set[str] = set()
 _kept_functions: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -79,6 +84,8 @@ def package_of(thing: Any) -> str:
 
 def is_users(thing: Any) -> bool:
     package = package_of(thing)
+    if package == "flax" and type(thing) is FunctionType:
+        return thing.__code__.co_qualname in _FLAX_ACCESSORS
     return package not in FRAMEWORKS and not _is_standard(package)
 
 

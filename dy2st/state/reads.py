@@ -2,6 +2,7 @@
 
 import enum
 import weakref
+from collections.abc import Hashable
 from dataclasses import dataclass
 from types import BuiltinFunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -46,6 +47,7 @@ class Reads:
         self.steps: dict[str, Source | Guard] = {}
         self.constants: dict[str, Any] = {}
         self._names: dict[Any, str] = {}
+        self._shared: dict[Hashable, Any] = {}
 
     def quote(self, value: Any) -> str:
         """A name for a constant. The user's text never becomes code."""
@@ -58,6 +60,10 @@ class Reads:
             self._names[key] = f"c{len(self.constants)}"
             self.constants[self._names[key]] = value
         return self._names[key]
+
+    def quote_shared(self, key: Hashable, value: Any) -> str:
+        """One constant for all values of this key, which keeps a large model's guards in cache."""
+        return self.quote(self._shared.setdefault(key, value))
 
     def _identity(self, value: Any) -> str:
         """What follows `is`, for an object that the cache must not keep alive."""
@@ -91,6 +97,10 @@ class Reads:
         name, cls = source.name, type(value)
         if not compares_by_value(value):
             return self.guard_identity(source, value)
+        if cls not in PLAIN and not isinstance(value, np.generic):  # Its `==` may be slow.
+            same = self.quote(value)
+            code = f"{name} is {same} or type({name}) is {self.quote(cls)} and {name} == {same}"
+            return self.guard(code, source.label, Aspect.VALUE)
         self.guard_type(source, cls)
         is_float = isinstance(value, float | complex | np.inexact)
         if is_float and (value == 0 or value != value):  # `==` is blind to -0.0 and to NaN.

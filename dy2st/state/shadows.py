@@ -196,7 +196,7 @@ class Shadows:
         reads, attributes, settings = self.reads, instance_dict(real) or {}, {}
         names = [n for n, v in attributes.items() if Attribute(n) in contents and _is_setting(v)]
         if names[1:] and has_default(type(real), "__getattribute__"):
-            getter = reads.quote(operator.itemgetter(*names))
+            getter = reads.quote_shared(tuple(names), operator.itemgetter(*names))
             values = reads.quote(tuple(attributes[name] for name in names))
             reads.guard(f"{getter}({source.name}.__dict__) == {values}", source.label, Aspect.VALUE)
             settings = {Attribute(name): attributes[name] for name in names}
@@ -204,9 +204,8 @@ class Shadows:
             is_table = type(value) is dict and id(value) not in self._by_real
             if is_table and key.name == "_var_metadata" and all(map(_is_setting, value.values())):
                 place = locate(key)
-                reads.guard(
-                    f"{place.name} == {reads.quote(dict(value))}", place.label, Aspect.VALUE
-                )
+                table = reads.quote_shared(frozenset(value.items()), dict(value))
+                reads.guard(f"{place.code} == {table}", place.label, Aspect.VALUE)
                 settings[key] = self.remember(dict(value), value, place, dict(value))
                 self.origins[id(settings[key])].keys_guarded = True
         return settings

@@ -11,7 +11,7 @@ import pytest
 from flax import nnx
 
 import dy2st
-from tests.modes import Box, check_compiles, compiles, each
+from tests.modes import Box, check_compiles, check_falls_back, compiles, each, outcome
 
 X = jnp.sin(jnp.arange(12.0)).reshape(4, 3)
 
@@ -327,3 +327,44 @@ def test_functions_and_methods_under_nnx_jit(static):
         return net(x) if x.sum() > 0 else twice(net, x)
 
     return each(f, [[1.0, 2.0], [3.0, 5.0]], [[1.0, -9.0], [0.0, 2.0]]), net.norm.mean[...]
+
+
+class Tower(nnx.Module):
+    def __init__(self, height):
+        rngs = nnx.Rngs(0)
+        self.layers = nnx.List([nnx.Linear(2, 2, rngs=rngs) for _ in range(height)])
+        self.heads = nnx.Dict(a=nnx.Linear(2, 1, rngs=rngs), b=nnx.Linear(2, 3, rngs=rngs))
+
+
+def test_taking_one_layer_from_an_nnx_container_reads_no_other():
+    f = dy2st.to_static(lambda model, x: model.heads["a"](model.layers[-1](x)), full_graph=True)
+    assert len(f.jaxpr(Tower(20), jnp.ones(2)).jaxpr.invars) == 5
+
+
+@compiles
+def test_nnx_list_that_changes_between_calls(static):
+    model, results = Tower(18), []
+
+    @static
+    def f(x, pick):
+        for index in range(len(model.layers)):
+            x = model.layers[index](x)
+        for layer in model.layers[:2]:
+            x = layer(x)
+        return model.layers[pick](x), [layer.bias[...] for layer in model.layers]
+
+    for _ in range(3):
+        results += [outcome(f, jnp.ones(2), pick) for pick in (0, 19)]
+        model.layers.insert(0, nnx.Linear(2, 2, rngs=nnx.Rngs(len(model.layers))))
+    return results
+
+
+def test_a_refusal_inside_an_nnx_list_names_the_users_line():
+    model = Tower(3)
+
+    def f(x, pick):
+        return model.layers[int(pick)](x)
+
+    check_falls_back(lambda static: each(static(f), ([1.0, 2.0], 1), ([1.0, 2.0], 2)))
+    with pytest.raises(dy2st.ConversionError, match=r"test_libraries.py.*\n.*int\(pick\)"):
+        dy2st.to_static(f, full_graph=True)(jnp.ones(2), jnp.array(1))
