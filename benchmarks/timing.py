@@ -1,5 +1,6 @@
 """Timing functions against each other, and the rows of the table."""
 
+import gc
 import math
 import time
 from collections.abc import Callable
@@ -52,6 +53,7 @@ def cold(prepare: Callable[[], Callable[[], Any]], samples: int = 3) -> float:
     def sample() -> float:
         function = prepare()
         jax.clear_caches()
+        gc.collect()  # Else this sample would pay for the garbage of earlier ones.
         return seconds(function)
 
     return min(sample() for _ in range(samples))

@@ -157,7 +157,7 @@ class Cache:
         except AlwaysRaises as raises:
             site = raises.kind.traceback[-1] if raises.kind.traceback else None
             run = self._when_raising(raises.kind.type, site or site_of(tracing.invocation.target))
-            return EagerEntry(tracing, run, lenient=False)
+            return EagerEntry(tracing, run, lenient=False, raises=True)
         except Refusal as refusal:
             if is_retry:  # Python would repeat what the first attempt printed.
                 raise ConversionError(f"{self.name}: {refusal}") from None

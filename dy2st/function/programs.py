@@ -90,9 +90,11 @@ class Entry:
                 expected = quote(jax.typeof(real))
                 code = f"{name}.aval is {expected} or {quote(has_type)}({name}, {expected})"
                 self._array_guards.append(Guard(code, label, Aspect.SHAPE))
-        code = f"{quote(_settings)}() == {quote(_settings())}"
-        self._array_guards.append(Guard(code, "JAX's configuration", Aspect.VALUE))
         self.steps = list(shadows.reads.steps.values())
+
+    def _settings_guard(self) -> Guard:
+        code = f"{self.quote(_settings)}() == {self.quote(_settings())}"
+        return Guard(code, "JAX's configuration", Aspect.VALUE)
 
     def _compile(self) -> None:
         self.call = fast_call.compile_call(self.steps, self.body, self.constants)
@@ -114,15 +116,20 @@ class Entry:
 
 
 class EagerEntry(Entry):
-    def __init__(self, tracing: Tracing, run: Callable[..., Any], lenient: bool) -> None:
-        """If `lenient`, it also holds for other numbers, sizes and shapes."""
+    def __init__(
+        self, tracing: Tracing, run: Callable[..., Any], lenient: bool, raises: bool = False
+    ) -> None:
+        """If `lenient`, it also holds for other numbers, sizes and shapes.
+
+        Whether a call `raises` can depend on JAX's settings, which are slow to read.
+        """
         super().__init__(tracing)
         self._collect_guards(tracing)
         if lenient:
             loose = (Aspect.NUMBER, Aspect.SIZE, Aspect.SHAPE)
             self.steps = [s for s in self.steps if not (isinstance(s, Guard) and s.aspect in loose)]
         else:
-            self.steps += self._array_guards
+            self.steps += self._array_guards + ([self._settings_guard()] if raises else [])
         self.body = [f"return {self.quote(run)}(target, args, kwargs)"]
         self._compile()
 
@@ -150,6 +157,7 @@ class Program(Entry):
         self.flat = _flat_function(self.graph, [entry.tracer for entry in inputs], name, is_ordered)
         self.jitted = jax.jit(self.flat, **self._jit_options(tracing, inputs))
         self._collect_guards(tracing)
+        self._array_guards.append(self._settings_guard())
         if is_ordered:
             arrays = ", ".join(e.source.name for e in inputs if e.source is not effects.TOKEN)
             code = f"{self.quote(_on_one_device)}({arrays})"

@@ -44,7 +44,7 @@ class Splitter:
         """Make a call that was refused as a whole."""
         function, bind = _unbound(target)
         known = self.function_for(function)
-        if known is None or not runs_now():
+        if known is None or known.is_plain or not runs_now():
             return target(*args, **kwargs)
         if known.cache:
             known.give_up(function, LeftToPython(refusal=refusal))

@@ -40,7 +40,7 @@ def test_programs_drawn_by_hypothesis_match_eager(generated):
 
 def chains_test_the_wrong_bound(patch):
     patch.setitem(logic.COMPARISONS, gast.LtE, ">")
-    return r"\n {4}if \(([\w.]+ <= [\w.]+ [<>!]|[\w.]+ [<>!]=? [\w.]+ <=)"
+    return r"<= [\w.]+ [<>!]|[<>!]=? [\w.]+ <="
 
 
 def finally_is_dropped(patch):
