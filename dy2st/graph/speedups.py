@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -56,6 +56,16 @@ def masked(graph: Graph, is_taken: Any) -> Graph:
         return lax.select(is_taken(), value, lax.stop_gradient(value)) if is_float else value
 
     return Graph(graph.jaxpr, [mask(value) for value in graph.constants])
+
+
+def as_bit_operation(symbol: str, left: Any, right: Any) -> Callable[[Any, int], Any] | None:
+    """`%` or `//` by a power of two. XLA does not see through JAX's rounding toward -inf."""
+    is_integer = isinstance(left, jax.core.Tracer) and jnp.issubdtype(left.dtype, jnp.integer)
+    if not (symbol in ("%", "//") and is_integer and type(right) is int):
+        return None
+    if not 0 < right <= jnp.iinfo(left.dtype).max or right & (right - 1):
+        return None
+    return (lambda x, n: x & (n - 1)) if symbol == "%" else lambda x, n: x >> (n.bit_length() - 1)
 
 
 def without_point_scatters(graph: Graph) -> Graph:

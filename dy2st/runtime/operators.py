@@ -10,6 +10,7 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer
+from dy2st.graph.speedups import as_bit_operation
 from dy2st.runtime import (
     attributes,
     calls,
@@ -87,8 +88,9 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
         return text.on_host(trace, _FUNCTIONS[plain], operands, kind)
     if all(numbers.is_exact(operand) for operand in operands):
         return apply_exactly(_FUNCTIONS[plain], operands)
+    faster = as_bit_operation(plain, left, right)
     if all(numbers.is_number(trace, operand) for operand in operands):
-        return numbers.binary(trace, plain, _FUNCTIONS[plain], left, right)
+        return numbers.binary(trace, plain, faster or _FUNCTIONS[plain], left, right)
     if isinstance(left, _CONTAINERS) or isinstance(right, _CONTAINERS):
         return _on_containers(trace, symbol, left, right)
     if symbol in ("==", "!=") and not any(hasattr(operand, "dtype") for operand in operands):
@@ -96,7 +98,7 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
             trace.shadows.observe_identity(operand)
         if all(has_default(type(operand), "__eq__") for operand in operands):
             return _FUNCTIONS[symbol](left, right)
-    return library.call_library(trace, _FUNCTIONS[symbol], (left, right), {})
+    return library.call_library(trace, faster or _FUNCTIONS[symbol], (left, right), {})
 
 
 def _user_defined(trace: Trace, name: str, left: Any, right: Any) -> Any:

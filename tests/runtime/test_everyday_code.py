@@ -14,8 +14,10 @@ import typing
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
-from tests.modes import Box, compiles, each, falls_back
+import dy2st
+from tests.modes import Box, check_compiles, compiles, each, falls_back, primitives
 
 V = jnp.array([3.0, -1.0, 2.0])
 REGISTRY = {"relu": jax.nn.relu, "half": lambda v: v / 2 if v.sum() > 0 else v}
@@ -338,3 +340,17 @@ def test_array_subclass_that_changes_in_place(static):
     first = f(V)
     table[0] = 9
     return first, f(V)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "bool", "float32"])
+def test_division_by_a_power_of_two(dtype):
+    def f(x):
+        arrays = [(x % n, x // n) for n in (1, 2, 6, 64, -2)[: 5 if x.dtype.kind != "u" else 4]]
+        weak = jnp.asarray(-7) if x[0] else jnp.asarray(9)
+        return arrays, int(x[0]) % 4, int(x[0]) // 4, (weak % 2 + x, weak // 2 + x)
+
+    x = jnp.array([-127, -128, -5, -1, 0, 1, 127]).astype(dtype)
+    check_compiles(lambda static: static(f)(x[2:] if dtype != "uint32" else x[4:]))
+    check_compiles(lambda static: static(lambda x: (x % 8, x // 8))(x))
+    is_integer = "int" in dtype
+    assert ("rem" in primitives(dy2st.to_static(lambda x: x % 8), x)) != is_integer
