@@ -1,6 +1,7 @@
 """Running a function once on shadows and tracers."""
 
 import contextlib
+import gc
 import inspect
 import sys
 import threading
@@ -97,7 +98,7 @@ class Tracing:
             results.append(result)
             return outputs
 
-        with lock, _deep_stack():
+        with lock, _deep_stack(), _collector_paused():
             try:
                 graph = Graph.trace(traced)
             except RecursionError:
@@ -166,3 +167,15 @@ def _deep_stack() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(limit)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A trace's many small objects would set off a full collection, which can double its time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
