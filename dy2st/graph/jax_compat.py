@@ -50,9 +50,21 @@ def runs_now() -> bool:
     return below_autodiff(current_jax_trace()) is _EAGER
 
 
+def is_free(value: Any) -> bool:
+    """Whether it is a size that a saved model leaves free."""
+    return type(value).__module__.startswith("jax.") and jax.export.is_symbolic_dim(value)
+
+
+def size_as_array(size: Any) -> Any:
+    # JAX folds arithmetic on sizes once they are known, and dies on `6 // 0` in a path not taken.
+    return jax.lax.optimization_barrier(jnp.asarray(size))
+
+
 def cast(value: Any, dtype: Any, weak: bool) -> Any:
     """Convert to exactly this type. No function of `jax.numpy` or `lax` can make a value weak."""
-    if not isinstance(value, jax.Array):
+    if is_free(value):
+        value = size_as_array(value)
+    elif not isinstance(value, jax.Array):
         value = jnp.asarray(np.asarray(value).astype(dtype))
     have = jax.typeof(value)
     if have.dtype == dtype and have.weak_type == weak:

@@ -7,10 +7,8 @@ usable as shapes, while any other use makes a size a traced Python integer.
 import contextlib
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
-from dy2st.graph.jax_compat import TRACER_ERRORS
+from dy2st.graph.jax_compat import TRACER_ERRORS, size_as_array
+from dy2st.graph.jax_compat import is_free as is_free
 from dy2st.runtime import numbers, operators
 from dy2st.staging.trace import Trace
 
@@ -18,15 +16,20 @@ _SYMBOLIC = ("+", "-", "*", "//", "%")
 _ORDERS = ("<", "<=", ">", ">=")
 
 
-def is_free(value: Any) -> bool:
-    return type(value).__module__.startswith("jax.") and jax.export.is_symbolic_dim(value)
-
-
 def as_number(trace: Trace, value: Any) -> Any:
     if not is_free(value):
         return value
-    # JAX folds arithmetic on sizes once they are known, and dies on `6 // 0` in a path not taken.
-    return numbers.as_number(trace, jax.lax.optimization_barrier(jnp.asarray(value)), int)
+    number = numbers.as_number(trace, size_as_array(value), int)
+    if is_positive(value):
+        trace.sizes[id(number)] = number, value
+    return number
+
+
+def is_positive(size: Any) -> bool:
+    """Whatever the inputs are."""
+    with contextlib.suppress(*TRACER_ERRORS):
+        return bool(size > 0)
+    return False
 
 
 def equality(left: Any, right: Any) -> bool | None:
@@ -34,11 +37,7 @@ def equality(left: Any, right: Any) -> bool | None:
     difference = left - right
     if not is_free(difference):
         return bool(difference == 0)
-    for side in (difference, -difference):
-        with contextlib.suppress(*TRACER_ERRORS):
-            if side > 0:
-                return False
-    return None
+    return False if is_positive(difference) or is_positive(-difference) else None
 
 
 def binary(trace: Trace, symbol: str, function: Any, left: Any, right: Any) -> Any:

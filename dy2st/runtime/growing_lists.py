@@ -74,12 +74,14 @@ def whole(trace: Trace, values: list[Any], may_promote: bool = True) -> Tail:
 
 def length(trace: Trace, values: list[Any]) -> Any:
     _observe(trace, values)
+    if (size := trace.size_behind(values[-1].length)) is not None:
+        return size + (len(values) - 1)
     return numbers.as_number(trace, values[-1].length + (len(values) - 1), int)
 
 
 def _with_room(trace: Trace, tail: Tail, wanted: Any, most: int) -> Any:
     """The buffer, with room for `wanted` more items. Outside a loop, that is at most `most`."""
-    buffer, capacity = tail.buffer, len(tail.buffer)
+    buffer, capacity = tail.buffer, tail.buffer.shape[0]
     if not tail.grows:
         return jnp.concatenate([buffer, jnp.zeros((most, *buffer.shape[1:]), buffer.dtype)])
     raise_if(trace, tail.length + wanted > capacity, lambda: Overflow(capacity))

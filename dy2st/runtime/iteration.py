@@ -78,7 +78,7 @@ class GrownList(Indexed):
         trace = current()
         assert trace
         self.values, self.items = values, values.copy()
-        self.count = growing_lists.length(trace, values)
+        self.count = free_sizes.as_number(trace, growing_lists.length(trace, values))
 
     def at(self, trace: Trace, position: Any) -> Any:
         if len(self.values) != len(self.items) or not all(map(same, self.values, self.items)):

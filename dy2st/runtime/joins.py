@@ -28,7 +28,7 @@ def join(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
     return None if function.__module__ == "numpy" else _rolled(trace, function, args, kwargs)
 
 
-def _grown(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cut:
+def _grown(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For a list whose length an array decides."""
     tail, is_flat = growing_lists.whole(trace, args[0]), function in _CONCATENATIONS
     has_axis, is_numpy = is_flat or function in _STACKS, function.__module__ == "numpy"
@@ -37,7 +37,8 @@ def _grown(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     rank = tail.buffer.ndim - is_flat
     if args[2:] or options or type(axis) is not int or not -rank <= axis < rank:
         raise growing_lists.refusal()
-    if has_axis:
+    is_full = trace.size_behind(args[0][-1].length) is not None
+    if has_axis and not is_full:
         raise_if(trace, tail.length == 0, lambda: function([]))
     buffer, count, axis = jnp.moveaxis(tail.buffer, 0, axis % rank), tail.length, axis % rank
     if is_flat:
@@ -50,6 +51,8 @@ def _grown(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     buffer = cast(
         buffer, buffer.dtype if dtype is None else jax.dtypes.canonicalize_dtype(dtype), is_weak
     )
+    if is_full:
+        return buffer
     is_regular = has_axis or (rank == 1 and buffer.dtype == jax.dtypes.canonicalize_dtype(empty))
     return Cut(buffer, count, axis, None if is_regular else empty)
 

@@ -209,7 +209,9 @@ class _Statement:
             return self._indexed_trip(indexed, numbers.as_number(trace, position, int))
 
         trace.note("loop staged as while_loop: an array decides how many trips it has")
-        return self._loop(trip, count=count, enters=count is None or count > 0).stage()
+        size = trace.size_behind(count)
+        enters = count is None or size is not None or count > 0
+        return self._loop(trip, count=count, enters=enters, size=size).stage()
 
     def _roll(self, indexed: Indexed) -> Jump | None:
         """Roll what is left after the first few trips, which may still change types."""

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.graph.jax_compat import ArrayType
+from dy2st.graph.jax_compat import ArrayType, is_free
 from dy2st.staging.plans import Forced
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.state.stand_ins import NUMBERS, Symbol, Tail
@@ -17,6 +17,8 @@ def type_of(value: Any) -> Any:
     if isinstance(value, Forced):
         return value.type
     value = value.sample if isinstance(value, Symbol) else value
+    if is_free(value):
+        return jax.typeof(0)
     if type(value) is int:
         limits = np.iinfo(jax.dtypes.canonicalize_dtype(int))
         if not limits.min <= value <= limits.max:
@@ -33,7 +35,7 @@ def flavour_of(trace: Trace, value: Any) -> Any:
     value = value.sample if isinstance(value, Symbol) else value
     if isinstance(value, np.generic):
         return value.dtype
-    return PYTHON if isinstance(value, NUMBERS) else trace.flavour(value)
+    return PYTHON if isinstance(value, NUMBERS) or is_free(value) else trace.flavour(value)
 
 
 def promoted(types: list[ArrayType]) -> tuple[Any, bool]:

@@ -24,7 +24,7 @@ from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Exit, Jump, Raised
 from dy2st.staging.merge import Merge
 from dy2st.staging.plans import Computed, Forced, Plan, Take
 from dy2st.staging.regions import Traced, trace_region
-from dy2st.staging.rows import Appends
+from dy2st.staging.rows import Appends, FreeAppends
 from dy2st.staging.trace import PYTHON, Trace, all_of
 from dy2st.staging.trips import Axis, TripValue, Unroll
 from dy2st.state.adapters.callables import VALUE, cell_value
@@ -73,6 +73,8 @@ class Loop:
     offset: Any = None
     """Where on `axis` the first trip is, if the bounds follow the index of the loop `outer`."""
     outer: Axis | None = None
+    size: Any = None
+    """The free size that `count` equals. A `scan` of that length can collect what is appended."""
 
     counters: Counters | None = field(default=None, init=False)
     appends: Appends | None = field(default=None, init=False)
@@ -108,6 +110,8 @@ class Loop:
             body = self._trace_trip(head)
             if self.axis and not self._check_rolling(self.axis, body):
                 continue
+            if self.size is not None:
+                self._find_appends(body)
             merge = self._merge([*self.entry[:-1], *history, *body.exits])
             plan = merge.plans[_AGAIN]
             if self.outer and not self.jumps and any(p.inexact for p in merge.plans.values()):
@@ -220,7 +224,7 @@ class Loop:
             raise Peel("what a branch on its index assigns")
         if self.operations == self.trace.operations:
             raise Unroll(axis, "it computes only Python values")
-        self._find_appends(axis, again[0], body)
+        self._find_appends(body)
         try:
             ignored = self.variables.scratch
             return not self.counters or self.counters.settle(again[0], ignored)
@@ -228,12 +232,17 @@ class Loop:
             self.counters = None  # They become arrays, which is then checked like any other.
             return False
 
-    def _find_appends(self, axis: Axis, again: Exit, body: Traced) -> None:
+    def _find_appends(self, body: Traced) -> None:
         """Appends need a `scan`. After a raise, it goes through its other trips to no effect."""
         trace, self.appends = self.trace, None
-        if self.jumps or type(self.count) is not int:
+        again = [exit for exit in body.exits if exit.kind is _AGAIN]
+        if self.jumps or not again or (type(self.count) is not int and self.size is None):
             return
-        appends = Appends(trace, again, axis)
+        appends = (
+            Appends(trace, again[0], self.axis)
+            if self.axis
+            else FreeAppends(trace, again[0], self.count)
+        )
         lists = [obj for obj, _ in appends.lists.values()]
         if not lists or (
             self.may_raise and (trace.handlers or not all(map(trace.journal.birth, lists)))
@@ -278,7 +287,9 @@ class Loop:
         start += [takes(self.entry, kind, {}) for kind in flagged]
         start += [slot.pick(self.entry, {}) for slot in slots.values()]
         if self.is_scan:
-            end, rows = lax.scan(lambda c, _: step(c, jnp.asarray(True)), start, length=self.count)
+            # `length` cannot be a free size.
+            xs, length = (None, self.count) if self.size is None else (jnp.arange(self.size), None)
+            end, rows = lax.scan(lambda c, _: step(c, jnp.asarray(True)), start, xs, length)
             if self.appends:
                 self.appends.extend(dict(zip(appended, rows, strict=True)))
         else:

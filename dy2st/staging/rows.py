@@ -8,10 +8,11 @@ from jax.extend import core
 
 from dy2st.graph.jax_compat import Tracer, current_jax_trace, owner_of
 from dy2st.staging.exits import Exit
+from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import Axis, TripValue
 from dy2st.state.adapters import adapter_for
-from dy2st.state.stand_ins import Lazy, force, same
+from dy2st.state.stand_ins import Lazy, Tail, force, same
 
 
 class Row(Lazy):
@@ -54,7 +55,7 @@ def _follows(item: Any, row: Row, step: int) -> bool:
 class Appends:
     """The lists that one trip only appended to, without looking at them."""
 
-    def __init__(self, trace: Trace, exit: Exit, axis: Axis) -> None:
+    def __init__(self, trace: Trace, exit: Exit, axis: Axis | None) -> None:
         self.trace, self.exit, self.axis = trace, exit, axis
         self.lists: dict[int, tuple[list[Any], list[Any]]] = {}
         self.tracers: dict[int, Any] = {}
@@ -85,6 +86,7 @@ class Appends:
 
     def extend(self, stacked: Mapping[int, Any]) -> None:
         """Fill the lists, given the `scan`'s output for each of `tracers`."""
+        assert self.axis
         for obj, items in self.lists.values():
             self.trace.journal.before_write(obj)
             for trip in range(self.axis.size):
@@ -98,7 +100,7 @@ class Appends:
         if id(value) in stacked:
             row = Row(self.trace, stacked[id(value)], trip, self.trace.flavour(value))
             return row if lazy else force(row)
-        if isinstance(value, TripValue):
+        if isinstance(value, TripValue) and self.axis:
             return value.at({self.axis: trip}, {})
         parts, adapter = self._parts(value), adapter_for(value)
         if parts is None or adapter is None:
@@ -109,3 +111,22 @@ class Appends:
             made[id(value)] = adapter.create(adapter.layout(value), parts)
             self.trace.journal.register(made[id(value)])
         return made[id(value)]
+
+
+class FreeAppends(Appends):
+    """The same for a loop over a free size. Each list must get one array a trip."""
+
+    def __init__(self, trace: Trace, exit: Exit, count: Any) -> None:
+        super().__init__(trace, exit, None)
+        self.count = count
+        self.lists = {
+            key: (obj, items)
+            for key, (obj, items) in self.lists.items()
+            if len(items) == 1 and id(force(items[0])) in self.tracers and tail_of(obj) is None
+        }
+
+    def extend(self, stacked: Mapping[int, Any]) -> None:
+        for obj, [item] in self.lists.values():
+            self.trace.journal.before_write(obj)
+            row = force(item)
+            obj.append(Tail(stacked[id(row)], self.count, self.trace.flavour(row)))

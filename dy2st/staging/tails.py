@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import ConversionError, Reason, Refusal
-from dy2st.graph.jax_compat import ArrayType, cast, spec
+from dy2st.graph.jax_compat import ArrayType, cast, is_free, spec
 from dy2st.staging.array_types import flavour_of, is_key, promoted, type_of
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.plans import Computed, Forced
@@ -131,7 +131,8 @@ def _tails(trace: Trace, rests: list[list[Any]], grows: bool, may_mix: bool) -> 
 
 def _packed(items: list[Any], kind: ArrayType, capacity: int, flavour: Any, grows: bool) -> Tail:
     """A tail, still to be computed, that holds `items`, the last of which may be a tail."""
-    if capacity * math.prod(kind.shape) * kind.dtype.itemsize > MAX_BYTES:
+    fixed_sizes = [size for size in kind.shape if not is_free(size)]
+    if capacity * math.prod(fixed_sizes) * kind.dtype.itemsize > MAX_BYTES:
         raise Refusal(Reason.TOO_LARGE, "the memory for a list that keeps growing")
     old = tail_of(items)
     fixed = items[:-1] if old is not None else items

@@ -105,6 +105,8 @@ class Trace:
         """A number, from 1, for each outside object that was merged with others."""
         self.identities: dict[int, Any] = {}
         """For a merged object, a traced number: that of the outside object that it is, or 0."""
+        self.sizes: dict[int, tuple[Any, Any]] = {}
+        """Traced numbers that equal a free size of at least 1, each with that size."""
         self._flavours: dict[int, tuple[Any, Any]] = {}
 
     def _new_input(self, array_type: Any, index: int) -> Any:
@@ -114,6 +116,9 @@ class Trace:
         """Record, for `explain`, what became of the user's current line."""
         if site := current_site():
             self.notes.setdefault(site, {})[text] = None
+
+    def size_behind(self, number: Any) -> Any:
+        return self.sizes.get(id(number), (None, None))[1]
 
     def flavour(self, value: Any) -> Any:
         return self._flavours.get(id(value), (None, None))[1]

@@ -290,6 +290,8 @@ def _is_setting(value: Any) -> bool:
 def _label(source: Source, real: Any, key: Any) -> str:
     if isinstance(real, CellType | MethodType | staticmethod | classmethod | property):
         return source.label
+    if type(key) is Attribute and str(key.name).isdecimal():  # As `nnx.List` keeps its items.
+        return f"{source.label}[{key.name}]"
     if type(key) is Attribute:
         return f"{source.label}.{key.name}" if is_spellable(key.name) else source.label
     return f"{source.label}[{key!r}]" if type(key) in PLAIN else f"{source.label}[...]"

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
+from dy2st.graph.jax_compat import is_free
 
 NUMBERS = (bool, int, float, complex)
 PLAIN: frozenset[type] = frozenset({*NUMBERS, str, bytes, type(None), type(...), range})
@@ -139,7 +140,7 @@ def same(a: Any, b: Any) -> bool:
         return True
     a, b = peek(a), peek(b)
     if type(a) is not type(b) or type(a) not in PLAIN:
-        return a is b
+        return a is b or (is_free(a) and is_free(b) and a == b)
     return repr(a) == repr(b) if type(a) in (float, complex) else bool(a == b)
 
 

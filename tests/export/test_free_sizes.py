@@ -64,6 +64,26 @@ def loops(x):
     return outputs, total, count
 
 
+def recurrent(x):
+    state = jnp.zeros(len(x))
+    outputs = [state]
+    for t in range(x.shape[1]):
+        assert x[0, t] > 0
+        state = jnp.tanh(state + x[:, t] / 9)
+        outputs.append(state)
+    second = [output * index for index, output in enumerate(outputs)]
+    stacked = jnp.stack(second, axis=1)
+    flat = jnp.concatenate([row * 2 for row in x])
+    return stacked @ stacked.T, outputs[-1], len(outputs), flat, outputs + [state]
+
+
+def shrinking(x):
+    n, halvings = len(x), 0
+    while n > 1:
+        n, halvings = n // 2, halvings + 1
+    return halvings, len(x) if x.sum() > 5 else x.shape[1]
+
+
 def rolled(x):
     rows = []
     for step in range(100):
@@ -81,7 +101,9 @@ def matching(x):
     return x
 
 
-@pytest.mark.parametrize("function", [comparisons, arithmetic, shapes, loops, rolled, matching])
+@pytest.mark.parametrize(
+    "function", [comparisons, arithmetic, shapes, loops, recurrent, shrinking, rolled, matching]
+)
 def test_staged(round_trip, function):
     model = round_trip(function, MATRIX)
     for x in SAMPLES:
@@ -89,6 +111,18 @@ def test_staged(round_trip, function):
         for index, (got, expected) in enumerate(pairs):
             assert np.shape(got) == np.shape(expected)
             np.testing.assert_allclose(got, expected, rtol=1e-5, err_msg=f"item {index}")
+
+
+def test_a_bounded_list_of_arrays_of_a_free_size(round_trip):
+    def function(x):
+        steps = [x]
+        while x.max() > 1:
+            steps.append(x := x / 2)
+        return jnp.stack(steps), jnp.stack(steps).mean(0)
+
+    model = round_trip(function, MATRIX, max_list_length=8)
+    for x in SAMPLES:
+        jax.tree.map(np.testing.assert_allclose, model(x), function(x))
 
 
 def test_errors_that_depend_on_a_size(round_trip):
@@ -140,7 +174,7 @@ def fails_only_at_other_sizes(x):
         lambda x: x * len(list(filter(None, [len(x) - 1]))),
         lambda x: x * len(list(itertools.groupby(x.shape))),
         lambda x: x * len(str(len(x))),
-        lambda x: jnp.stack([row * 2 for row in x]),
+        lambda x: jnp.stack([row * 2 for row in x if row[0] > 1]),
     ],
 )
 def test_refused(round_trip, function):

@@ -12,6 +12,7 @@ from dy2st.runtime import (
     attributes,
     calls,
     cut_arrays,
+    free_sizes,
     growing_lists,
     iteration,
     numbers,
@@ -67,12 +68,22 @@ def _range(trace: Trace, /, *args: Any) -> Any:
         raise_if(trace, step == 0, lambda: ValueError("range() arg 3 must not be zero"))
     if not any(isinstance(bound, Tracer) for bound in bounds):
         count = apply_exactly(lambda *b: len(range(*b)), [start, stop, step])
+    elif (size := _free_length(args)) is not None:
+        count = free_sizes.as_number(trace, size)
     else:
         range(0, 1, probes.dummy(trace, step))
         first, last, stride = map(numbers.staged, (start, stop, step))
         trips = last - first if type(stride) is int and stride == 1 else -((first - last) // stride)
         count = numbers.as_number(trace, jnp.maximum(trips, 0), int)
     return objects.new(iteration.Range(start, step, count))
+
+
+def _free_length(bounds: tuple[Any, ...]) -> Any:
+    """The length of a range as a free size, if it is one and never 0."""
+    if bounds[2:] or not all(type(b) is int or free_sizes.is_free(b) for b in bounds):
+        return None
+    size = bounds[1] - bounds[0] if bounds[1:] else bounds[0]
+    return size if free_sizes.is_free(size) and free_sizes.is_positive(size) else None
 
 
 def _taken_whole(trace: Trace, value: Any) -> "iteration.Indexed | None":
