@@ -8,7 +8,6 @@ from dy2st.rewrite.nodes import Node, is_block, is_generated
 
 DEFINITIONS = (gast.FunctionDef, gast.AsyncFunctionDef)
 FUNCTIONS = (*DEFINITIONS, gast.Lambda)
-COMPREHENSIONS = (gast.ListComp, gast.SetComp, gast.DictComp, gast.GeneratorExp)
 LOOPS = (gast.For, gast.AsyncFor, gast.While)
 JUMPS = (gast.Return, gast.Break, gast.Continue)
 _SUSPENSIONS = (gast.Yield, gast.YieldFrom, gast.Await, gast.AsyncFor, gast.AsyncWith)

@@ -126,9 +126,8 @@ def _reduce(trace: Trace, name: str, cut: Cut, axis: Any = None) -> Any:
         cut.concrete()
     nothing = lax.slice_in_dim(buffer, 0, 0, axis=cut.axis)
     raise_if(trace, cut.length == 0, lambda: function(nothing, axis))
+    least, most = -np.inf, np.inf
     if jnp.issubdtype(buffer.dtype, jnp.integer):
         least, most = jnp.iinfo(buffer.dtype).min, jnp.iinfo(buffer.dtype).max
-    else:
-        least, most = -np.inf, np.inf
     loser = np.asarray(least if name.endswith("max") else most, buffer.dtype)
     return calls.call(trace, function, (_select(mask, buffer, loser), axis), {})
