@@ -216,6 +216,7 @@ def check_genuine(error: BaseException) -> None:
     elif isinstance(error, TypeError | AttributeError) and _names_a_stand_in(error):
         refusal = Refusal(Reason.UNSUPPORTED, "this use of a value that arrays decide", site)
     elif isinstance(error, RecursionError):
+        site = site or current_site()
         refusal = Refusal(Reason.RECURSION, site.function if site else "a function", site)
     else:
         return
