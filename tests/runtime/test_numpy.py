@@ -1,5 +1,6 @@
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -133,6 +134,7 @@ def test_function_with_another_meaning_in_jax(static):
     return static(lambda x: np.take(x, np.argsort(x)))(floats(3, 1, 2))
 
 
+@pytest.mark.skipif(jax.config.jax_enable_x64, reason="with 64 bits, nothing is narrowed")
 def test_narrowing_warns_once():
     f = dy2st.to_static(lambda x: np.sqrt(x) / 3)
     with pytest.warns(UserWarning, match="64 bits") as caught:

@@ -240,7 +240,7 @@ def test_elementwise_work_on_the_stack(static):
 @compiles
 def test_reductions_of_an_array_that_may_be_empty(static):
     def floats(n):
-        return jnp.array([item * jnp.float32(0.5) for item in countdown(n)])
+        return jnp.array([item.astype(float) / 2 for item in countdown(n)])
 
     uses = (lambda n: (floats(n).sum(), floats(n).mean() > 0)), lambda n: floats(n).max()
     return [each(static(use), 0, 3) for use in (*uses, lambda n: floats(n)[0])]
