@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -33,7 +33,7 @@ from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.staging.trips import TripValue, apply_exactly, int_bounds
 from dy2st.state.adapters import adapter_for
-from dy2st.state.provenance import describe
+from dy2st.state.provenance import describe, package_of
 from dy2st.state.stand_ins import (
     NUMBERS,
     PLAIN,
@@ -66,6 +66,9 @@ def get_item(trace: Trace, obj: Any, index: Any) -> Any:
     if isinstance(obj, Symbol | Deferred):
         return text.on_host(trace, operator.getitem, [obj, index])
     if method := attributes.python_method(trace, obj, "__getitem__"):
+        is_layer_list = isinstance(obj, Sequence) and package_of(method.__func__) == "flax"
+        if is_layer_list and _is_traced_integer(index) and trace.flavour(index) is PYTHON:
+            return _staged_item(trace, obj, list(iteration.iterate(trace, obj)), index)
         return calls.call(trace, method, (index,), {})
     if isinstance(obj, _SEQUENCES):
         return _sequence_item(trace, obj, index)
@@ -139,7 +142,9 @@ def _checked_position(trace: Trace, size: int, index: Any, fail: Callable[[], An
 
 
 def _staged_item(trace: Trace, obj: Any, values: list[Any], index: Any) -> Any:
-    position = _checked_position(trace, len(values), index, lambda: obj[len(values)])
+    position = _checked_position(
+        trace, len(values), index, lambda: get_item(trace, obj, len(values))
+    )
     kinds = set(map(type, values))
     if len(kinds) == 1 and (kind := kinds.pop()) in NUMBERS and all(abs(v) < 2**31 for v in values):
         return numbers.as_number(trace, jnp.asarray(values)[position], kind)

@@ -359,11 +359,18 @@ def test_nnx_list_that_changes_between_calls(static):
     return results
 
 
+@compiles
+def test_an_array_picks_a_layer_from_an_nnx_list(static):
+    model = Tower(3)
+    f = static(lambda x, pick: model.layers[int(pick)](x))
+    return each(f, *(([1.0, 2.0], pick) for pick in (0, 2, -1, 3, -4)))
+
+
 def test_a_refusal_inside_an_nnx_list_names_the_users_line():
     model = Tower(3)
 
     def f(x, pick):
-        return model.layers[int(pick)](x)
+        return model.layers[int(pick) :][0](x)
 
     check_falls_back(lambda static: each(static(f), ([1.0, 2.0], 1), ([1.0, 2.0], 2)))
     with pytest.raises(dy2st.ConversionError, match=r"test_libraries.py.*\n.*int\(pick\)"):
