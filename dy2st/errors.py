@@ -76,7 +76,7 @@ def traceback_sites(traceback: TracebackType | None) -> list[Site]:
     sites = []
     while traceback:
         code = traceback.tb_frame.f_code
-        if RUNTIME in code.co_freevars:
+        if _is_users_rewritten(traceback.tb_frame):
             sites.append(Site(code.co_filename, traceback.tb_lineno, code.co_name))
         traceback = traceback.tb_next
     return sites
