@@ -19,7 +19,7 @@ from dy2st.staging.merge import same_contents
 from dy2st.staging.regions import advance
 from dy2st.staging.trace import Trace
 from dy2st.state import provenance
-from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters import adapter_for, linen
 from dy2st.state.adapters.base import Adapter, Contents
 from dy2st.state.adapters.callables import cell_value
 from dy2st.state.provenance import describe, is_users, package_of
@@ -77,6 +77,14 @@ class Handover:
         given = {key: self.give(part, place) for key, part in parts.items()}
         is_same = all(map(operator.is_, parts.values(), given.values()))
         return value if is_same else adapter.create(adapter.layout(value), given)
+
+    def give_hidden_arguments(self, function: Any, args: tuple[Any, ...]) -> None:
+        trace, modules = self.trace, linen.running_modules()
+        for module in modules if modules and linen.may_use_running_module(function, args) else ():
+            is_callers = any(module is other for other in trace.callers_modules)
+            if is_callers or (trace.region.depth and not trace.journal.is_known(module)):
+                raise Refusal(Reason.OPAQUE_OBJECT, "the Linen module around this call")
+            self.give(module, Place.LIBRARY_OBJECT)
 
     def _tracer(self, tracer: Any) -> Any:
         self.has_tracers = True

@@ -33,6 +33,7 @@ def call_library(
         target = handover.give(function, Place.LIBRARY_OBJECT)
         given = [handover.give(arg) for arg in args]
         keywords = {name: handover.give(arg) for name, arg in kwargs.items()}
+        handover.give_hidden_arguments(function, args)
         trace.operations += handover.has_tracers or numeric
         if trace.operations > MAX_OPERATIONS:
             raise Refusal(Reason.TOO_LARGE, "the number of operations in the unrolled program")
@@ -84,7 +85,8 @@ def _explain(
     if not isinstance(error, TRACER_ERRORS):
         check_genuine(error)
         # A transformation gives tracers to its function in eager mode too.
-        if not handover.has_tracers or (handover.has_callbacks and handover.numeric):
+        is_as_eager = handover.has_callbacks and handover.numeric and not handover.numbers
+        if not handover.has_tracers or is_as_eager:
             return error
         if not handover.has_callbacks:
             if certain := probes.certain_error(trace, function, args, kwargs):

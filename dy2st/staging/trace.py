@@ -14,7 +14,7 @@ from dy2st.graph import jax_compat
 from dy2st.graph.effects import Order
 from dy2st.graph.inputs import new_input
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
-from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters import adapter_for, linen
 from dy2st.state.journal import Journal, Snapshot
 from dy2st.state.shadows import Shadows
 from dy2st.state.stand_ins import Marker, StandIn
@@ -105,6 +105,7 @@ class Trace:
         """A number, from 1, for each outside object that was merged with others."""
         self.identities: dict[int, Any] = {}
         """For a merged object, a traced number: that of the outside object that it is, or 0."""
+        self.callers_modules = linen.running_modules()
         self.sizes: dict[int, tuple[Any, Any]] = {}
         """Traced numbers that equal a free size of at least 1, each with that size."""
         self._flavours: dict[int, tuple[Any, Any]] = {}

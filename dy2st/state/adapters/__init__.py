@@ -16,10 +16,11 @@ from dy2st.rewrite.build import is_rewritten
 from dy2st.state import provenance, stand_ins
 from dy2st.state.adapters import callables, containers, holders, instances
 from dy2st.state.adapters.base import Adapter
+from dy2st.state.adapters.linen import linen_adapter
 from dy2st.state.adapters.nnx import nnx_adapter
 from dy2st.state.adapters.pytrees import pytree_adapter
 
-_LIBRARIES = (nnx_adapter,)
+_LIBRARIES = (nnx_adapter, linen_adapter)
 
 # Instances of these packages' classes are just their attributes.
 _PLAIN_PACKAGES = frozenset("flax equinox optax chex argparse collections types".split())
