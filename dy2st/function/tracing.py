@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from dy2st.errors import Escape, Reason, Refusal, Site
 from dy2st.graph.inputs import with_inputs
 from dy2st.graph.jax_compat import Graph
+from dy2st.graph.library_effects import without_marks
 from dy2st.runtime import hooks, patches
 from dy2st.runtime.calls import call
 from dy2st.runtime.functions import shadow_function
@@ -100,7 +101,7 @@ class Tracing:
 
         with lock, _deep_stack(), _collector_paused():
             try:
-                graph = Graph.trace(traced)
+                graph = without_marks(Graph.trace(traced))
             except RecursionError:
                 raise Refusal(
                     Reason.TOO_LARGE, "the depth of a value", site_of(self.invocation.target)

@@ -1,6 +1,6 @@
 """The corners of JAX that differ between versions or lie at the edge of its public API."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,6 +88,14 @@ def zeros(array_type: ArrayType) -> Any:
 
 def spec(shape: Sequence[Any], dtype: Any, weak: bool = False) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(tuple(shape), dtype, weak_type=weak)
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Those of nested graphs too."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner)
 
 
 @dataclass

@@ -65,7 +65,10 @@ def while_loop(
     loop = _Loop(test, step)
     run = jax.custom_jvp(loop.run)
     run.defjvp(loop.jvp, symbolic_zeros=True)
-    final = carry | run(carry | test_constants | step_constants)
+    operands = carry | test_constants | step_constants
+    # A `custom_jvp` cannot hold a mutable array, and a replay could not undo its writes.
+    has_ref = any(isinstance(jax.typeof(x), jax.ref.AbstractRef) for x in operands.values())
+    final = carry | (loop.run if has_ref else run)(operands)
     return [final[name] for name in names]
 
 

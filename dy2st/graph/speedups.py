@@ -2,16 +2,15 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend import core
 from jax.extend.core import primitives
 
-from dy2st.graph.jax_compat import Graph
+from dy2st.graph.jax_compat import Graph, equations
 
 _MAX_CHEAP_ELEMENTS, _MAX_CHEAP_EQUATIONS = 1024, 96
 _CHEAP = frozenset(
@@ -27,17 +26,10 @@ _UPDATES: dict[Any, Any] = {
 }
 
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from _equations(inner)
-
-
 def is_cheap(graph: Graph) -> bool:
     """Whether to just compute it and select, which XLA can fuse, rather than to branch."""
     elements = 0
-    for count, equation in enumerate(_equations(graph.jaxpr)):
+    for count, equation in enumerate(equations(graph.jaxpr)):
         sizes = [math.prod(var.aval.shape) for var in (*equation.outvars, *equation.invars[:1])]
         if equation.primitive.name not in _CHEAP or not all(type(size) is int for size in sizes):
             return False
@@ -75,8 +67,8 @@ def without_point_scatters(graph: Graph) -> Graph:
     """
     if not any(map(_is_point_scatter, graph.jaxpr.eqns)):
         return graph
-    equations = [_as_update(e) if _is_point_scatter(e) else e for e in graph.jaxpr.eqns]
-    return Graph(graph.jaxpr.replace(eqns=equations), graph.constants)
+    replaced = [_as_update(e) if _is_point_scatter(e) else e for e in graph.jaxpr.eqns]
+    return Graph(graph.jaxpr.replace(eqns=replaced), graph.constants)
 
 
 def _is_point_scatter(equation: Any) -> bool:

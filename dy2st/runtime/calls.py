@@ -169,7 +169,8 @@ def _call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> An
     if handler and (result := handler(trace, *args, **kwargs)) is not builtin_functions.UNHANDLED:
         return result
     if type(function) is _CACHED_FUNCTION and is_users(function.__wrapped__) and not kwargs:
-        return query(trace, function, args)
+        if not trace.journal.is_known(function):
+            return query(trace, function, args)
     if type(function) is FunctionType and args and hasattr(function, "registry"):
         variant = function.dispatch(builtin_functions.type_(trace, args[0]))  # type: ignore[attr-defined]
         return call(trace, variant, args, kwargs)

@@ -5,6 +5,7 @@ The user's functions and methods that it may call back are converted.
 
 import enum
 import operator
+import sys
 from collections.abc import Iterator
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -116,6 +117,10 @@ class Handover:
         if isinstance(value, FunctionType) and trace.journal.is_known(value):
             self._give_closure(value)
             return value
+        if trace.journal.is_known(value) and objects.may_change_itself(value):
+            advance(trace, value, describe(value))
+        if type(value).__module__ == "decimal":
+            calls.query(trace, _decimal_settings, ())
         if place is not Place.ARGUMENT or isinstance(value, type | ModuleType | enum.Enum):
             return value
         if isinstance(value, Iterator | bytearray):
@@ -182,6 +187,11 @@ class Handover:
         """What a converted callback returns."""
         self._seen.clear()
         return self.give(value) if self.numeric else value
+
+
+def _decimal_settings() -> str:
+    context = sys.modules["decimal"].getcontext()
+    return f"{context.prec} {context.rounding}"
 
 
 class Routed(provenance.Wrapper):

@@ -83,6 +83,8 @@ def call(
     staged: Callable[..., Any] | None = None,
 ) -> Any:
     """Call a NumPy or SciPy function, for which `staged` can stand in."""
+    if function is np.errstate and not {*kwargs.values()} <= {"ignore", "warn"}:
+        raise Refusal(Reason.UNSUPPORTED, "acting on NumPy's floating-point errors")
     leaves = leaves_of(trace, (args, kwargs))
     if (out := kwargs.get("out")) is not None and isinstance(out, NumpyArray):
         rest = {name: value for name, value in kwargs.items() if name != "out"}

@@ -1,7 +1,8 @@
 """Keeping the journal and the guards informed about objects that converted code handles."""
 
 from collections.abc import Callable, Hashable, Iterator, MappingView
-from types import CellType, FunctionType
+from contextlib import ExitStack
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
 from dy2st.state.provenance import describe, package_of
+from dy2st.state.reads import compares_by_value
 from dy2st.state.stand_ins import (
     PLAIN,
     Choice,
@@ -131,4 +133,13 @@ def _has_hidden_state(value: Any) -> bool:
         return bool(value.__closure__) and "<locals>" in value.__code__.co_qualname
     if isinstance(value, Iterator | MappingView | bytearray | np.ndarray):
         return True
-    return package_of(value) == "contextlib"
+    return package_of(value) == "contextlib" or may_change_itself(value)
+
+
+def may_change_itself(value: Any) -> bool:
+    """Whether it is a library's object, such as a cache or a solver, that a call may change."""
+    if isinstance(value, ExitStack):
+        return True
+    is_code = isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType | np.ufunc)
+    is_stateful = package_of(type(value)) in ("functools", "scipy", "decimal", "argparse")
+    return is_stateful and not is_code and not compares_by_value(value)

@@ -23,7 +23,7 @@ _PURE_PACKAGES = (
 _IMPURE_MODULES = ("numpy.random", "numpy.lib._npyio_impl", "scipy.io", "scipy.stats._qmc")
 _IMPURE_NAMES = {
     "builtins": "open input eval exec compile globals locals breakpoint help id __import__",
-    "numpy": "fromfile tofile memmap dump seterr set_printoptions",
+    "numpy": "fromfile tofile memmap dump seterr printoptions set_printoptions",
     "scipy": "rvs random rand differential_evolution basinhopping dual_annealing bootstrap "
     "permutation_test monte_carlo_test kmeans kmeans2",
     "contextlib": "redirect_stdout redirect_stderr chdir",
@@ -40,6 +40,9 @@ def is_pure(function: Any) -> bool:
     if isinstance(function, type) and is_users(function):
         return all(is_users(base) or is_pure(base) for base in function.__mro__)
     package = package_of(function)
+    inner = getattr(function, "__wrapped__", None) if package == "contextlib" else None
+    if inner is not None and not is_users(inner):  # A library's `@contextmanager`.
+        return is_pure(inner)
     if isinstance(function, type) and issubclass(function, BaseException):
         return True
     if is_users(function) and hasattr(function, "__self__"):  # Say, `__new__` of a user's class.

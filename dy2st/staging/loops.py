@@ -16,6 +16,7 @@ from jax import lax
 
 from dy2st.errors import Reason, Refusal, current_site
 from dy2st.graph.jax_compat import Tracer, cast, select, spec
+from dy2st.graph.library_effects import acts
 from dy2st.graph.reversible_while import while_loop
 from dy2st.staging.array_types import type_of
 from dy2st.staging.branches import branch, deliver, land, main_kind, takes
@@ -244,9 +245,8 @@ class Loop:
             else FreeAppends(trace, again[0], self.count)
         )
         lists = [obj for obj, _ in appends.lists.values()]
-        if not lists or (
-            self.may_raise and (trace.handlers or not all(map(trace.journal.birth, lists)))
-        ):
+        may_be_seen = trace.handlers or not all(map(trace.journal.birth, lists))
+        if not lists or (self.may_raise and (may_be_seen or body.graph and acts(body.graph.jaxpr))):
             return
         self.appends, self.is_scan = appends, True
         for exit in body.exits:

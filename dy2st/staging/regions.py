@@ -7,6 +7,7 @@ from typing import Any
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import ArrayType, Graph, Tracer, current_jax_trace, owner_of
+from dy2st.graph.library_effects import without_marks
 from dy2st.graph.speedups import without_point_scatters
 from dy2st.staging.exits import Exit, Jump
 from dy2st.staging.trace import Region, Trace
@@ -80,7 +81,7 @@ def trace_region(
                     journal.restore(obj, contents)
         return list(result.outputs)
 
-    result.graph = without_point_scatters(Graph.trace(traced, *types))
+    result.graph = without_point_scatters(without_marks(Graph.trace(traced, *types), *types))
     return result
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from dy2st.errors import Reason, Refusal, Site, current_site, stack_sites, traceback_sites
-from dy2st.graph import jax_compat
+from dy2st.graph import jax_compat, library_effects
 from dy2st.graph.effects import Order
 from dy2st.graph.inputs import new_input
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
@@ -185,6 +185,7 @@ class Trace:
         region = self.region
         region.exits.append(exit)
         region.alive = all_of([region.alive, ~exit.taken])
+        library_effects.mark(region.alive)
         self.journal.snapshots.append(exit.state)
         for cells in self.active_cells:
             for cell in cells:
@@ -195,6 +196,7 @@ class Trace:
         region = self.region
         region.exits = [exit for exit in region.exits if exit not in exits]
         region.alive = all_of([~exit.taken for exit in region.exits])
+        library_effects.mark(region.alive)
         for exit in exits:
             self.journal.snapshots.remove(exit.state)
 
