@@ -248,7 +248,8 @@ def _atom_attribute(trace: Trace, obj: Any, name: str) -> Any:
     if isinstance(entry, property) and entry.fget and is_users(entry.fget):
         return _bind(trace, entry, obj, cls)
     is_method = callable(entry) and not is_own
-    if is_method or not trace.shadows.is_outside(obj) or compares_by_value(obj):
+    is_outside = trace.shadows.is_outside(obj) or obj is jax.config
+    if is_method or not is_outside or compares_by_value(obj):
         return getattr(obj, name)
     return calls.query(trace, getattr, (obj, name))
 

@@ -172,7 +172,9 @@ def _call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> An
         if not trace.journal.is_known(function):
             return query(trace, function, args)
     if type(function) is FunctionType and args and hasattr(function, "registry"):
-        variant = function.dispatch(builtin_functions.type_(trace, args[0]))  # type: ignore[attr-defined]
+        dispatch, cls = vars(function)["dispatch"], builtin_functions.type_(trace, args[0])
+        is_outside = trace.shadows.is_outside(function) and not trace.journal.birth(cls)
+        variant = query(trace, dispatch, (cls,)) if is_outside else dispatch(cls)
         return call(trace, variant, args, kwargs)
     if isinstance(function, derivative_rules.KINDS):
         function = derivative_rules.with_standalone_rules(trace, function)

@@ -1,9 +1,9 @@
 """The form that an outside function takes in a trace."""
 
 import dis
-import functools
 import sys
-from types import CellType, FunctionType, MethodType, ModuleType
+from collections.abc import Sized
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from dy2st.errors import Reason, Refusal, Site, traceback_sites
@@ -17,12 +17,13 @@ from dy2st.staging.trace import Trace, current
 from dy2st.state import provenance
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.callables import cell_value
+from dy2st.state.adapters.nnx import VariableAdapter
 from dy2st.state.provenance import Wrapper, is_users
 from dy2st.state.reads import Aspect, Source
 from dy2st.state.shadows import Shadows
 from dy2st.state.stand_ins import PLAIN, UNBOUND, StandIn
 
-_CLOSURE_DEPTH = 4
+_MAX_ITEMS_IN_A_WRAPPER = 256
 
 
 def unwrapped(value: Any) -> Any:
@@ -35,17 +36,24 @@ def runtime_cell() -> CellType:
     return CellType(sys.modules["dy2st.runtime.hooks"])
 
 
-def leads_to_user(value: Any, depth: int = _CLOSURE_DEPTH) -> bool:
-    """Whether it is the user's, or a library's wrapper around something that is."""
-    value = unwrapped(value)
-    if isinstance(value, functools.partial):
-        return any(leads_to_user(part, depth) for part in (value.func, *value.args))
-    if type(value) is MethodType:
-        return leads_to_user(value.__func__, depth) or leads_to_user(value.__self__, depth)
-    if type(value) is not FunctionType:
-        return not isinstance(value, type) and is_users(type(value)) and bool(adapter_for(value))
-    cells = value.__closure__ or () if depth else ()
-    return is_users(value) or any(leads_to_user(cell_value(cell), depth - 1) for cell in cells)
+def leads_to_user(value: Any) -> bool:
+    """Whether it is the user's code or model, or a library's wrapper around one."""
+    seen: set[int] = set()
+    pending = [value]
+    for part in pending:
+        if type(part := unwrapped(part)) in PLAIN or isinstance(part, type) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        if type(part) is FunctionType:
+            if is_users(part):
+                return True
+            pending += map(cell_value, part.__closure__ or ())
+        elif adapter := adapter_for(part):
+            if is_users(type(part)) or isinstance(adapter, VariableAdapter):
+                return True
+            if not isinstance(part, Sized) or len(part) <= _MAX_ITEMS_IN_A_WRAPPER:
+                pending += adapter.read(part).values()
+    return False
 
 
 def shadow_function(shadows: Shadows, real: FunctionType, source: Source) -> Any:
@@ -147,6 +155,7 @@ def _run_unconverted(
         value
         for value in (*names.values(), *held.values())
         if not callable(value) or adapter_for(value) or isinstance(value, type)
+        if not isinstance(value, ModuleType)
     ]
     data = [value for value in data if not isinstance(value, ModuleType | _RoutedModule)]
     mentioned = {step.argval for step in steps if "ATTR" in step.opname or "METHOD" in step.opname}

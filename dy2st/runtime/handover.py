@@ -4,6 +4,7 @@ The user's functions and methods that it may call back are converted.
 """
 
 import enum
+import gc
 import operator
 import sys
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal
@@ -64,6 +66,7 @@ class Handover:
         adapter = adapter_for(value)
         if is_users(type(value)) or isinstance(value, type):
             self.has_callbacks |= patches.convert_methods(self.trace, value)
+            patches.read_class_data(self.trace, value)
         if not adapter:
             return self._atom(value, place)
         if isinstance(value, FunctionType):  # Converted code tracks its own reads.
@@ -121,6 +124,9 @@ class Handover:
             advance(trace, value, describe(value))
         if type(value).__module__ == "decimal":
             calls.query(trace, _decimal_settings, ())
+        may_be_read = place is not Place.USERS_OBJECT and trace.shadows.is_outside(value)
+        if may_be_read and _holds_what_can_change(value):
+            raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
         if place is not Place.ARGUMENT or isinstance(value, type | ModuleType | enum.Enum):
             return value
         if isinstance(value, Iterator | bytearray):
@@ -187,6 +193,18 @@ class Handover:
         """What a converted callback returns."""
         self._seen.clear()
         return self.give(value) if self.numeric else value
+
+
+def _holds_what_can_change(value: Any) -> bool:
+    """For an atom that a library can read, such as the user's module or an `np.vectorize`."""
+    if isinstance(value, ModuleType):
+        return is_users(value)
+    is_wrapper = package_of(type(value)) in ("functools", "operator", "numpy") and callable(value)
+    if not is_wrapper or hasattr(value, "cache_info"):
+        return False
+    parts = [*gc.get_referents(value), *getattr(value, "__dict__", {}).values()]
+    parts += [item for part in parts if type(part) is tuple for item in part]
+    return any(type(p) is np.ndarray or (type(p) is FunctionType and is_users(p)) for p in parts)
 
 
 def _decimal_settings() -> str:

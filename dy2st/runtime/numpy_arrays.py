@@ -16,6 +16,7 @@ import numpy as np
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer, cast
 from dy2st.runtime import library, numbers, numpy_functions, numpy_indexing, objects, probes
+from dy2st.runtime.handover import Handover
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import TripValue
 from dy2st.state.adapters import adapter_for
@@ -93,6 +94,10 @@ def call(
             return out
     is_traced = any(is_traced_value(trace, leaf) for leaf in leaves)
     staged = staged or numpy_functions.counterpart(function, kwargs)
+    if function is np.datetime64 and any(type(a) is str and a in ("now", "today") for a in args):
+        raise Refusal(Reason.IMPURE_CALL, describe(function))
+    # This refuses an operand whose contents cannot be tracked, such as a sparse matrix.
+    Handover(trace, numeric=True).give(tuple(v for v in leaves if id(v) in trace.shadows.atoms))
     if any(adapter_for(leaf) and not isinstance(leaf, StandIn) for leaf in leaves) or (
         not any(isinstance(leaf, NumpyArray) for leaf in leaves) and not is_traced
     ):

@@ -12,7 +12,7 @@ from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters.callables import cell_value
 from dy2st.state.provenance import is_users
 from dy2st.state.shadows import Patch
-from dy2st.state.stand_ins import force
+from dy2st.state.stand_ins import PLAIN, force
 
 _LEFT_ALONE = (
     "__del__",
@@ -46,10 +46,23 @@ class _PropertyDispatcher(_Dispatcher):
         self.entry().__delete__(obj)
 
 
+def _outside_classes(trace: Trace, obj: Any) -> list[type]:
+    classes = [*type(obj).__mro__, *(obj.__mro__ if isinstance(obj, type) else ())]
+    return [cls for cls in classes if is_users(cls) and not trace.journal.birth(cls)]
+
+
+def read_class_data(trace: Trace, obj: Any) -> None:
+    """A library finds these on the real class too, so they must be as they are now."""
+    for cls in _outside_classes(trace, obj):
+        for name, entry in vars(cls).items():
+            if type(entry) in PLAIN and not name.startswith("_"):
+                if (id(cls), name) not in trace.shadows.variables:
+                    force(cell_value(trace.shadows.variable(cls, name)))
+
+
 def convert_methods(trace: Trace, obj: Any) -> bool:
     """Returns whether the object or class has methods of the user's."""
-    classes = [*type(obj).__mro__, *(obj.__mro__ if isinstance(obj, type) else ())]
-    classes = [cls for cls in classes if is_users(cls) and not trace.journal.birth(cls)]
+    classes = _outside_classes(trace, obj)
     for cls in classes:
         if cls not in trace.patched:
             originals = trace.patched[cls] = {}

@@ -113,7 +113,7 @@ class Reads:
 
 def compares_by_value(value: Any) -> bool:
     cls: Any = type(value)
-    if value is None or isinstance(value, bool | type | Marker | enum.Enum):
+    if value is None or isinstance(value, bool | type | Marker | enum.Enum | np.void):
         return False
     if cls in PLAIN or isinstance(value, np.generic):
         return True

@@ -3,15 +3,20 @@
 import contextlib
 import decimal
 import functools
+import operator
+import types
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import scipy.integrate
+import scipy.sparse
+from flax import nnx
 
 import dy2st
-from tests.modes import check_agrees, compiles, each, falls_back, outcome, primitives
+from tests.modes import Box, check_agrees, compiles, each, falls_back, outcome, primitives
 
 
 @compiles
@@ -146,3 +151,79 @@ def test_floating_point_errors_that_raise(static):
             return 1 / x
 
     return outcome(f, np.zeros(2, np.float32))
+
+
+def before_and_after(static, functions, change):
+    results = []
+    for function in map(static, functions):
+        results.append(function(jnp.ones(2)))
+        change()
+        results.append(function(jnp.ones(2)))
+    return results
+
+
+@compiles
+def test_a_schedule_deep_inside_an_optimizer(static):
+    settings = Box(rate=0.1)
+    schedule = optax.join_schedules([lambda _: settings.rate] * 2, [5])
+    inner = optax.chain(optax.clip(9.0), optax.adamw(schedule))
+    optimizers = inner, optax.MultiSteps(inner, 1).gradient_transformation()
+    steps = [lambda x, o=o: o.update(x, o.init(x), x)[0] for o in optimizers]
+    return before_and_after(static, steps, lambda: setattr(settings, "rate", settings.rate * 2))
+
+
+@compiles
+def test_a_layer_that_was_wrapped_outside(static):
+    layer = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
+    wrappers = jax.vmap(layer), jax.vmap(layer.__call__), nnx.vmap(layer)
+
+    def change():
+        layer.bias[...] += 1
+
+    return before_and_after(static, [lambda x, w=w: w(x[None]) for w in wrappers], change)
+
+
+def test_outside_values_that_only_a_library_reads():
+    def scenario(static):
+        class Settings:
+            scale = 1
+
+        module, weights = types.ModuleType("settings"), np.ones(2, np.float32)
+        module.scale, records = 1, np.zeros(1, [("a", "f")])
+        sparse, record = scipy.sparse.csr_array(np.eye(2)), records[0]
+        scaled, dot = (
+            np.vectorize(lambda v: v * module.scale),
+            operator.methodcaller("dot", weights),
+        )
+        describe = functools.singledispatch(lambda _: 1)
+
+        def change():
+            Settings.scale = module.scale = scale = module.scale + 1
+            weights[0] = records["a"] = sparse.data[0] = scale
+            describe.register(int, lambda _: scale)
+
+        functions = [
+            lambda x: x * operator.attrgetter("scale")(Settings()),
+            lambda x: x * operator.attrgetter("scale")(module),
+            lambda x: x * (sparse @ np.ones(2)),
+            lambda x: x * scaled(2.0),
+            lambda x: x * record["a"],
+            lambda x: x * describe(2),
+            lambda x: dot(x),
+        ]
+        return before_and_after(static, functions, change)
+
+    check_agrees(scenario)
+
+
+@compiles
+def test_reading_jaxs_settings(static):
+    f = static(lambda x: x + jax.config.jax_debug_nans)
+    before = each(f, 1)
+    with jax.debug_nans(True):
+        return before, each(f, 1)
+
+
+@falls_back
+def test_numpys_clock(static):
+    return static(lambda x: x + bool(np.datetime64("now") > np.datetime64("2000")))(jnp.ones(1))
