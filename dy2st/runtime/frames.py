@@ -11,7 +11,7 @@ from dy2st.staging.effects import frozen, stage_raise
 from dy2st.staging.exits import Jump
 from dy2st.staging.regions import entering
 from dy2st.staging.trace import Trace, current
-from dy2st.state.adapters.callables import cell_value
+from dy2st.state.adapters.callables import cell_value, set_cell
 
 
 class Frame:
@@ -28,7 +28,8 @@ class Frame:
             trace.journal.protect(cell)
         if trace.handover:
             for cell in self.own:
-                objects.adopt(trace, cell_value(cell), boxes=False)
+                set_cell(cell, value := trace.handover.passed_on(cell_value(cell)))
+                objects.adopt(trace, value, boxes=False)
         if keywords is not None:
             trace.journal.register(keywords)
 

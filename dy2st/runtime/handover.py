@@ -30,6 +30,7 @@ from dy2st.state.reads import compares_by_value
 from dy2st.state.stand_ins import PLAIN, NumpyArray, StandIn, Symbol, Tail, force
 
 _INERT_PACKAGES = provenance.ARRAY_LIBRARIES | {"typing", "re", "dy2st", "types", "dataclasses"}
+_PASSED_DEPTH = 20  # Ends the walk through a container that holds itself.
 
 
 class Place(enum.Enum):
@@ -49,9 +50,10 @@ class Handover:
         self.numbers: set[int] = set()
         self.tracers: set[int] = set()
         self.has_tracers = self.has_callbacks = False
-        self.sees_sharing = True
+        self.sees_sharing = self.stages_numbers = True
         self.callback_error: BaseException | None = None
         self._seen: set[int] = set()
+        self._originals: dict[int, tuple[Any, Any]] = {}
         self._lent: list[tuple[Any, Adapter, Contents, Contents]] = []
         # Code after a `raise` that a handler catches is computed anyway, and must give no NaN.
         self._mask = trace.alive() if numeric and (trace.handlers or trace.speculating) else None
@@ -96,21 +98,44 @@ class Handover:
         if self.trace.flavour(tracer) is not None:
             self.numbers.add(id(tracer))
         if self._mask is not None and jnp.issubdtype(tracer.dtype, jnp.inexact):
-            return lax.select(self._mask, tracer, lax.stop_gradient(tracer))
+            masked = lax.select(self._mask, tracer, lax.stop_gradient(tracer))
+            return self._standing_for(tracer, masked) if id(tracer) in self.numbers else masked
         return tracer
+
+    def _standing_for(self, original: Any, array: Any) -> Any:
+        if isinstance(array, Tracer):
+            self._originals[id(array)] = array, original
+        return array
+
+    def passed_on(self, value: Any, depth: int = _PASSED_DEPTH) -> Any:
+        """A Python number or NumPy array that the library only handed through is one again."""
+        if id(value) in self._originals and id(value) not in self.tracers:
+            return self._originals[id(value)][1]
+        is_open = self._originals and depth and isinstance(value, tuple | list | dict)
+        if not (adapter := adapter_for(value) if is_open else None):
+            return value
+        parts = adapter.read(value)
+        restored = {key: self.passed_on(part, depth - 1) for key, part in parts.items()}
+        if all(map(operator.is_, parts.values(), restored.values())):
+            return value
+        if not adapter.mutable:
+            return adapter.create(adapter.layout(value), restored)
+        adapter.write(value, restored)
+        return value
 
     def _stand_in(self, value: StandIn, place: Place) -> Any:
         if isinstance(value, Symbol):
             if place is Place.LIBRARY_OBJECT:
                 return value.concrete()
             self.symbols.append(value)
-            return value.staged() if self.numeric and place is Place.ARGUMENT else value
+            is_staged = self.numeric and self.stages_numbers and place is Place.ARGUMENT
+            return self._standing_for(value, value.staged()) if is_staged else value
         self.has_tracers = True
         if not self.numeric and not isinstance(value, Tail):
             return value
         if isinstance(value, NumpyArray):
             self.trace.journal.check(value)
-            return value.data
+            return self._standing_for(value, value.data)
         return value if place is Place.USERS_OBJECT else value.concrete()
 
     def _atom(self, value: Any, place: Place) -> Any:
@@ -193,6 +218,10 @@ class Handover:
         """What a converted callback returns."""
         self._seen.clear()
         return self.give(value) if self.numeric else value
+
+    def with_numbers(self, result: Any) -> Any:
+        """The library's result, in which what a callback returned may be, as `has_aux` does."""
+        return self.passed_on(result) if self.has_callbacks and type(result) is tuple else result
 
 
 def _holds_what_can_change(value: Any) -> bool:

@@ -30,6 +30,8 @@ def call_library(
     handover, outer = Handover(trace, numeric), trace.handover
     try:
         handover.sees_sharing = not _is_layer_code(function)
+        # Equinox tells Python numbers from arrays.
+        handover.stages_numbers = package_of(function) != "equinox"
         target = handover.give(function, Place.LIBRARY_OBJECT)
         given = [handover.give(arg) for arg in args]
         keywords = {name: handover.give(arg) for name, arg in kwargs.items()}
@@ -49,7 +51,7 @@ def call_library(
         raise Refusal(Reason.NEEDS_VALUE, describe(function))
     if id(result) in handover.numbers and numeric:
         result = result & True if result.dtype == bool else result * 1  # Now it is an array.
-    return objects.adopt(trace, result)
+    return objects.adopt(trace, handover.with_numbers(result))
 
 
 def _is_layer_code(function: Any) -> bool:

@@ -20,6 +20,7 @@ _PURE_PACKAGES = (
         "typing_extensions unicodedata argparse json".split()
     )
 )
+_MOVERS = ("__init__", "__setattr__", "replace")
 _IMPURE_MODULES = ("numpy.random", "numpy.lib._npyio_impl", "scipy.io", "scipy.stats._qmc")
 _IMPURE_NAMES = {
     "builtins": "open input eval exec compile globals locals breakpoint help id __import__",
@@ -57,5 +58,5 @@ def takes_arrays(function: Any) -> bool:
     if isinstance(function, type) and not module_of(function).startswith("jax."):
         return False
     moves = module_of(function).startswith(("jax._src.tree", "jax.tree"))
-    is_setter = getattr(function, "__name__", "") == "__setattr__"
-    return package_of(function) in (*ARRAY_LIBRARIES, "dy2st") and not moves and not is_setter
+    moves = moves or getattr(function, "__name__", "") in _MOVERS
+    return package_of(function) in (*ARRAY_LIBRARIES, "dy2st") and not moves

@@ -141,3 +141,14 @@ def test_narrowing_warns_once():
         results = [f(np.arange(float(n))) for n in (2, 3)]
     assert len(caught) == 1
     assert results[1].dtype == np.float64
+
+
+@compiles
+def test_an_array_is_still_numpys_inside_a_transformation(static):
+    def loss(w, data):
+        data[data < 0] = 0
+        data += 1
+        return (w * data).sum() * isinstance(data, np.ndarray)
+
+    data = np.array([-1, 2], np.float32)
+    return static(lambda w, data: jax.grad(loss)(w, data))(jnp.ones(2), data), data

@@ -1,5 +1,7 @@
 import math
 
+import equinox as eqx
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import optax
 import pytest
 
 import dy2st
-from tests.modes import Box, assert_same, observe
+from tests.modes import Box, assert_same, compiles, observe
 
 
 def schedule(box, x, rate):
@@ -72,3 +74,36 @@ def test_the_cache_is_bounded_and_warns_once_with_the_guard():
         assert [f(f"n{n}") for n in range(70)] == [f"N{n}" for n in range(70)]
     assert len(caught) == 1
     assert len(f._cache.entries) == dy2st.function.cache.MAX_PROGRAMS
+
+
+@compiles
+def test_numbers_stay_exact_through_a_transformation(static):
+    def loss(x, step, settings, *more, **named):
+        print(type(step).__name__, step * 10**10, settings["rate"], more, named)
+        return x * settings["rate"] * (step * 3000000019 % 7)
+
+    @static
+    def f(x, step, rate):
+        total = jax.grad(loss)(x, step, {"rate": rate}, rate, again=step)
+        for index in range(20):
+            total += jax.grad(lambda x, n: x * (n * 100000 * 100000 % 7))(x, index)
+        return total
+
+    return [f(jnp.array(1.0), step, step / 3) for step in range(1, 5)]
+
+
+@compiles
+def test_libraries_that_keep_or_filter_numbers(static):
+    class Scale(nn.Module):
+        step: int
+
+        def __call__(self, x):
+            return x * (self.step * 10**10 % 7)
+
+    @static
+    def f(x, step, rate):
+        gradients = eqx.filter_grad(lambda pair: pair[0] * pair[1])((x, rate))
+        _, (kept,) = jax.grad(lambda x: (x, (step,)), has_aux=True)(x)
+        return gradients, eqx.is_array(rate), kept * 10**10, Scale(step).apply({}, x)
+
+    return [f(jnp.array(1.0), step, step / 3) for step in range(1, 5)]
