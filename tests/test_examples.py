@@ -30,3 +30,14 @@ def test_demo(tmp_path):
     output = run(ROOT / "examples" / "digits.py", tmp_path)
     for text in ("_dy2st.while_", "agree (one compiled graph)", "Same answers: True", "Speed-up"):
         assert text in output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    text = BLOCK.sub("", page.read_text())
+    for path, anchor in re.findall(r"\]\(([\w./]*)#?([\w-]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
