@@ -1,10 +1,12 @@
 """Deciding how each call is traced: converted, handed to a library, staged or refused."""
 
+import dataclasses
 import functools
 import math
 from collections import deque
 from types import (
     BuiltinFunctionType,
+    CellType,
     FunctionType,
     GeneratorType,
     MethodDescriptorType,
@@ -19,7 +21,7 @@ import jax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import Tracer
-from dy2st.rewrite.build import is_rewritten
+from dy2st.rewrite.build import cells_of, is_rewritten, rebuild
 from dy2st.runtime import (
     attributes,
     builtin_functions,
@@ -40,6 +42,7 @@ from dy2st.runtime import (
 from dy2st.staging.trace import Trace, current
 from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters.callables import cell_value
 from dy2st.state.provenance import Wrapper, describe, is_users, module_of, package_of
 from dy2st.state.stand_ins import UNBOUND, Choice, Cut, NumpyArray, Symbol, force
 
@@ -148,9 +151,21 @@ def _construct(trace: Trace, cls: Any, args: Args, kwargs: Kwargs) -> Any:
         raise Refusal(Reason.IMPURE_CALL, f"making {describe(obj)}")
     trace.journal.register(obj)
     initializer = attributes.lookup(trace, cls.__mro__, "__init__")
+    if dataclasses.is_dataclass(cls) and package_of(initializer) == "dataclasses":
+        initializer = _with_routed_factories(initializer, cls)
     if (result := call(trace, initializer, (obj, *args), kwargs)) is not None:
         raise TypeError(f"__init__() should return None, not {type(result).__name__!r}")
     return obj
+
+
+def _with_routed_factories(initializer: FunctionType, cls: Any) -> FunctionType:
+    """A field's `default_factory` may be a clock, or a class of the user's."""
+    factories = {id(field.default_factory) for field in dataclasses.fields(cls)}
+    cells = cells_of(initializer)
+    for name, cell in cells.items():
+        if callable(value := cell_value(cell)) and id(value) in factories:
+            cells[name] = CellType(callee(value))
+    return rebuild(initializer, initializer.__code__, cells)
 
 
 def _call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:

@@ -59,6 +59,8 @@ def _guard_what_it_names(trace: Trace, rule: FunctionType) -> None:
     handover = Handover(trace, numeric=False)
     handover.give((values, cells), Place.LIBRARY_OBJECT)
     handover.take_back()
+    for symbol in handover.symbols:
+        symbol.concrete()
     for source, entry in trace.shadows.inputs.items():
         if source not in known or id(entry.tracer) in handover.tracers:
             trace.shadows.reads.guard_identity(source, entry.real)

@@ -9,7 +9,7 @@ import jax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.graph.jax_compat import TRACER_ERRORS
-from dy2st.runtime import objects, probes, reporting
+from dy2st.runtime import objects, probes, purity, reporting
 from dy2st.runtime.handover import Handover, Place
 from dy2st.staging.trace import Trace, active, check_genuine
 from dy2st.staging.trips import TripValue
@@ -61,6 +61,9 @@ def _is_layer_code(function: Any) -> bool:
 
 
 def _invoke(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if package_of(function) in ("scipy", "statistics"):
+        with purity.without_random_draws(function):
+            return function(*args, **kwargs)
     is_jitted = type(function) is _JITTED or type(getattr(function, "jitted_fn", None)) is _JITTED
     if not (is_jitted and trace.shadows.is_outside(function)):
         return function(*args, **kwargs)

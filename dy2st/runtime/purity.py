@@ -1,8 +1,14 @@
 """Which library functions may be run once while tracing. What is not listed here may not."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from dy2st.state.provenance import ARRAY_LIBRARIES, is_users, module_of, package_of
+import numpy as np
+
+from dy2st.errors import Reason, Refusal
+from dy2st.state.provenance import ARRAY_LIBRARIES, describe, is_users, module_of, package_of
 
 SCALAR_PACKAGES = frozenset("builtins math cmath operator _operator numpy".split())
 TEXT_METHODS = frozenset(
@@ -25,8 +31,8 @@ _IMPURE_MODULES = ("numpy.random", "numpy.lib._npyio_impl", "scipy.io", "scipy.s
 _IMPURE_NAMES = {
     "builtins": "open input eval exec compile globals locals breakpoint help id __import__",
     "numpy": "fromfile tofile memmap dump seterr printoptions set_printoptions",
-    "scipy": "rvs random rand differential_evolution basinhopping dual_annealing bootstrap "
-    "permutation_test monte_carlo_test kmeans kmeans2",
+    "scipy": "rvs random random_array rand resample differential_evolution basinhopping "
+    "dual_annealing bootstrap permutation_test monte_carlo_test kmeans kmeans2",
     "contextlib": "redirect_stdout redirect_stderr chdir",
     "json": "dump load",
     "argparse": "parse_args parse_known_args",
@@ -51,6 +57,17 @@ def is_pure(function: Any) -> bool:
     if package not in _PURE_PACKAGES or module_of(function).startswith(_IMPURE_MODULES):
         return False
     return getattr(function, "__name__", "") not in _IMPURE_NAMES.get(package, "").split()
+
+
+@contextmanager
+def without_random_draws(function: Any) -> Iterator[None]:
+    """For packages with too many functions to list: undo and refuse a draw from a global stream."""
+    pythons, numpys = random.getstate(), np.random.get_state(legacy=False)
+    yield
+    if pythons != random.getstate() or repr(numpys) != repr(np.random.get_state(legacy=False)):
+        random.setstate(pythons)
+        np.random.set_state(numpys)
+        raise Refusal(Reason.IMPURE_CALL, describe(function))
 
 
 def takes_arrays(function: Any) -> bool:

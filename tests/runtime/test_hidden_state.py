@@ -1,9 +1,12 @@
 """Effects and state that belong to a library, and that no object of the user's shows."""
 
 import contextlib
+import dataclasses
 import decimal
 import functools
 import operator
+import random
+import statistics
 import types
 
 import equinox as eqx
@@ -227,3 +230,50 @@ def test_reading_jaxs_settings(static):
 @falls_back
 def test_numpys_clock(static):
     return static(lambda x: x + bool(np.datetime64("now") > np.datetime64("2000")))(jnp.ones(1))
+
+
+@falls_back
+def test_a_dataclass_with_a_random_default(static):
+    @dataclasses.dataclass
+    class Sample:
+        noise: float = dataclasses.field(default_factory=random.random)
+
+    random.seed(0)
+    return each(static(lambda x: x + Sample().noise), 1.0, 1.0)
+
+
+@compiles
+def test_a_dataclass_whose_default_is_the_users_object(static):
+    settings = Box(scale=1)
+
+    class Part:
+        def __init__(self):
+            self.scale = settings.scale
+
+    @dataclasses.dataclass
+    class Whole:
+        part: Part = dataclasses.field(default_factory=Part)
+        items: list = dataclasses.field(default_factory=list)
+        noise: float = dataclasses.field(default_factory=random.random)
+
+    def f(x):
+        return x * Whole(noise=0.0).part.scale
+
+    return before_and_after(static, [f], lambda: setattr(settings, "scale", 2))
+
+
+@falls_back
+def test_a_random_draw_inside_a_library(static):
+    random.seed(0)
+    return each(static(lambda x: x + statistics.NormalDist().samples(1)[0]), 1.0, 1.0)
+
+
+@compiles
+def test_a_changing_number_in_a_derivative_rule(static):
+    settings, gradients = Box(scale=1.0), []
+    scaled = jax.custom_vjp(lambda x: x)
+    scaled.defvjp(lambda x: (x, None), lambda _, cotangent: (cotangent * settings.scale,))
+    f = static(lambda x: scaled(x) * 2)
+    for settings.scale in (1.0, 2.0, 3.0):
+        gradients.append(jax.grad(f)(jnp.array(1.0)))
+    return gradients
