@@ -27,7 +27,8 @@ ROLL_FROM = 16
 MAX_PYTHON_TRIPS = 500_000
 _MAX_PEELS = 3
 _PREDICT_AFTER = 2
-_MAX_GUARDED_TRIPS = 200
+_MAX_GUARDED_TRIPS = 40
+"""How long a `while` that cannot be staged is unrolled, in case Python values end it."""
 _HOPELESS = (Reason.IMPURE_CALL, Reason.RECURSION, Reason.TOO_LARGE)
 
 Names = tuple[str, ...]

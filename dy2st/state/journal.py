@@ -90,7 +90,7 @@ class Journal:
         self.protect(obj)
         for origin in self._origins.get(id(obj), ()):
             for twin in self._twins[origin].values():
-                if twin is not obj:
+                if twin is not obj and id(twin) not in self._spoiled:
                     self.spoil(twin, Refusal(Reason.UNCERTAIN_ALIAS, describe(twin)))
 
     def spoil(self, obj: Any, refusal: Refusal) -> None:
