@@ -23,6 +23,7 @@ from dy2st.state.provenance import describe
 from dy2st.state.stand_ins import PLAIN, Choice
 
 MAX_GUARDS = 500
+_MAX_UNROLLED_SELECTS = 32  # XLA can take minutes to fuse a longer chain of them.
 _MAX_NESTED_GUARDS = 24
 
 
@@ -185,7 +186,8 @@ def _join(
         values = [slot.pick(arm.exits, replayed) for slot in merge.slots.values()]
         return values + [takes(arm.exits, kind, replayed) for kind in computed]
 
-    outputs = _select(index, arms, run) if merge.slots or computed or _has_effects(arms) else []
+    is_needed = merge.slots or computed or _has_effects(arms)
+    outputs = _select(trace, index, arms, run) if is_needed else []
     flags.update(zip(computed, outputs[len(merge.slots) :], strict=True))
     axes = {
         kind: axis if all(e.axis or e.taken is None for e in group) else None
@@ -198,8 +200,11 @@ def _has_effects(arms: list[Traced]) -> bool:
     return any(arm.graph and arm.graph.jaxpr.effects for arm in arms)
 
 
-def _select(index: Any, arms: list[Traced], run: Callable[[Traced], list[Any]]) -> list[Any]:
-    if all(not arm.graph or is_cheap(arm.graph) for arm in arms):
+def _select(
+    trace: Trace, index: Any, arms: list[Traced], run: Callable[[Traced], list[Any]]
+) -> list[Any]:
+    are_cheap = all(not arm.graph or is_cheap(arm.graph) for arm in arms)
+    if are_cheap and (trace.unrolled < _MAX_UNROLLED_SELECTS or not any(a.computes for a in arms)):
         for number, arm in enumerate(arms):
             if arm.graph and arm.computes:
                 arm.graph = masked(arm.graph, functools.cache(lambda n=number: index == n))

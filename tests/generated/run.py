@@ -3,6 +3,7 @@
     python -m tests.generated.run --programs 5000 --seed 0 --keep-going --shrink
 
 Program number `i` of a run has the seed `seed + i`, so `--programs 1` with that seed repeats it.
+Without its optimizations XLA stalls on a rare program, which ends the run: try it with --optimize.
 """
 
 import argparse

@@ -184,3 +184,16 @@ def test_random_keys_cross_branches_and_loops(static):
         return x
 
     return f(jnp.array(0.0), jax.random.key(0))
+
+
+def test_small_branches_are_selects_unless_a_long_loop_is_unrolled_around_them():
+    @dy2st.to_static(full_graph=True)
+    def f(x, items):
+        for item in items:
+            x = x - item if x > 0 else x + 2 * item
+        return x
+
+    x, items = jnp.array(1), list(range(40))
+    assert "cond" not in primitives(f, x, items[:4])
+    assert primitives(f, x, items).count("cond") == 40
+    assert f(x, items) == f.__wrapped__(x, items)
