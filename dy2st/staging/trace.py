@@ -233,7 +233,8 @@ def _names_a_stand_in(error: Exception) -> bool:
     for kind in kinds:
         kinds += kind.__subclasses__()
     text = error.args[0] if error.args and type(error.args[0]) is str else ""
-    return any(f"'{kind.__name__}' object" in text for kind in kinds)
+    names = [n for kind in kinds for n in (kind.__name__, f"{kind.__module__}.{kind.__name__}")]
+    return any(f"'{name}' object" in text for name in names)
 
 
 def all_of(conditions: Iterable[Any]) -> Any:
