@@ -11,6 +11,7 @@ from tests.rewrite import standard_library
 # These look at what rewriting has to change: frames, line events and the size of a closure.
 INTROSPECTIVE = (
     "TestTracing",
+    "testExceptionLocation",
     "testCellIsArgAndEscapes",
     "testCellIsLocalAndEscapes",
     "test___classcell___expected_behaviour",

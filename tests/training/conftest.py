@@ -1,6 +1,7 @@
 import warnings
 
 import jax
+import orbax.checkpoint  # noqa: F401  It warns when imported, which some tests make an error.
 import pytest
 
 import dy2st
