@@ -183,9 +183,9 @@ def _call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> An
         return objects.for_each_choice(trace, values, call_with)
     if handler and (result := handler(trace, *args, **kwargs)) is not builtin_functions.UNHANDLED:
         return result
-    if type(function) is _CACHED_FUNCTION and is_users(function.__wrapped__) and not kwargs:
-        if not trace.journal.is_known(function):
-            return query(trace, function, args)
+    is_outside_cache = type(function) is _CACHED_FUNCTION and not trace.journal.is_known(function)
+    if is_outside_cache and is_users(function.__wrapped__) and not kwargs:
+        return query(trace, function, args)
     if type(function) is FunctionType and args and hasattr(function, "registry"):
         dispatch, cls = vars(function)["dispatch"], builtin_functions.type_(trace, args[0])
         is_outside = trace.shadows.is_outside(function) and not trace.journal.birth(cls)

@@ -12,7 +12,7 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal, current_site, with_traceback
 from dy2st.graph.effects import call_on_host
-from dy2st.graph.jax_compat import Tracer, below_autodiff, owner_of
+from dy2st.graph.jax_compat import Tracer, below_autodiff, is_free, owner_of
 from dy2st.staging.emitter import Emitter, compile_host_code
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.trace import PYTHON, Trace, active, all_of
@@ -71,7 +71,7 @@ def frozen(trace: Trace, value: Any, made: dict[int, Any] | None = None) -> Any:
     value = force(value)
     if isinstance(value, TripValue):
         return value.deferred()
-    if type(value).__module__.startswith("jax.") and jax.export.is_symbolic_dim(value):
+    if is_free(value):
         return trace.with_flavour(jnp.asarray(value), PYTHON)
     if isinstance(value, Tracer):
         if id(value) in trace.exact_values:
