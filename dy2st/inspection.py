@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Site, current_site
-from dy2st.graph.effects import call_on_host
-from dy2st.graph.gradient_hook import on_gradient
-from dy2st.graph.jax_compat import Tracer, runs_now
+from dy2st.ir.jax_compat import Tracer, runs_now
+from dy2st.ir.primitives.gradient_hook import on_gradient
+from dy2st.ir.primitives.host_call import call_on_host
 from dy2st.staging.effects import stage_effect
 from dy2st.staging.trace import current
 

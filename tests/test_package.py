@@ -13,7 +13,7 @@ LAYERS = [
     "rewrite",
     "errors",
     "input_spec",
-    "graph",
+    "ir",
     "state",
     "staging",
     "runtime",

@@ -19,7 +19,7 @@ from dy2st.export.weights import Weights, name_of
 from dy2st.function import writes
 from dy2st.function.switch import enable_to_static_guard
 from dy2st.function.tracing import Invocation, Tracing, lock
-from dy2st.graph.jax_compat import Graph, Tracer
+from dy2st.ir.jax_compat import Graph, Tracer
 from dy2st.staging.emitter import Emitter
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.tails import unbounded

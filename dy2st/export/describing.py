@@ -14,7 +14,7 @@ import numpy as np
 from dy2st.errors import Reason, Refusal
 from dy2st.export import values
 from dy2st.export.values import Recipe
-from dy2st.graph.jax_compat import Tracer, owner_of
+from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.runtime import free_sizes, text
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.tails import tail_of

@@ -10,7 +10,7 @@ from dy2st.errors import ConversionError, Refusal
 from dy2st.function.programs import Options, Program
 from dy2st.function.static import Static
 from dy2st.function.tracing import Invocation, Tracing
-from dy2st.graph.jax_compat import runs_now
+from dy2st.ir.jax_compat import runs_now
 from dy2st.rewrite.build import cells_of, rebuild, rewritten_code
 from dy2st.rewrite.nodes import RUNTIME
 from dy2st.rewrite.source import NotRewritable

@@ -13,8 +13,8 @@ import numpy as np
 
 from dy2st.errors import Site, with_traceback
 from dy2st.function import writes
-from dy2st.graph.effects import Order, call_on_host
-from dy2st.graph.jax_compat import Tracer, is_eager
+from dy2st.ir.jax_compat import Tracer, is_eager
+from dy2st.ir.primitives.host_call import Order, call_on_host
 from dy2st.staging.emitter import Emitter
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.tails import Overflow

@@ -9,7 +9,7 @@ from dy2st.function import writes
 from dy2st.function.cache import Cache
 from dy2st.function.programs import EagerEntry, Entry, Options, Program
 from dy2st.function.tracing import Invocation, Tracing
-from dy2st.graph.jax_compat import is_eager
+from dy2st.ir.jax_compat import is_eager
 from dy2st.state.reads import Guard
 
 MAX_BUILDS = 4

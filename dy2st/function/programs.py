@@ -12,8 +12,8 @@ from dy2st.errors import ConversionError, Reason, Refusal, Site
 from dy2st.function import fast_call, writes
 from dy2st.function.fast_call import Epilogue, FastCall, Step, has_type
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
-from dy2st.graph.effects import Order
-from dy2st.graph.jax_compat import Graph, Tracer, runs_now
+from dy2st.ir.jax_compat import Graph, Tracer, runs_now
+from dy2st.ir.primitives.host_call import Order
 from dy2st.staging import effects
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.tails import unbounded

@@ -17,7 +17,7 @@ from dy2st.function.cache import Cache
 from dy2st.function.pieces import LeftToPython, PieceCache
 from dy2st.function.switch import is_enabled
 from dy2st.function.tracing import lock
-from dy2st.graph.jax_compat import runs_now
+from dy2st.ir.jax_compat import runs_now
 from dy2st.rewrite import outline
 from dy2st.rewrite.build import deep_trees, is_rewritten
 from dy2st.rewrite.nodes import Node

@@ -11,9 +11,9 @@ from types import GeneratorType
 from typing import Any, TypeVar
 
 from dy2st.errors import Escape, Reason, Refusal, Site
-from dy2st.graph.inputs import with_inputs
-from dy2st.graph.jax_compat import Graph
-from dy2st.graph.library_effects import without_marks
+from dy2st.ir.jax_compat import Graph
+from dy2st.ir.passes.library_effects import without_marks
+from dy2st.ir.primitives.inputs import with_inputs
 from dy2st.runtime import hooks, patches
 from dy2st.runtime.calls import call
 from dy2st.runtime.functions import shadow_function

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dy2st.errors import ConversionError, Reason, Refusal, Site
-from dy2st.graph.jax_compat import Tracer, runs_now
+from dy2st.ir.jax_compat import Tracer, runs_now
 from dy2st.staging.emitter import Emitter
 from dy2st.staging.merge import same_contents
 from dy2st.staging.tails import is_tail

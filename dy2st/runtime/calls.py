@@ -20,7 +20,7 @@ from typing import Any
 import jax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.rewrite.build import cells_of, is_rewritten, rebuild
 from dy2st.runtime import (
     attributes,

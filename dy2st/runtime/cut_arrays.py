@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dy2st.graph.jax_compat import cast
+from dy2st.ir.jax_compat import cast
 from dy2st.runtime import calls, library, numbers
 from dy2st.staging.array_types import type_of
 from dy2st.staging.branches import raise_if

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import below_autodiff, current_jax_trace
+from dy2st.ir.jax_compat import below_autodiff, current_jax_trace
 from dy2st.runtime import objects
 from dy2st.staging.effects import frozen, stage_raise
 from dy2st.staging.exits import Jump

@@ -7,8 +7,8 @@ usable as shapes, while any other use makes a size a traced Python integer.
 import contextlib
 from typing import Any
 
-from dy2st.graph.jax_compat import TRACER_ERRORS, size_as_array
-from dy2st.graph.jax_compat import is_free as is_free
+from dy2st.ir.jax_compat import TRACER_ERRORS, size_as_array
+from dy2st.ir.jax_compat import is_free as is_free
 from dy2st.runtime import numbers, operators
 from dy2st.staging.trace import Trace
 

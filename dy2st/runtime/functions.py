@@ -7,7 +7,7 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from dy2st.errors import Reason, Refusal, Site, traceback_sites
-from dy2st.graph.jax_compat import TRACER_ERRORS
+from dy2st.ir.jax_compat import TRACER_ERRORS
 from dy2st.rewrite.build import cells_of, rebuild, rewritten_code
 from dy2st.rewrite.nodes import RUNTIME
 from dy2st.rewrite.source import NotRewritable, nested_code

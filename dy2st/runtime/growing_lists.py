@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import cast
+from dy2st.ir.jax_compat import cast
 from dy2st.runtime import numbers
 from dy2st.staging.array_types import flavour_of, type_of
 from dy2st.staging.branches import raise_if

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime import calls, objects, patches, purity
 from dy2st.staging.merge import same_contents
 from dy2st.staging.regions import advance

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime import (
     attributes,
     builtin_functions,

@@ -11,7 +11,7 @@ from typing import Any, cast
 import jax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime import (
     attributes,
     builtin_functions,

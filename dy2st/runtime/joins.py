@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dy2st.graph.jax_compat import cast
+from dy2st.ir.jax_compat import cast
 from dy2st.runtime import growing_lists, library, objects
 from dy2st.staging.branches import raise_if
 from dy2st.staging.rows import stretches

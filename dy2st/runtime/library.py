@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import TRACER_ERRORS
+from dy2st.ir.jax_compat import TRACER_ERRORS
 from dy2st.runtime import objects, probes, purity, reporting
 from dy2st.runtime.handover import Handover, Place
 from dy2st.staging.trace import Trace, active, check_genuine

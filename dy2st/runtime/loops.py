@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime import conditions, iteration, numbers
 from dy2st.runtime.frames import cell_ids, cells_named, run_block
 from dy2st.runtime.iteration import Indexed, IndexedIterator, Range

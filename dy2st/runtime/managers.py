@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2st.errors import Escape, Reason, Refusal
-from dy2st.graph.jax_compat import cast
+from dy2st.ir.jax_compat import cast
 from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime import attributes, calls, conditions, objects
 from dy2st.runtime.exceptions import on_each_path

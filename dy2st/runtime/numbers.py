@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer, cast
+from dy2st.ir.jax_compat import Tracer, cast
 from dy2st.runtime import free_sizes, objects, probes, text
 from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import PYTHON, Trace

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer, cast
+from dy2st.ir.jax_compat import Tracer, cast
 from dy2st.runtime import library, numbers, numpy_functions, numpy_indexing, objects, probes
 from dy2st.runtime.handover import Handover
 from dy2st.staging.trace import Trace

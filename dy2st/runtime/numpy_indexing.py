@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime import numpy_arrays, objects, probes, text
 from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import Trace

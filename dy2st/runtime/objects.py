@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime import attributes, calls, free_sizes, items, iteration
 from dy2st.staging.branches import split
 from dy2st.staging.tails import tail_of

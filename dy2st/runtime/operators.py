@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer
-from dy2st.graph.speedups import as_bit_operation
+from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.passes.speedups import as_bit_operation
 from dy2st.runtime import (
     attributes,
     calls,

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.graph.jax_compat import Tracer, cast
+from dy2st.ir.jax_compat import Tracer, cast
 from dy2st.runtime import free_sizes, numbers
 from dy2st.staging.trace import PYTHON, Trace, active
 from dy2st.state.adapters import adapter_for

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime import attributes, calls, library, numbers, probes
 from dy2st.staging.effects import frozen
 from dy2st.staging.trace import Trace, current

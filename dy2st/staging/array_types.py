@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.graph.jax_compat import ArrayType, is_free
+from dy2st.ir.jax_compat import ArrayType, is_free
 from dy2st.staging.plans import Forced
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.state.stand_ins import NUMBERS, Symbol, Tail

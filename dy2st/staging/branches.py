@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import cast
-from dy2st.graph.speedups import is_cheap, masked
+from dy2st.ir.jax_compat import cast
+from dy2st.ir.passes.speedups import is_cheap, masked
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.staging.merge import Merge, Values
 from dy2st.staging.plans import resolve

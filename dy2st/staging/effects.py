@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal, current_site, with_traceback
-from dy2st.graph.effects import call_on_host
-from dy2st.graph.jax_compat import Tracer, below_autodiff, is_free, owner_of
+from dy2st.ir.jax_compat import Tracer, below_autodiff, is_free, owner_of
+from dy2st.ir.primitives.host_call import call_on_host
 from dy2st.staging.emitter import Emitter, compile_host_code
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.trace import PYTHON, Trace, active, all_of

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.host_values import cut, known, rows
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.host_values import cut, known, rows
+from dy2st.ir.jax_compat import Tracer
 from dy2st.staging.trace import PYTHON, Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Contents

@@ -15,9 +15,9 @@ import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal, current_site
-from dy2st.graph.jax_compat import Tracer, cast, select, spec
-from dy2st.graph.library_effects import acts
-from dy2st.graph.reversible_while import while_loop
+from dy2st.ir.jax_compat import Tracer, cast, select, spec
+from dy2st.ir.passes.library_effects import acts
+from dy2st.ir.primitives.reversible_while import while_loop
 from dy2st.staging.array_types import type_of
 from dy2st.staging.branches import branch, deliver, land, main_kind, takes
 from dy2st.staging.counters import Counters, Irregular

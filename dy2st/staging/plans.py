@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from jax import lax
 
-from dy2st.graph.jax_compat import ArrayType, cast, zeros
+from dy2st.ir.jax_compat import ArrayType, cast, zeros
 from dy2st.staging.exits import Exit
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters.base import Adapter, Contents

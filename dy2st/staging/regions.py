@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import ArrayType, Graph, Tracer, current_jax_trace, owner_of
-from dy2st.graph.library_effects import without_marks
-from dy2st.graph.speedups import without_point_scatters
+from dy2st.ir.jax_compat import ArrayType, Graph, Tracer, current_jax_trace, owner_of
+from dy2st.ir.passes.library_effects import without_marks
+from dy2st.ir.passes.speedups import without_point_scatters
 from dy2st.staging.exits import Exit, Jump
 from dy2st.staging.trace import Region, Trace
 from dy2st.state.adapters import adapter_for

@@ -6,7 +6,7 @@ from typing import Any
 from jax import lax
 from jax.extend import core
 
-from dy2st.graph.jax_compat import Tracer, current_jax_trace, owner_of
+from dy2st.ir.jax_compat import Tracer, current_jax_trace, owner_of
 from dy2st.staging.exits import Exit
 from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import Trace

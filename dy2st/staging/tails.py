@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import ConversionError, Reason, Refusal
-from dy2st.graph.jax_compat import ArrayType, cast, is_free, spec
+from dy2st.ir.jax_compat import ArrayType, cast, is_free, spec
 from dy2st.staging.array_types import flavour_of, is_key, promoted, type_of
 from dy2st.staging.exits import Exit, Raised
 from dy2st.staging.plans import Computed, Forced

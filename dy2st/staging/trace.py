@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 
 from dy2st.errors import Reason, Refusal, Site, current_site, stack_sites, traceback_sites
-from dy2st.graph import jax_compat, library_effects
-from dy2st.graph.effects import Order
-from dy2st.graph.inputs import new_input
+from dy2st.ir import jax_compat
+from dy2st.ir.passes import library_effects
+from dy2st.ir.primitives.host_call import Order
+from dy2st.ir.primitives.inputs import new_input
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.state.adapters import adapter_for, linen
 from dy2st.state.journal import Journal, Snapshot

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Escape
-from dy2st.graph.jax_compat import cast
+from dy2st.ir.jax_compat import cast
 from dy2st.state.call_values import CallValue, apply_to_call_values
 from dy2st.state.stand_ins import NUMBERS, PLAIN, Deferred, Symbol, same
 

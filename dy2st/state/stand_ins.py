@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import is_free
+from dy2st.ir.jax_compat import is_free
 
 NUMBERS = (bool, int, float, complex)
 PLAIN: frozenset[type] = frozenset({*NUMBERS, str, bytes, type(None), type(...), range})

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from dy2st.errors import Reason, Refusal
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime import (
     attributes,
     calls,

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime import (
     attributes,
     free_sizes,

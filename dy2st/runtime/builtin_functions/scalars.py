@@ -4,7 +4,7 @@ import functools
 import operator
 from typing import Any
 
-from dy2st.graph.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime import (
     attributes,
     calls,

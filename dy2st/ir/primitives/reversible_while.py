@@ -22,8 +22,8 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Jaxpr, Var
 from jax.interpreters import ad, partial_eval
 
-from dy2st.graph import checkpoints
-from dy2st.graph.linear_map import Arrays, LinearMap
+from dy2st.ir.primitives import checkpoints
+from dy2st.ir.primitives.linear_map import Arrays, LinearMap
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from dy2st.graph.effects import call_on_host
+from dy2st.ir.primitives.host_call import call_on_host
 
 _hook = Primitive("dy2st_gradient_hook")
 

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dy2st.graph.linear_map import Arrays
+from dy2st.ir.primitives.linear_map import Arrays
 
 SLOTS = 40
 

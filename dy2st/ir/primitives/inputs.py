@@ -8,7 +8,7 @@ from typing import Any
 
 from jax.extend import core
 
-from dy2st.graph.jax_compat import ArrayType, Graph, JaxTrace
+from dy2st.ir.jax_compat import ArrayType, Graph, JaxTrace
 
 _input = core.Primitive("dy2st_input")
 _input.def_abstract_eval(lambda *, array_type, index: array_type)

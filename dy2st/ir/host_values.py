@@ -8,7 +8,7 @@ import numpy as np
 from jax.dtypes import canonicalize_dtype
 
 from dy2st.errors import ConversionError, Reason, Refusal
-from dy2st.graph.jax_compat import Tracer, cast, runs_now
+from dy2st.ir.jax_compat import Tracer, cast, runs_now
 
 _ROWS_AT_ONCE = 16
 

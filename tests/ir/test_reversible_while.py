@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from jax import export, lax
 
-from dy2st.graph import checkpoints
-from dy2st.graph.checkpoints import SLOTS
-from dy2st.graph.reversible_while import while_loop
+from dy2st.ir.primitives import checkpoints
+from dy2st.ir.primitives.checkpoints import SLOTS
+from dy2st.ir.primitives.reversible_while import while_loop
 
 
 def python_loop(cond, body, init):

@@ -12,7 +12,7 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import Var, jaxprs_in_params
 
-from dy2st.graph.jax_compat import ArrayType, Graph, equations, zeros
+from dy2st.ir.jax_compat import ArrayType, Graph, equations, zeros
 
 _MARK = "dy2st_reached"
 _ACTING = frozenset(

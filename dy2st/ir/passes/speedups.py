@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import primitives
 
-from dy2st.graph.jax_compat import Graph, equations
+from dy2st.ir.jax_compat import Graph, equations
 
 _MAX_CHEAP_ELEMENTS, _MAX_CHEAP_EQUATIONS = 1024, 96
 _CHEAP = frozenset(

@@ -1,0 +1,1 @@
+"""Operations that dy2st adds to the graph."""
