@@ -1,6 +1,7 @@
 """The corners of JAX that differ between versions or lie at the edge of its public API."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from dy2st.ir import jaxprs, widths
+from dy2st.ir.jaxprs import ArrayType as ArrayType
+from dy2st.ir.jaxprs import equations as equations
+
 Tracer = jax.core.Tracer
-ArrayType = Any  # What `jax.typeof` returns.
 JaxTrace = Any
 
 TRACER_ERRORS = (
@@ -65,55 +69,48 @@ def cast(value: Any, dtype: Any, weak: bool) -> Any:
     if is_free(value):
         value = size_as_array(value)
     elif not isinstance(value, jax.Array):
-        value = jnp.asarray(np.asarray(value).astype(dtype))
+        value = widths.compute_as([dtype], jnp.asarray, np.asarray(value).astype(dtype))
     have = jax.typeof(value)
     if have.dtype == dtype and have.weak_type == weak:
         return value
-    convert = core.primitives.convert_element_type_p
-    return convert.bind(value, new_dtype=np.dtype(dtype), weak_type=weak, sharding=None)
+    convert = functools.partial(
+        core.primitives.convert_element_type_p.bind,
+        new_dtype=np.dtype(dtype),
+        weak_type=weak,
+        sharding=None,
+    )
+    return widths.compute_as([have.dtype, dtype], convert, value)
 
 
 def select(test: Any, if_true: Any, if_false: Any) -> Any:
     """Between two arrays of one type, whose weakness it keeps."""
-    return cast(
-        jax.lax.select(test, if_true, if_false), if_true.dtype, jax.typeof(if_true).weak_type
-    )
+    chosen = widths.compute_as([if_true.dtype], jax.lax.select, test, if_true, if_false)
+    return cast(chosen, if_true.dtype, jax.typeof(if_true).weak_type)
 
 
 def zeros(array_type: ArrayType) -> Any:
-    return cast(
-        jnp.zeros(array_type.shape, array_type.dtype), array_type.dtype, array_type.weak_type
-    )
+    dtype = array_type.dtype
+    plain = widths.compute_as([dtype], jnp.zeros, array_type.shape, dtype)
+    return cast(plain, dtype, array_type.weak_type)
 
 
-def spec(shape: Sequence[Any], dtype: Any, weak: bool = False) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(tuple(shape), dtype, weak_type=weak)
+def spec(shape: Sequence[Any], dtype: Any, weak: bool = False) -> ArrayType:
+    """Unlike a `ShapeDtypeStruct`, it is not narrowed when it is traced."""
+    dtype = dtype if jnp.issubdtype(dtype, jax.dtypes.extended) else np.dtype(dtype)
+    return jax.core.ShapedArray(tuple(shape), dtype, weak_type=weak)
 
 
-def equations(jaxpr: Any) -> Iterator[Any]:
-    """Those of nested graphs too."""
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from equations(inner)
-
-
-@dataclass
+@dataclass(eq=False)
 class Graph:
     """A traced function, to be replayed wherever it is needed without running its Python again."""
 
-    jaxpr: Any
+    jaxpr: jaxprs.Jaxpr
     constants: list[Any]
+    """The values that it closes over. They are the first inputs of `jaxpr`."""
 
     @classmethod
     def trace(cls, function: Callable[..., list[Any]], *types: ArrayType) -> "Graph":
-        # The tracers of a finished region stay referenced on purpose, as names for its outputs.
-        with jax.check_tracer_leaks(False):
-            closed = jax.make_jaxpr(lambda *inputs: function(*inputs))(*types)
-        jaxpr: Any = closed.jaxpr
-        if hasattr(jaxpr, "with_consts"):
-            jaxpr = jaxpr.with_consts([])
-        return cls(jaxpr, list(closed.consts))
+        return cls(*jaxprs.record(function, types, own=True))
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        return list(jax.core.eval_jaxpr(self.jaxpr, self.constants, *inputs))
+        return widths.run(self.jaxpr, *self.constants, *inputs)

@@ -7,11 +7,11 @@ condition Python would be there, and the few operations that act on the outside 
 import functools
 from typing import Any
 
-import jax
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import Var, jaxprs_in_params
 
+from dy2st.ir import widths
 from dy2st.ir.jax_compat import ArrayType, Graph, equations, zeros
 
 _MARK = "dy2st_reached"
@@ -62,7 +62,7 @@ def _replay(graph: Graph, *inputs: Any) -> list[Any]:
         alone = jaxpr.replace(
             constvars=[], invars=used, outvars=equation.outvars, eqns=[equation], debug_info=info
         )
-        run = functools.partial(jax.core.eval_jaxpr, alone, [], *(values[var] for var in used))
+        run = functools.partial(widths.run, alone, *(values[var] for var in used))
         if is_reached is not None and acts(alone):
             results = lax.cond(is_reached, run, functools.partial(_blanks, equation))
         else:

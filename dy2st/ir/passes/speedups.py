@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import primitives
 
-from dy2st.ir.jax_compat import Graph, equations
+from dy2st.ir import widths
+from dy2st.ir.jax_compat import Graph, equations, select
 
 _MAX_CHEAP_ELEMENTS, _MAX_CHEAP_EQUATIONS = 1024, 96
 _CHEAP = frozenset(
@@ -45,7 +47,7 @@ def masked(graph: Graph, is_taken: Any) -> Graph:
 
     def mask(value: Any) -> Any:
         is_float = isinstance(value, jax.core.Tracer) and jnp.issubdtype(value.dtype, jnp.inexact)
-        return lax.select(is_taken(), value, lax.stop_gradient(value)) if is_float else value
+        return select(is_taken(), value, lax.stop_gradient(value)) if is_float else value
 
     return Graph(graph.jaxpr, [mask(value) for value in graph.constants])
 
@@ -86,7 +88,9 @@ def _is_point_scatter(equation: Any) -> bool:
 def _as_update(equation: Any) -> Any:
     numbers, mode = equation.params["dimension_numbers"], equation.params["mode"]
     update = _updater(equation.primitive, numbers, mode == lax.GatherScatterMode.CLIP)
-    [call] = jax.make_jaxpr(update)(*(var.aval for var in equation.invars)).eqns
+    types = [var.aval for var in equation.invars]
+    with widths.wide() if any(widths.is_wide(t.dtype) for t in types) else nullcontext():
+        [call] = jax.make_jaxpr(update)(*types).eqns
     if call.outvars[0].aval != equation.outvars[0].aval:
         return equation
     return equation.replace(primitive=call.primitive, params=call.params)

@@ -10,10 +10,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+
+from dy2st.ir import widths
 
 _host_call = Primitive("dy2st_host_call")
 _host_call.multiple_results = True
@@ -29,20 +33,42 @@ class Order(enum.Enum):
 def call_on_host(
     action: Callable[..., None], mask: Any, values: Sequence[Any], order: Order = Order.ONE_DEVICE
 ) -> None:
-    """Run `action(*values)` when the program gets here, if `mask` is true."""
-    _host_call.bind(mask, *values, action=action, order=order)
+    """Run `action(*values)` when the program gets here, if `mask` is true.
+
+    A 64-bit value arrives as a NumPy array, unless the user has turned `jax_enable_x64` on.
+    """
+    bind = functools.partial(_host_call.bind, action=action, order=order)
+    widths.compute_as([jax.typeof(value).dtype for value in values], bind, mask, *values)
 
 
 def _run(mask: Any, *values: Any, action: Callable[..., None], order: Order) -> list[Any]:
+    dtypes = [jax.typeof(value).dtype for value in values]
+    narrowed = [widths.is_wide(dtype) and not widths.user_is_wide() for dtype in dtypes]
+
     def if_reached(mask: Any, *values: Any) -> None:
         if mask:
-            action(*values)
+            triples = zip(values, dtypes, narrowed, strict=True)
+            action(*(_from_words(x, dtype) if cut else x for x, dtype, cut in triples))
 
+    pairs = zip(values, narrowed, strict=True)
+    values = tuple(widths.compute(_as_words, x) if cut else x for x, cut in pairs)
     if order is Order.SEVERAL_DEVICES:
         io_callback(if_reached, None, mask, *values, ordered=True)
     else:
         jax.debug.callback(if_reached, mask, *values, ordered=order is Order.ONE_DEVICE)
     return []
+
+
+def _as_words(value: Any) -> Any:
+    """JAX narrows a callback's operands, so 64-bit ones travel as their bits."""
+    if jnp.iscomplexobj(value):
+        value = jnp.stack([value.real, value.imag], axis=-1)
+    return lax.bitcast_convert_type(value, np.uint32)
+
+
+def _from_words(words: Any, dtype: np.dtype[Any]) -> Any:
+    shape = words.shape[: -2 if dtype.kind == "c" else -1]
+    return np.array(words).reshape(-1).view(dtype).reshape(shape)
 
 
 def _run_unless_masked(mask: Any, *values: Any, **options: Any) -> list[Any]:
@@ -59,7 +85,7 @@ def _callback_effects(order: Order) -> Any:
 
 
 def _each_row(operands: Sequence[Any], axes: Sequence[int | None], **options: Any) -> Any:
-    mapped = {i: jax.numpy.moveaxis(operands[i], a, 0) for i, a in enumerate(axes) if a is not None}
+    mapped = {i: jnp.moveaxis(operands[i], a, 0) for i, a in enumerate(axes) if a is not None}
 
     def one_row(_: None, row: dict[int, Any]) -> tuple[None, None]:
         _host_call.bind(*(row.get(i, whole) for i, whole in enumerate(operands)), **options)

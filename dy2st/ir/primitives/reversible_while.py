@@ -10,8 +10,9 @@ find the carries that ever have a tangent or a cotangent, and leave the others o
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import jax
@@ -19,9 +20,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
-from jax.extend.core import Jaxpr, Var
+from jax.extend.core import Jaxpr
 from jax.interpreters import ad, partial_eval
 
+from dy2st.ir import jaxprs, widths
 from dy2st.ir.primitives import checkpoints
 from dy2st.ir.primitives.linear_map import Arrays, LinearMap
 
@@ -62,13 +64,15 @@ def while_loop(
 
     test, test_constants = _Program.trace(named_cond, carry, "cond")
     step, step_constants = _Program.trace(named_body, carry | _first_run(True), "body")
-    loop = _Loop(test, step)
+    operands = carry | test_constants | step_constants
+    dtypes = [getattr(jax.typeof(x), "dtype", None) for x in operands.values()]
+    is_wide = widths.is_wide_now() or any(map(widths.is_wide, dtypes))
+    loop = _Loop(test.sealed(is_wide), step.sealed(is_wide))
     run = jax.custom_jvp(loop.run)
     run.defjvp(loop.jvp, symbolic_zeros=True)
-    operands = carry | test_constants | step_constants
     # A `custom_jvp` cannot hold a mutable array, and a replay could not undo its writes.
     has_ref = any(isinstance(jax.typeof(x), jax.ref.AbstractRef) for x in operands.values())
-    final = carry | (loop.run if has_ref else run)(operands)
+    final = carry | widths.compute_as(dtypes, loop.run if has_ref else run, operands)
     return [final[name] for name in names]
 
 
@@ -113,6 +117,12 @@ class _Program:
         results = jax.core.eval_jaxpr(self.jaxpr, [], *(values[name] for name in self.inputs))
         return dict(zip(self.outputs, results, strict=True))
 
+    def sealed(self, is_wide: bool) -> _Program:
+        """Return the program made fit for JAX's rules at that width."""
+        if widths.user_is_wide():
+            return self
+        return replace(self, jaxpr=(widths.sealed_wide if is_wide else widths.sealed)(self.jaxpr))
+
     def pruned(self, outputs: Collection[str]) -> _Program:
         """Return the part of the program that its effects and the given outputs need."""
         jaxpr, used = partial_eval.dce_jaxpr(self.jaxpr, [name in outputs for name in self.outputs])
@@ -124,16 +134,8 @@ class _Program:
 
     def nonzero_outputs(self) -> set[str]:
         """For a derivative: the outputs other than the zeros that JAX makes out of nothing."""
-        computed = set(self.jaxpr.invars)
-
-        def is_computed(atom: Any) -> bool:
-            return isinstance(atom, Var) and atom in computed
-
-        for equation in self.jaxpr.eqns:
-            if any(map(is_computed, equation.invars)):
-                computed.update(equation.outvars)
-        atoms = zip(self.outputs, self.jaxpr.outvars, strict=True)
-        return {name for name, atom in atoms if is_computed(atom)}
+        is_computed = jaxprs.depends_on(self.jaxpr, self.jaxpr.invars)
+        return set(itertools.compress(self.outputs, is_computed))
 
 
 @dataclass(frozen=True)

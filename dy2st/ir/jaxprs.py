@@ -1,0 +1,158 @@
+"""Making, reading and rebuilding jaxprs, in the same way on each version of JAX."""
+
+import functools
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import jax
+from jax.extend import core
+from jax.interpreters import partial_eval
+
+T = TypeVar("T")
+
+Jaxpr = Any  # JAX's own annotations of these differ between its versions.
+Equation = Any
+Atom = Any
+"""A variable or a literal."""
+ArrayType = Any
+"""What `jax.typeof` returns."""
+
+_own_trace: ContextVar[object] = ContextVar("dy2st_own_trace", default=None)
+
+
+def record(
+    function: Callable[..., Sequence[Any]], types: Sequence[ArrayType], own: bool = False
+) -> tuple[Jaxpr, list[Any]]:
+    """Trace `function`. The values that it closes over are returned, and are the first inputs.
+
+    With `own`, the caller promises that the jaxpr goes through the passes before JAX sees it.
+    """
+
+    def traced(*inputs: Any) -> list[Any]:
+        reset = _own_trace.set(core.find_top_trace(()) if own else None)
+        try:
+            return list(function(*inputs))
+        finally:
+            _own_trace.reset(reset)
+
+    # The tracers of a finished region stay referenced on purpose, as names for its outputs.
+    with jax.check_tracer_leaks(False):
+        closed = jax.make_jaxpr(traced)(*types)
+    jaxpr = closed.jaxpr
+    return build(inputs_of(jaxpr), jaxpr.outvars, jaxpr.eqns, jaxpr), list(closed.consts)
+
+
+def is_recording() -> bool:
+    """Whether an operation goes straight into a graph of dy2st's, with nothing of JAX's between."""
+    return core.find_top_trace(()) is _own_trace.get()
+
+
+def run(jaxpr: Jaxpr, *inputs: Any) -> list[Any]:
+    return list(jax.core.eval_jaxpr(jaxpr, [], *inputs))
+
+
+def inputs_of(jaxpr: Jaxpr) -> list[Atom]:
+    return [*jaxpr.constvars, *jaxpr.invars]
+
+
+def types_of(atoms: Sequence[Atom]) -> list[ArrayType]:
+    return [atom.aval for atom in atoms]
+
+
+def build(
+    inputs: Sequence[Atom], outputs: Sequence[Atom], body: Sequence[Equation], like: Jaxpr
+) -> Jaxpr:
+    """A jaxpr with no constants. `like` gives it its name, and its effects on mutable arrays."""
+    has_refs = any(map(is_ref, inputs))
+    effects = like.effects if has_refs else effects_of(body)
+    info = like.debug_info._replace(arg_names=None, result_paths=None)
+    is_high = like.is_high
+    return core.Jaxpr([], inputs, outputs, body, effects, info, is_high)
+
+
+def effects_of(body: Sequence[Equation]) -> frozenset[Any]:
+    """Those on mutable arrays are left out: they name an input by its place."""
+    plain = (e for e in body if e.effects and not any(map(is_ref, e.invars)))
+    return frozenset(effect for equation in plain for effect in equation.effects)
+
+
+def is_ref(atom: Atom) -> bool:
+    return isinstance(atom.aval, jax.ref.AbstractRef)
+
+
+def variables(atoms: Sequence[Atom]) -> list[Atom]:
+    """The atoms that are not literals, each once."""
+    return list(dict.fromkeys(atom for atom in atoms if isinstance(atom, core.Var)))
+
+
+def inner_jaxprs(equation: Equation) -> Iterator[Jaxpr]:
+    return iter(core.jaxprs_in_params(equation.params))
+
+
+def equations(jaxpr: Jaxpr) -> Iterator[Equation]:
+    """Those of nested graphs too."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in inner_jaxprs(equation):
+            yield from equations(inner)
+
+
+def with_inner(equation: Equation, change: Callable[[Jaxpr], Jaxpr]) -> Equation:
+    """Apply `change` to each jaxpr in the equation. It must keep their inputs and outputs."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, core.Jaxpr):
+            return change(value)
+        if isinstance(value, core.ClosedJaxpr):
+            jaxpr = change(value.jaxpr)
+            return value if jaxpr is value.jaxpr else value.replace(jaxpr=jaxpr)
+        if type(value) is tuple:
+            items = tuple(map(changed, value))
+            return value if _are_same(items, value) else items
+        return value
+
+    params = {name: changed(value) for name, value in equation.params.items()}
+    is_same = _are_same(params.values(), equation.params.values())
+    return equation if is_same else equation.replace(params=params)
+
+
+def with_equations(jaxpr: Jaxpr, body: Sequence[Equation]) -> Jaxpr:
+    """An unchanged jaxpr keeps its identity, on which JAX's caches rest."""
+    return jaxpr if _are_same(body, jaxpr.eqns) else jaxpr.replace(eqns=list(body))
+
+
+def _are_same(these: Collection[Any], those: Collection[Any]) -> bool:
+    return len(these) == len(those) and all(a is b for a, b in zip(these, those, strict=True))
+
+
+def pruned(jaxpr: Jaxpr, used_outputs: Sequence[bool]) -> tuple[Jaxpr, list[bool]]:
+    """The part that these outputs and the effects need, and which inputs it still takes."""
+    part, used_inputs = partial_eval.dce_jaxpr(jaxpr, list(used_outputs))
+    return part, list(used_inputs)
+
+
+def depends_on(jaxpr: Jaxpr, inputs: Collection[Atom]) -> list[bool]:
+    """For each output, whether one of `inputs` leads to it."""
+    reached = set(inputs)
+    for equation in jaxpr.eqns:
+        if not reached.isdisjoint(variables(equation.invars)):
+            reached.update(equation.outvars)
+    return [isinstance(atom, core.Var) and atom in reached for atom in jaxpr.outvars]
+
+
+def once_per_jaxpr(function: Callable[[Jaxpr], T]) -> Callable[[Jaxpr], T]:
+    """Remember each answer while its jaxpr lives. `jax.numpy` shares one jaxpr among many calls."""
+    answers: weakref.WeakKeyDictionary[Jaxpr, Any] = weakref.WeakKeyDictionary()
+    itself = object()  # An answer that is its own key would keep it alive.
+
+    @functools.wraps(function)
+    def remembered(jaxpr: Jaxpr) -> T:
+        if jaxpr not in answers:
+            answer = function(jaxpr)
+            answers[jaxpr] = itself if answer is jaxpr else answer
+        result: T = jaxpr if answers[jaxpr] is itself else answers[jaxpr]
+        return result
+
+    return remembered
