@@ -15,6 +15,7 @@ from typing import Any
 from dy2st import ConversionError, LoadError, load, to_static
 from dy2st.export import array_files
 from dy2st.export.summary import summary
+from dy2st.export.upgrading import upgrade
 
 _FAILED, _BAD_USE = 1, 2
 
@@ -28,14 +29,14 @@ class _Failure(Exception):
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="dy2st",
-        description="Look into and run models saved by dy2st.save, or show rewritten source.",
+        description="Look into, run and upgrade saved models, or show rewritten source.",
         epilog="Exit codes: 0 done; 1 the model or function cannot be used, or it raised an "
         "exception; 2 bad arguments or inputs.",
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
     def add(name: str, action: Any, text: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=text, description=f"{text.capitalize()}.")
+        command = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
         command.set_defaults(action=action)
         return command
 
@@ -60,6 +61,8 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--output", type=Path, metavar="FILE.npz", help="write the arrays here, not to the screen"
     )
+    renew = add("upgrade", _upgrade, "rewrite a saved model in place for the installed JAX")
+    renew.add_argument("folder", type=Path, metavar="FOLDER")
     show = add("show", _show, "print a function's source as to_static rewrites it")
     show.add_argument(
         "target", metavar="MODULE:FUNCTION", help="such as net.py:step or pkg.net:Net.forward"
@@ -81,6 +84,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _inspect(arguments: argparse.Namespace) -> str:
     return summary(arguments.folder, arguments.stablehlo)
+
+
+def _upgrade(arguments: argparse.Namespace) -> str:
+    try:
+        return upgrade(arguments.folder)
+    except OSError as error:
+        cause = error.strerror or error
+        raise _Failure(f"{arguments.folder} is left as it was: {cause}", _FAILED) from None
 
 
 def _run(arguments: argparse.Namespace) -> str:

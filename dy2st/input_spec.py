@@ -1,5 +1,6 @@
 """Descriptions of a function's inputs, and the check that a call fits them."""
 
+import contextlib
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,6 +21,14 @@ _NUMBER_FITS: dict[type, tuple[Any, ...]] = {
     float: (np.inexact,),
     complex: (np.complexfloating,),
 }
+_KEY_KINDS = (
+    "threefry2x32",
+    "rbg",
+    "unsafe_rbg",
+    "threefry4x32",
+    "philox2x32",
+    "philox4x32",
+)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -30,7 +39,7 @@ class InputSpec:
     InputSpec([None, 28, 28, 1], 'float32', 'image')
 
     A size of `None` or -1 may be anything. A string may be anything too, but is the same size
-    wherever it appears among a function's inputs.
+    wherever it appears among a function's inputs. The dtype `"key"` is that of `jax.random.key`.
     """
 
     shape: tuple[Size, ...]
@@ -70,6 +79,11 @@ class InputSpec:
                 f"input {label!r} must be an array of shape {shape_text(self.shape)} and dtype "
                 f"{self.dtype}, but got {type(value).__name__}"
             )
+        if is_key(self.dtype) and not fits:
+            raise TypeError(
+                f"input {label!r} must be a random key of dtype {self.dtype}, as from "
+                f"jax.random.key or jax.random.wrap_key_data, but got {given}"
+            )
         if len(shape) != len(self.shape):
             raise ValueError(self._wrong_shape(label, shape))
         for expected, size in zip(self.shape, shape, strict=True):
@@ -82,14 +96,54 @@ class InputSpec:
                 raise ValueError(self._wrong_shape(label, shape))
         if not fits:
             raise TypeError(f"input {label!r} must have dtype {self.dtype}, but got {given}")
+        if type(value) in _NUMBER_FITS or isinstance(value, np.ndarray | np.generic):
+            check_range(value, self.dtype, label)
 
     def _wrong_shape(self, label: str, shape: Sequence[Any]) -> str:
         expected = shape_text(self.shape)
         return f"input {label!r} must have shape {expected}, but got {shape_text(shape)}"
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        dtype = (
+            str(self.dtype) if is_key(self.dtype) else self.dtype
+        )  # Its functions do not pickle.
+        return type(self), (self.shape, dtype, self.name)
+
     def __repr__(self) -> str:
         name = f", {self.name!r}" if self.name else ""
         return f"InputSpec({list(self.shape)}, {str(self.dtype)!r}{name})"
+
+
+def is_key(dtype: np.dtype[Any]) -> bool:
+    return not isinstance(dtype, np.dtype) and bool(jnp.issubdtype(dtype, jax.dtypes.prng_key))
+
+
+def check_range(value: Any, dtype: np.dtype[Any], label: str) -> None:
+    """Raise if a Python number or NumPy array would wrap, or become infinite, in `dtype`."""
+    if type(value) is bool or getattr(value, "dtype", None) is dtype or not np.size(value):
+        return
+    if jnp.issubdtype(dtype, np.integer):
+        limits = jnp.iinfo(dtype)
+        ends = (value,) if type(value) is int else (int(value.min()), int(value.max()))
+        outside = [end for end in ends if not limits.min <= end <= limits.max]
+    else:
+        outside = list(_overflowing(value, dtype))
+    if outside:
+        is_huge = type(outside[0]) is int and outside[0].bit_length() > 128
+        shown = f"an integer of {outside[0].bit_length()} bits" if is_huge else outside[0]
+        raise ValueError(f"input {label!r} holds {shown}, which does not fit its dtype {dtype}")
+
+
+def _overflowing(value: Any, dtype: np.dtype[Any]) -> Sequence[Any]:
+    if type(value) in (int, float) and dtype in (np.float32, np.float64) and abs(value) < 1e38:
+        return ()  # The commonest case, in a tenth of the time.
+    try:
+        array = np.asarray(float(value) if type(value) is int else value)
+    except OverflowError:
+        return [value]
+    with np.errstate(over="ignore", invalid="ignore"):
+        fits = np.isfinite(array.astype(dtype))
+    return () if fits.all() else array[np.isfinite(array) & ~fits].tolist()
 
 
 def shape_text(shape: Iterable[Any]) -> str:
@@ -108,14 +162,31 @@ def _size(size: Any) -> Size:
     return None if number == -1 else number
 
 
+def _key_dtype(given: Any) -> Any:
+    """The dtype of random keys that `given` is or names, if any."""
+    if not isinstance(given, str):
+        with contextlib.suppress(TypeError, ValueError):
+            return given if not isinstance(given, type) and is_key(given) else None
+    elif given == "key":
+        return jax.random.key_dtype()
+    elif given.startswith("key<"):
+        for kind in _KEY_KINDS:
+            with contextlib.suppress(ValueError):  # An older JAX lacks some.
+                if str(dtype := jax.random.key_dtype(kind)) == given:
+                    return dtype
+    return None
+
+
 def _dtype(dtype: Any) -> np.dtype[Any]:
+    if (key := _key_dtype(dtype)) is not None:
+        return key  # type: ignore[no-any-return]
     try:
         found = None if dtype is None else np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         found = None
     if found is None or not (found.kind == "b" or jnp.issubdtype(found, np.number)):
         raise TypeError(
-            f"dtype must be a numeric or boolean dtype, such as 'float32', not {dtype!r}"
+            f"dtype must be a numeric or boolean dtype, such as 'float32', or 'key', not {dtype!r}"
         )
     native: np.dtype[Any] = found.newbyteorder("=")
     return native
@@ -124,7 +195,8 @@ def _dtype(dtype: Any) -> np.dtype[Any]:
 def _same_in_jax(given: Any, expected: np.dtype[Any]) -> bool:
     """Without `jax_enable_x64`, JAX takes a 64-bit array as a 32-bit one."""
     canonical = jax.dtypes.canonicalize_dtype
-    return isinstance(given, np.dtype) and canonical(given) == canonical(expected)
+    are_numeric = isinstance(given, np.dtype) and isinstance(expected, np.dtype)
+    return are_numeric and canonical(given) == canonical(expected)
 
 
 def _normalized(spec: Any) -> Any:

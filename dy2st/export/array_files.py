@@ -9,23 +9,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.export import folder
-from dy2st.input_spec import InputSpec
+from dy2st.export import folder, keys
+from dy2st.input_spec import InputSpec, check_range, is_key
 
 _MAGIC = (b"\x93NUMPY", b"PK")
 
 
 def read_feed(arguments: list[str], specs: list[InputSpec]) -> dict[str, Any]:
     feed: dict[str, Any] = {}
-    dtypes = {str(spec.name): spec.dtype for spec in specs}
+    by_name = {str(spec.name): spec for spec in specs}
     for argument in arguments:
-        for name, array in _read(argument, list(dtypes)).items():
+        for name, array in _read(argument, list(by_name)).items():
             if name in feed:
                 raise ValueError(f"the input {name!r} is given twice")
-            wanted = dtypes.get(name, array.dtype)
-            is_float = array.dtype.kind == "f" and jnp.issubdtype(wanted, jnp.floating)
-            feed[name] = array.astype(wanted) if is_float and not _is_numpys(wanted) else array
+            feed[name] = _as_input(array, by_name[name]) if name in by_name else array
     return feed
+
+
+def _as_input(array: Any, spec: InputSpec) -> Any:
+    """Make the types that NumPy's files cannot hold."""
+    if is_key(spec.dtype):
+        return keys.from_file(array, spec)
+    is_float = array.dtype.kind == "f" and jnp.issubdtype(spec.dtype, jnp.floating)
+    if is_float and not _is_numpys(spec.dtype):
+        check_range(array, spec.dtype, str(spec.name))
+        return array.astype(spec.dtype)
+    return array
 
 
 def _read(argument: str, names: list[str]) -> dict[str, Any]:

@@ -50,8 +50,13 @@ def check_replaceable(folder: Path) -> None:
         ) from None
 
 
-def write(folder: Path, fields: Manifest, data: dict[str, bytes]) -> None:
-    """`data` has each file's bytes by its role. Files that are not dy2st's are left alone."""
+def write(
+    folder: Path, fields: Manifest, data: dict[str, bytes], replacing: Manifest | None = None
+) -> None:
+    """`data` has each file's bytes by its role. Files that are not dy2st's are left alone.
+
+    With `replacing`, the folder must still hold that model.
+    """
     files: dict[str, dict[str, Any]] = {}
     for role, blob in data.items():
         digest = hashlib.sha256(blob).hexdigest()
@@ -60,6 +65,8 @@ def write(folder: Path, fields: Manifest, data: dict[str, bytes]) -> None:
     text, names = manifest.to_bytes(fields | {"files": files}), {f["name"] for f in files.values()}
     with writing(folder):
         check_replaceable(folder)
+        if replacing is not None and manifest.read(folder / manifest.NAME) != replacing:
+            raise LoadError(f"{folder} was saved again meanwhile, so it is left as it is")
         before = contents(folder)
         try:
             for role, blob in data.items():

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from dy2st.export import folder, manifest, values, weights
+from dy2st.export import folder, keys, manifest, values, weights
 from dy2st.export.manifest import LoadError, Manifest
 from dy2st.export.signature import Inputs, collector
+from dy2st.export.stablehlo import Module
 from dy2st.export.values import Recipe
 from dy2st.input_spec import InputSpec
 from dy2st.ir.host_values import known
@@ -22,6 +22,7 @@ from dy2st.ir.primitives.host_call import Order, call_on_host
 Runner = Callable[[Sequence[Any]], Any]
 
 _KINDS = {"i": int, "u": int, "c": complex, "b": bool}
+_WIDE = ("int64", "uint64", "float64", "complex128")
 
 
 def load(path: str | os.PathLike[str]) -> "SavedModel":
@@ -43,12 +44,10 @@ def blaming(path: Path, cause: str) -> Iterator[None]:
         raise LoadError(f"{path} {cause} ({type(error).__name__}: {error!s:.300})") from error
 
 
-def read_program(path: Path, fields: Manifest, data: dict[str, bytes], role: str) -> Any:
+def read_program(path: Path, fields: Manifest, data: dict[str, bytes], role: str) -> Module:
     versions = f"JAX {jax.__version__}; it was saved with JAX {fields['versions']['jax']}"
     with blaming(path / fields["files"][role]["name"], f"cannot be read by {versions}"):
-        exported = jax.export.deserialize(bytearray(data[role]))
-        exported.mlir_module()  # Parsing is lazy, and would otherwise fail on the first call.
-    return exported
+        return Module(data[role], fields["constraints"])
 
 
 class SavedModel:
@@ -149,7 +148,7 @@ def _check_runs_here(path: Path, fields: Manifest) -> None:
     for entry in (
         entry for key in ("inputs", "weights", "outputs", "taps") for entry in fields[key]
     ):
-        if entry["dtype"] and jax.dtypes.canonicalize_dtype(entry["dtype"]) != entry["dtype"]:
+        if entry["dtype"] in _WIDE and not jax.enable_x64.value:
             raise LoadError(
                 f"{path} has {entry['name']!r} in {entry['dtype']}, which needs JAX's 64-bit "
                 "mode; set JAX_ENABLE_X64=1"
@@ -158,17 +157,17 @@ def _check_runs_here(path: Path, fields: Manifest) -> None:
 
 class _Program:
     def __init__(
-        self, exported: Any, entry: dict[str, Any], arrays: dict[str, Any], inputs: Inputs
+        self, module: Module, entry: dict[str, Any], arrays: dict[str, Any], inputs: Inputs
     ) -> None:
         self.named: dict[str, Recipe] = entry["named"]
-        self._exported, self._inputs, self._no_gradient = exported, inputs, entry["no_gradient"]
+        self._module, self._inputs, self._no_gradient = module, inputs, entry["no_gradient"]
         self._weights = tuple(arrays[name] for name in entry["weights"])
         self._errors = [values.error_builder(error) for error in entry["errors"]]
         self._error_slots = values.slots_of(entry["errors"]) | ({0} if self._errors else set())
-        given = [(len(a.shape), a.dtype) for a in (*self._weights, *inputs.specs)]
-        if given != [(len(a.shape), a.dtype) for a in exported.in_avals]:
+        given = [(a.ndim, a.dtype) for a in self._weights] + [*map(keys.stored_form, inputs.specs)]
+        if given != [(a.ndim, a.dtype) for a in module.contents.inputs]:
             raise ValueError("the program takes other arrays")
-        if not values.slots_of(entry) <= set(range(len(exported.out_avals))):
+        if not values.slots_of(entry) <= set(range(len(module.contents.outputs))):
             raise ValueError("the program has fewer results")
 
     def runner(self, recipe: Recipe) -> Runner:
@@ -181,11 +180,12 @@ class _Program:
             # This runs once per shape, so a warm call pays for no checks.
             inputs = arrays[len(stored) :]
             self._inputs.check([_as_given(array) for array in inputs])
-            inputs = tuple(map(jnp.asarray, inputs, (spec.dtype for spec in self._inputs.specs)))
+            inputs = tuple(map(keys.stored, inputs, self._inputs.specs))
             results = self._apply(*arrays[: len(stored)], *inputs)
             return [result if slot in needed else None for slot, result in enumerate(results)]
 
         def run(inputs: Sequence[Any]) -> Any:
+            inputs = self._inputs.taken(inputs)
             try:
                 results = saved_model(*stored, *inputs)
             except (TypeError, ValueError) as error:
@@ -194,21 +194,19 @@ class _Program:
                 if has_errors:
                     self._raise_if_failed(results)
                 return build(results)
-            self._inputs.check(
-                inputs
-            )  # JAX's own words for a string or a masked array name no input.
+            self._inputs.check(inputs)  # JAX's own words for a string name no input.
             raise failure
 
         return run
 
     def _apply(self, *arrays: Any) -> Any:
         if self._no_gradient is None:
-            return self._exported.call(*arrays)
+            return self._module(*arrays)
 
         def refuse(*_: Any) -> Any:
             raise TypeError(f"this model was saved without a derivative: {self._no_gradient}")
 
-        call = jax.custom_jvp(lambda *arrays: self._exported.call(*arrays))
+        call = jax.custom_jvp(lambda *arrays: self._module(*arrays))
         call.defjvp(refuse)
         return call(*arrays)
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from dy2st.errors import ConversionError
+from dy2st.export import keys
 from dy2st.export.capture import Capture
 from dy2st.export.weights import Weights
 
@@ -30,11 +31,13 @@ def serialize(
 ) -> tuple[bytes, str | None]:
     """The program, with its derivative or else with the reason why it has none."""
     stored = [weights.arrays[name] for name in captured.weight_names]
-    types = [*(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in stored), *captured.input_types]
+    types = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in stored]
+    types += map(keys.stored_type, captured.input_types)
 
     def export(platforms: tuple[str, ...]) -> jax.export.Exported:
         def program(*arrays: Any) -> list[Any]:
-            return captured.run(weights, arrays[: len(stored)], arrays[len(stored) :])
+            inputs = map(keys.restored, arrays[len(stored) :], captured.input_types)
+            return captured.run(weights, arrays[: len(stored)], list(inputs))
 
         return jax.export.export(jax.jit(program), platforms=platforms)(*types)
 
@@ -45,7 +48,7 @@ def serialize(
             return False
         return True
 
-    with _without_source_paths():
+    with without_source_paths():
         try:
             exported = export(platforms)
         except Exception as error:
@@ -63,7 +66,7 @@ def first_line(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def _without_source_paths() -> Iterator[None]:
+def without_source_paths() -> Iterator[None]:
     """JAX would write the saving machine's file names into the program."""
     limit = getattr(jax.config, _LOCATIONS)
     jax.config.update(_LOCATIONS, 0)

@@ -3,12 +3,14 @@
 import hashlib
 import json
 import re
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 NAME = "manifest.json"
 FORMAT = "dy2st"
-VERSION = 1
+VERSION = 2
+"""The newest. A model is written in the oldest format that can hold it."""
 MAX_BYTES = 16 * 2**20
 
 Manifest = dict[str, Any]
@@ -20,6 +22,18 @@ class LoadError(Exception):
     """A folder cannot be used as a saved model. The message names the file and the cause."""
 
 
+def versions(*tools: str) -> dict[str, str]:
+    """Of the installed packages."""
+
+    def version(tool: str) -> str:
+        try:
+            return metadata.version(tool)
+        except metadata.PackageNotFoundError:
+            return "unknown"
+
+    return {tool: version(tool) for tool in tools}
+
+
 def checksum(manifest: Manifest) -> str:
     """Of what it says, not of its bytes, so that line ends and layout do not matter."""
     contents = {key: value for key, value in manifest.items() if key != "checksum"}
@@ -28,7 +42,7 @@ def checksum(manifest: Manifest) -> str:
 
 
 def to_bytes(contents: Manifest) -> bytes:
-    manifest = {"format": FORMAT, "format_version": VERSION, **contents}
+    manifest = {"format": FORMAT, **contents}
     data = json.dumps(manifest | {"checksum": checksum(manifest)}, indent=1).encode() + b"\n"
     if len(data) > MAX_BYTES:
         raise ValueError(f"the manifest would take {len(data)} bytes; the limit is {MAX_BYTES}")

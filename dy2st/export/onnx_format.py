@@ -14,12 +14,13 @@ import numpy as np
 from jax.extend import core
 
 from dy2st.errors import ConversionError
-from dy2st.export import folder, onnx_graph, outputs
+from dy2st.export import folder, onnx_graph, onnx_inlining, outputs
 from dy2st.export.capture import Capture
 from dy2st.export.lowering import first_line
 from dy2st.export.weights import Weights
 from dy2st.function.tracing import lock
 from dy2st.input_spec import InputSpec
+from dy2st.ir.jax_compat import Graph
 
 FILE_NAME = "model.onnx"
 
@@ -35,7 +36,7 @@ def _extra(name: str) -> Any:
     except ImportError as error:
         raise ImportError(
             f'format="onnx" needs {name}, which cannot be imported ({error}); '
-            'run: pip install "dy2st[onnx]"'
+            "run: pip install jax2onnx onnxruntime"
         ) from error
 
 
@@ -93,9 +94,12 @@ def write(file: Path, captured: Capture, weights: Weights, inputs: list[InputSpe
     runtime = _extra("onnxruntime")
     types: list[Any] = [*captured.input_types, *stored, *captured.result_types]
     is_wide = any(t.dtype == np.float64 for t in types)
+    flat = onnx_inlining.inlined(Graph.trace(program, *captured.input_types), captured.input_types)
     with _converter() as to_onnx:
         try:
-            model = to_onnx(program, captured.input_types, enable_double_precision=is_wide)
+            model = to_onnx(
+                lambda *arrays: flat(*arrays), captured.input_types, enable_double_precision=is_wide
+            )
         except Exception as error:
             text = f"jax2onnx cannot express {_culprit(error) or 'it'}: {first_line(error)}"
             raise ConversionError(text) from error

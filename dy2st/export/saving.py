@@ -6,19 +6,18 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from dy2st.errors import ConversionError, Refusal
-from dy2st.export import folder, lowering, outputs
+from dy2st.export import folder, lowering, manifest, outputs
 from dy2st.export.capture import Capture, capture
 from dy2st.export.signature import Signature, Sizes, readings, sizes_in
 from dy2st.export.weights import Weights
 from dy2st.function.static import Static
-from dy2st.input_spec import match_parameters
+from dy2st.input_spec import is_key, match_parameters
 from dy2st.staging.tails import checked_bound
 from dy2st.state.provenance import Wrapper
 
@@ -152,6 +151,8 @@ def _save_onnx(
         raise ValueError("platforms does not apply to ONNX, where the runtime picks the device")
     if constraints:
         raise ConversionError("ONNX cannot express constraints on sizes")
+    if keys := [spec.name for spec in signature.inputs if is_key(spec.dtype)]:
+        raise ConversionError(f"ONNX has no type for a random key, which {keys[0]!r} is")
     file = onnx_format.destination(path)
     captured, weights, sizes = _capture(capturing, signature, constraints, with_taps=True)
     notes = []
@@ -191,7 +192,8 @@ def _save_stablehlo(
             "no_gradient": no_gradient,
         }
     fields = {
-        "versions": {"python": sys.version.split()[0], **{t: _version(t) for t in _TOOLS}},
+        "format_version": 2 if any(is_key(spec.dtype) for spec in sizes.inputs) else 1,
+        "versions": {"python": sys.version.split()[0], **manifest.versions(*_TOOLS)},
         "platforms": list(platforms),
         "inputs": [_entry(spec.name, spec) for spec in sizes.inputs],
         "constraints": constraints,
@@ -208,10 +210,3 @@ def _save_stablehlo(
 
 def _entry(name: str | None, array: Any) -> dict[str, Any]:
     return {"name": name, "shape": list(array.shape), "dtype": str(array.dtype)}
-
-
-def _version(tool: str) -> str:
-    try:
-        return metadata.version(tool)
-    except metadata.PackageNotFoundError:
-        return "unknown"

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 
 from dy2st.export import values
 from dy2st.export.values import Recipe
 from dy2st.input_spec import Argument, InputSpec, check_container, has_specs, shape_text
 
 _SIZE_NAME = re.compile(r"\b[A-Za-z_]\w*\b(?!\s*\()")
+_ON_HOST = (np.ndarray, np.generic, int, float, complex)
 
 
 class Signature:
@@ -34,7 +36,7 @@ class Signature:
 
     def _recipe(self, spec: Any, label: str) -> Recipe:
         if isinstance(spec, InputSpec):
-            dtype = jax.dtypes.canonicalize_dtype(spec.dtype)
+            dtype = jax.dtypes.canonicalize_dtype(spec.dtype, allow_extended_dtype=True)
             self.inputs.append(InputSpec(spec.shape, dtype, spec.name or label))
             return {"array": len(self.inputs) - 1}
         if isinstance(spec, dict):
@@ -125,6 +127,20 @@ class Inputs:
 
     specs: list[InputSpec]
     constraints: list[str]
+
+    def taken(self, inputs: Sequence[Any]) -> list[Any]:
+        """The inputs as the program's dtypes, in memory that the caller cannot change.
+
+        XLA may read a NumPy array in place, after the call has returned.
+        """
+        arrays = list(inputs)
+        for index, value in enumerate(arrays):
+            if isinstance(value, _ON_HOST) and not isinstance(value, np.ma.MaskedArray):
+                spec = self.specs[index]
+                if getattr(value, "dtype", None) is not spec.dtype:
+                    spec.check(value, "", {})
+                arrays[index] = np.array(value, spec.dtype)
+        return arrays
 
     def check(self, inputs: Sequence[Any]) -> None:
         sizes: dict[str, tuple[Any, str]] = {}

@@ -1,6 +1,7 @@
 """A saved model described in text."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from dy2st.export import folder, manifest
 from dy2st.export.loading import blaming, read_program
-from dy2st.export.manifest import Manifest
+from dy2st.export.manifest import LoadError, Manifest
+from dy2st.export.stablehlo import Module
 from dy2st.input_spec import shape_text
 
 
@@ -17,9 +19,22 @@ def summary(path: Path, with_stablehlo: bool) -> str:
     fields, data = folder.read(path)
     with blaming(path / manifest.NAME, "does not describe a model"):
         lines = _lines(fields)
+        try:
+            modules = {role: read_program(path, fields, data, role) for role in fields["programs"]}
+        except LoadError as error:
+            if with_stablehlo:
+                raise
+            return "\n".join([*lines, "", str(error)])
+        lines += kernel_lines(modules.values())
         if with_stablehlo:
-            lines += ["", "StableHLO:", read_program(path, fields, data, "program").mlir_module()]
+            lines += ["", "StableHLO:", modules["program"].text()]
     return "\n".join(lines)
+
+
+def kernel_lines(modules: Iterable[Module]) -> list[str]:
+    names = sorted({name for module in modules for name in module.kernels()})
+    title = "Kernels that are not StableHLO, which JAX keeps for at least 6 months after saving:"
+    return ["", title, *(f"  {name}" for name in names)] if names else []
 
 
 def _lines(fields: Manifest) -> list[str]:
@@ -31,6 +46,8 @@ def _lines(fields: Manifest) -> list[str]:
         f"with JAX {versions['jax']}, for {', '.join(fields['platforms'])}"
     ]
     notes = list(fields["notes"])
+    if "first_jax" in versions:
+        notes.append(f"it was upgraded, and first saved with JAX {versions['first_jax']}")
     if program["no_gradient"]:
         notes.append(f"it cannot be differentiated: {program['no_gradient']}")
     sections = {

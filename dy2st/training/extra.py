@@ -14,5 +14,5 @@ def _is_installed(module: str) -> bool:
 
 if _missing := [package for module, package in _PACKAGES.items() if not _is_installed(module)]:
     raise ImportError(
-        f"training with dy2st needs {' and '.join(_missing)}: pip install 'dy2st[train]'"
+        f"training with dy2st needs {' and '.join(_missing)}: pip install {' '.join(_missing)}"
     )

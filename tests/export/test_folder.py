@@ -61,7 +61,7 @@ def test_a_damaged_file_is_named(folder, role):
 @pytest.mark.parametrize(
     "change, reseal, cause",
     [
-        (lambda m: m.update(format_version=2), False, "version 2, which is newer"),
+        (lambda m: m.update(format_version=3), False, "version 3, which is newer"),
         (lambda m: m.update(format_version="1"), False, "no valid format version"),
         (lambda m: m.update(format="other"), False, "not the manifest of a dy2st model"),
         (lambda m: m["programs"]["program"]["named"]["y"].update(array=0), False, "was altered"),

@@ -13,7 +13,8 @@ from dy2st import ConversionError, InputSpec
 ROWS = [InputSpec([None, 3])]
 
 needs_extra = pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ["jax2onnx", "onnxruntime"])), reason="needs dy2st[onnx]"
+    not all(map(importlib.util.find_spec, ["jax2onnx", "onnxruntime"])),
+    reason="needs the onnx extra",
 )
 
 
@@ -49,6 +50,24 @@ def test_onnxruntime_matches_eager(tmp_path):
             np.testing.assert_allclose(got[name], expected[name], rtol=1e-4, atol=1e-6)
     with pytest.raises(dy2st.LoadError, match="ONNX runtime"):
         dy2st.load(tmp_path)
+
+
+@needs_extra
+def test_calls_inside_branches_and_loops(tmp_path):
+    table = jnp.arange(3.0)
+    shifted = jax.jit(lambda x: jnp.where(x > 0, x, table))
+
+    def net(x):
+        while x.max() > 1:
+            x = jax.nn.relu(x - 1)
+        for _ in range(20):
+            x = jnp.clip(x, -0.5, 9) * 1.01
+        return jax.checkpoint(shifted)(x) if x.sum() > 0 else jax.nn.softplus(x)
+
+    dy2st.save(net, tmp_path, ROWS, format="onnx")
+    for x in (np.float32([[3.5, -1, 0.5]]), -np.ones((2, 3), np.float32)):
+        got = run(tmp_path / "model.onnx", x=x)["output"]
+        np.testing.assert_allclose(got, net(jnp.asarray(x)), rtol=1e-5)
 
 
 @needs_extra
@@ -101,5 +120,5 @@ def test_a_wrong_conversion_is_refused(tmp_path, monkeypatch):
 
 def test_without_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(ImportError, match=r"dy2st\[onnx\]"):
+    with pytest.raises(ImportError, match="pip install jax2onnx onnxruntime"):
         dy2st.save(jnp.sin, tmp_path, ROWS, format="onnx")

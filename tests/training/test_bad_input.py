@@ -129,5 +129,5 @@ def test_a_missing_extra_is_named(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("dy2st.training")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "optax", None)
-    with pytest.raises(ImportError, match=r"needs optax: pip install 'dy2st\[train\]'"):
+    with pytest.raises(ImportError, match="needs optax: pip install optax"):
         import dy2st.training  # noqa: F401
