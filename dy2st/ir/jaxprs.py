@@ -31,17 +31,26 @@ def record(
     """
 
     def traced(*inputs: Any) -> list[Any]:
-        reset = _own_trace.set(core.find_top_trace(()) if own else None)
-        try:
-            return list(function(*inputs))
-        finally:
-            _own_trace.reset(reset)
+        return list(call_recording(function, *inputs) if own else function(*inputs))
 
     # The tracers of a finished region stay referenced on purpose, as names for its outputs.
     with jax.check_tracer_leaks(False):
         closed = jax.make_jaxpr(traced)(*types)
-    jaxpr = closed.jaxpr
-    return build(inputs_of(jaxpr), jaxpr.outvars, jaxpr.eqns, jaxpr), list(closed.consts)
+    return opened(closed.jaxpr), list(closed.consts)
+
+
+def opened(jaxpr: Jaxpr) -> Jaxpr:
+    """The same with its constants as its first inputs."""
+    return build(inputs_of(jaxpr), jaxpr.outvars, jaxpr.eqns, jaxpr)
+
+
+def call_recording(function: Callable[..., T], *args: Any) -> T:
+    """Call `function`, taking the current trace for one whose jaxpr goes through the passes."""
+    reset = _own_trace.set(core.find_top_trace(()))
+    try:
+        return function(*args)
+    finally:
+        _own_trace.reset(reset)
 
 
 def is_recording() -> bool:
@@ -131,6 +140,10 @@ def pruned(jaxpr: Jaxpr, used_outputs: Sequence[bool]) -> tuple[Jaxpr, list[bool
     """The part that these outputs and the effects need, and which inputs it still takes."""
     part, used_inputs = partial_eval.dce_jaxpr(jaxpr, list(used_outputs))
     return part, list(used_inputs)
+
+
+def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
+    return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), True)[0]
 
 
 def depends_on(jaxpr: Jaxpr, inputs: Collection[Atom]) -> list[bool]:

@@ -41,6 +41,11 @@ def wide() -> AbstractContextManager[None]:
     return Width(True)
 
 
+def as_user() -> AbstractContextManager[None]:
+    """A scope in which JAX has the width that the user gave it."""
+    return Width(user_is_wide())
+
+
 def compute(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """Call `function` with 64 bits, which its operations keep under later transformations.
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
-from jax.extend.core import Var, jaxprs_in_params
 
-from dy2st.ir import widths
-from dy2st.ir.jax_compat import ArrayType, Graph, equations, zeros
+from dy2st.ir import jaxprs, widths
+from dy2st.ir.jax_compat import ArrayType, Graph, zeros
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.rewriting import Builder, rewrite, value_of
 
 _MARK = "dy2st_reached"
 _ACTING = frozenset(
@@ -25,51 +26,51 @@ def mark(is_reached: Any) -> None:
     checkpoint_name(True if is_reached is None else is_reached, _MARK)
 
 
-def acts(jaxpr: Any) -> bool:
+def acts(jaxpr: Jaxpr) -> bool:
     """Whether it has an effect, or a library's loop, which may never end on a rejected value."""
-    return any(e.primitive.name in _ACTING for e in equations(jaxpr)) or _has_bare_loop(jaxpr)
+    return any(map(_acts, jaxpr.eqns))
 
 
-def _has_bare_loop(jaxpr: Any) -> bool:
-    """A staged `while` is inside a `custom_jvp`, and has its own mask."""
-    others = [e for e in jaxpr.eqns if e.primitive.name != "custom_jvp_call"]
-    inner = (nested for e in others for nested in jaxprs_in_params(e.params))
-    return any(e.primitive.name == "while" for e in others) or any(map(_has_bare_loop, inner))
+def _acts(equation: Equation, is_masked: bool = False) -> bool:
+    name = equation.primitive.name
+    # A staged `while` that has been lowered is inside a `custom_jvp`, and has its own mask.
+    is_masked = is_masked or name == "custom_jvp_call"
+    inner = (e for jaxpr in jaxprs.inner_jaxprs(equation) for e in jaxpr.eqns)
+    is_bare_loop = name == "while" and not is_masked
+    return name in _ACTING or is_bare_loop or any(_acts(e, is_masked) for e in inner)
 
 
-def _is_mark(equation: Any) -> bool:
+def _is_mark(equation: Equation) -> bool:
     return bool(equation.primitive.name == "name" and equation.params["name"] == _MARK)
 
 
-def without_marks(graph: Graph, *types: ArrayType) -> Graph:
-    jaxpr = graph.jaxpr
+def mask_effects(jaxpr: Jaxpr) -> Jaxpr:
+    """Take the marks out of a jaxpr, and put a `cond` around each operation that needs one."""
     if not any(map(_is_mark, jaxpr.eqns)):
-        return graph
-    if acts(jaxpr):
-        return Graph.trace(functools.partial(_replay, graph), *types)
-    return Graph(jaxpr.replace(eqns=[e for e in jaxpr.eqns if not _is_mark(e)]), graph.constants)
+        return jaxpr
+    condition: Atom = None
 
-
-def _replay(graph: Graph, *inputs: Any) -> list[Any]:
-    jaxpr, is_reached = graph.jaxpr, None
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*graph.constants, *inputs], strict=True))
-    info = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
-    for equation in jaxpr.eqns:
-        used = list(dict.fromkeys(var for var in equation.invars if isinstance(var, Var)))
+    def rule(builder: Builder, equation: Equation) -> list[Atom] | None:
+        nonlocal condition
         if _is_mark(equation):
-            is_reached = values[used[0]] if used else None
-            continue
-        alone = jaxpr.replace(
-            constvars=[], invars=used, outvars=equation.outvars, eqns=[equation], debug_info=info
-        )
-        run = functools.partial(widths.run, alone, *(values[var] for var in used))
-        if is_reached is not None and acts(alone):
-            results = lax.cond(is_reached, run, functools.partial(_blanks, equation))
-        else:
-            results = run()
-        values.update(zip(equation.outvars, results, strict=True))
-    return [values[var] if isinstance(var, Var) else var.val for var in jaxpr.outvars]
+            condition = None if value_of(equation.invars[0]) else equation.invars[0]
+            return list(equation.invars)
+        if condition is None or not _acts(equation):
+            return None
+        inputs = jaxprs.variables(equation.invars)
+        alone = jaxprs.build(inputs, equation.outvars, [equation], jaxpr)
+        return builder.emit(functools.partial(_if_reached, alone), [condition, *inputs])
+
+    return rewrite(jaxpr, rule)
 
 
-def _blanks(equation: Any) -> list[Any]:
-    return [zeros(var.aval) for var in equation.outvars]
+def _if_reached(jaxpr: Jaxpr, is_reached: Any, *inputs: Any) -> list[Any]:
+    def blanks() -> list[Any]:
+        return [zeros(var.aval) for var in jaxpr.outvars]
+
+    run = functools.partial(jaxprs.call_recording, widths.run, jaxpr, *inputs)
+    return list(lax.cond(is_reached, run, blanks))
+
+
+def without_marks(graph: Graph, *_: ArrayType) -> Graph:
+    return Graph(mask_effects(graph.jaxpr), graph.constants)

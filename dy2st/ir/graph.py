@@ -1,0 +1,32 @@
+"""A traced function: what regions and whole programs are kept as."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dy2st.ir import jaxprs, passes, widths
+from dy2st.ir.jaxprs import ArrayType, Jaxpr
+from dy2st.ir.passes.library_effects import mask_effects
+
+
+@dataclass(eq=False)
+class Graph:
+    """To be replayed wherever it is needed, without running its Python again.
+
+    Replayed into another graph it stays as it is. Anywhere else, as under `jit` or the user's own
+    `grad`, it first goes through the passes, so that JAX sees only what JAX knows.
+    """
+
+    jaxpr: Jaxpr
+    constants: list[Any]
+    """The values that it closes over. They are the first inputs of `jaxpr`."""
+
+    @classmethod
+    def trace(cls, function: Callable[..., Sequence[Any]], *types: ArrayType) -> "Graph":
+        jaxpr, constants = jaxprs.record(function, types, own=True)
+        # A mark holds to the end of its own graph, so this cannot wait for the other passes.
+        return cls(mask_effects(jaxpr), constants)
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        jaxpr = self.jaxpr if jaxprs.is_recording() else passes.finished(self.jaxpr)
+        return widths.run(jaxpr, *self.constants, *inputs)

@@ -1,0 +1,53 @@
+"""`x.at[i].set(v)` and `x.at[i].add(v)`, as `dynamic_update_slice`.
+
+On the CPU, one scatter keeps XLA from compiling a small loop into a single kernel.
+"""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import primitives
+
+from dy2st.ir.jaxprs import Atom, Equation
+from dy2st.ir.rewriting import Builder, everywhere
+
+_UPDATES: dict[Any, Any] = {
+    primitives.scatter_p: lambda old, new: new,
+    primitives.scatter_add_p: lambda old, new: old | new if old.dtype == bool else old + new,
+}
+
+
+def _is_point_scatter(equation: Equation) -> bool:
+    if equation.primitive not in _UPDATES:
+        return False
+    operand, indices, _ = (var.aval for var in equation.invars)
+    numbers = equation.params["dimension_numbers"]
+    has_room = all(type(size) is int and size for size in operand.shape)
+    is_plain = has_room and getattr(operand.dtype, "kind", "V") in "biuf"
+    is_whole = not any(operand.sharding.spec) and not numbers.operand_batching_dims
+    return bool(indices.ndim == 1 and indices.dtype.kind == "i" and is_plain and is_whole)
+
+
+def _update_slice(equation: Equation, operand: Any, indices: Any, values: Any) -> list[Any]:
+    numbers = equation.params["dimension_numbers"]
+    values = lax.expand_dims(values, numbers.inserted_window_dims)
+    starts, fits = [jnp.zeros((), indices.dtype)] * operand.ndim, True
+    for position, axis in enumerate(numbers.scatter_dims_to_operand_dims):
+        start = starts[axis] = lax.index_in_dim(indices, position, keepdims=False)
+        fits &= (start >= 0) & (start <= operand.shape[axis] - values.shape[axis])
+    old = lax.dynamic_slice(operand, starts, values.shape, allow_negative_indices=False)
+    new = _UPDATES[equation.primitive](old, values)
+    if equation.params["mode"] != lax.GatherScatterMode.CLIP and fits is not True:
+        new = lax.select(fits, new, old)
+    return [lax.dynamic_update_slice(operand, new, starts, allow_negative_indices=False)]
+
+
+def _as_update(builder: Builder, equation: Equation) -> list[Atom] | None:
+    if not _is_point_scatter(equation):
+        return None
+    return builder.replace(equation, functools.partial(_update_slice, equation))
+
+
+update_slices = everywhere(_as_update)

@@ -1,0 +1,116 @@
+"""What a pass is made with: a walk over a jaxpr that lets a rule replace each equation.
+
+def no_squares(builder, equation):
+    if equation.primitive.name == "square":
+        return builder.replace(equation, lambda x: [x * x])
+    return None
+
+jaxpr = rewrite(jaxpr, no_squares)
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from jax.extend import core, source_info_util
+
+from dy2st.ir import jaxprs, widths
+from dy2st.ir.jax_compat import cast
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+
+Pass = Callable[[Jaxpr], Jaxpr]
+"""Gives a jaxpr of the same inputs, outputs and effects. Unchanged, it is the same object."""
+
+
+class Builder:
+    """The equations of a new jaxpr, as far as they have been written."""
+
+    def __init__(self) -> None:
+        self.equations: list[Equation] = []
+        self.makers: dict[Atom, Equation] = {}
+
+    def add(self, equation: Equation) -> None:
+        self.equations.append(equation)
+        self.makers.update(dict.fromkeys(equation.outvars, equation))
+
+    def maker(self, atom: Atom) -> Equation | None:
+        """The equation that computes `atom`, unless it is an input or a literal."""
+        return self.makers.get(atom) if isinstance(atom, core.Var) else None
+
+    def inline(self, jaxpr: Jaxpr, inputs: Sequence[Atom]) -> list[Atom]:
+        """Add a copy of the jaxpr's equations, and give its outputs."""
+        names = dict(zip(jaxprs.inputs_of(jaxpr), inputs, strict=True))
+        for equation in jaxpr.eqns:
+            outputs = [core.Var(var.aval) for var in equation.outvars]
+            self.add(equation.replace(invars=renamed(equation.invars, names), outvars=outputs))
+            names.update(zip(equation.outvars, outputs, strict=True))
+        return renamed(jaxpr.outvars, names)
+
+    def emit(self, function: Callable[..., Sequence[Any]], inputs: Sequence[Atom]) -> list[Atom]:
+        """Add what `function` computes from `inputs`. It may close over no tracer."""
+        jaxpr, constants = jaxprs.record(function, jaxprs.types_of(inputs), own=True)
+        literals = map(core.Literal, constants, jaxprs.types_of(jaxpr.invars))
+        return self.inline(jaxpr, [*literals, *inputs])
+
+    def replace(
+        self,
+        equation: Equation,
+        function: Callable[..., Sequence[Any]],
+        inputs: Sequence[Atom] | None = None,
+    ) -> list[Atom]:
+        """`emit`, with the equation's own width, result types, inputs and line of source."""
+        types = jaxprs.types_of(equation.outvars)
+        dtypes = [getattr(atom.aval, "dtype", None) for atom in equation.invars + equation.outvars]
+
+        def typed(*operands: Any) -> list[Any]:
+            results = zip(widths.compute_as(dtypes, function, *operands), types, strict=True)
+            return [cast(result, t.dtype, t.weak_type) for result, t in results]
+
+        source = equation.source_info
+        with source_info_util.user_context(source.traceback), equation.ctx.manager:
+            return self.emit(typed, equation.invars if inputs is None else inputs)
+
+
+Rule = Callable[[Builder, Equation], Sequence[Atom] | None]
+"""Adds what replaces the equation and gives its results, or gives None to keep it."""
+
+
+def rewrite(jaxpr: Jaxpr, rule: Rule, inner: Pass | None = None) -> Jaxpr:
+    """Apply `rule` to each equation, after applying `inner` to the jaxprs in it."""
+    builder, names = Builder(), dict[Atom, Atom]()
+    for equation in jaxpr.eqns:
+        if names and not names.keys().isdisjoint(jaxprs.variables(equation.invars)):
+            equation = equation.replace(invars=renamed(equation.invars, names))
+        if inner:
+            equation = jaxprs.with_inner(equation, inner)
+        if (results := rule(builder, equation)) is None:
+            builder.add(equation)
+        else:
+            names.update(zip(equation.outvars, results, strict=True))
+    if names:
+        return jaxpr.replace(eqns=builder.equations, outvars=renamed(jaxpr.outvars, names))
+    return jaxprs.with_equations(jaxpr, builder.equations)
+
+
+def everywhere(rule: Rule) -> Pass:
+    """The pass that applies `rule` at every depth, from the inside out."""
+
+    @jaxprs.once_per_jaxpr
+    def apply(jaxpr: Jaxpr) -> Jaxpr:
+        return rewrite(jaxpr, rule, apply)
+
+    return apply
+
+
+def renamed(atoms: Sequence[Atom], names: dict[Atom, Atom]) -> list[Atom]:
+    return [names.get(atom, atom) if isinstance(atom, core.Var) else atom for atom in atoms]
+
+
+def literal(value: Any, array_type: jaxprs.ArrayType) -> Atom:
+    return core.Literal(widths.exact(value, array_type), array_type)
+
+
+def value_of(atom: Atom) -> Any:
+    """The Python number that a scalar literal holds, or None for any other atom."""
+    is_known = isinstance(atom, core.Literal) and np.ndim(atom.val) == 0
+    return np.asarray(atom.val).item() if is_known else None
