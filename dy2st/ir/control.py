@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from dy2st.ir import jaxprs, passes
+from dy2st.ir import jaxprs, passes, paths
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import cast, is_free, spec
 from dy2st.ir.passes.loop_lowering import run_loop
@@ -26,6 +26,7 @@ def switch(index: Any, arms: Sequence[Callable[[], list[Any]]]) -> list[Any]:
     if not jaxprs.is_recording():
         return Graph.trace(lambda: switch(index, arms))()
     functions = [functools.partial(jaxprs.call_recording, arm) for arm in arms]
+    index = paths.marked(index)
     if index.dtype == bool:
         return list(lax.cond(index, functions[1], functions[0]))
     return list(lax.switch(cast(index, np.int32, False), functions))

@@ -17,13 +17,13 @@ _MAX_CHEAP_ELEMENTS, _MAX_CHEAP_EQUATIONS = 1024, 96
 LONGEST_CHAIN = 32
 """XLA can take minutes to fuse a longer chain of selects."""
 _CHEAP = frozenset(
-    """abs add and broadcast_in_dim ceil clamp concatenate convert_element_type copy div
-    dynamic_slice dynamic_update_slice eq floor ge gt integer_pow is_finite jit le lt max min mul
-    name ne neg not or reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum rem reshape
-    round select_n shift_left shift_right_arithmetic shift_right_logical sign slice sqrt square
-    squeeze stop_gradient sub xor""".split()
+    """abs add and broadcast_in_dim ceil clamp concatenate convert_element_type copy div dy2st_gate
+    dynamic_slice dynamic_update_slice eq floor ge gt integer_pow is_finite jit le lt max
+    min mul name ne neg not or reduce_and reduce_max reduce_min reduce_or reduce_prod
+    reduce_sum rem reshape round select_n shift_left shift_right_arithmetic
+    shift_right_logical sign slice sqrt square squeeze stop_gradient sub xor""".split()
 )
-_FREE = frozenset(("jit", "name", "stop_gradient"))
+_FREE = frozenset(("jit", "name", "stop_gradient", "dy2st_gate"))
 
 
 def _is_cheap(jaxpr: Jaxpr) -> bool:
