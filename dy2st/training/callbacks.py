@@ -4,22 +4,37 @@ import csv
 import io
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from dy2st.training import processes, storage
 from dy2st.training.arguments import whole_number
 
-if TYPE_CHECKING:
-    from dy2st.training.model import Model
-
 Logs = dict[str, float]
+
+
+class Trainer(Protocol):
+    """The `Model` that runs a callback. It has all of `Model`'s other members too."""
+
+    stop_training: bool
+
+    @property
+    def history(self) -> dict[str, list[float]]: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def set_state_dict(self, arrays: Mapping[str, Any]) -> None: ...
+
+    def save(self, path: str | os.PathLike[str], training: bool = True) -> None: ...
+
+    def __getattr__(self, name: str) -> Any: ...
 
 
 class Callback:
     """Override the hooks you need. Setting `self.model.stop_training = True` ends the run."""
 
-    model: "Model"
+    model: Trainer
 
     def on_train_begin(self) -> None:
         """Before the first epoch, also of a run that resumes."""

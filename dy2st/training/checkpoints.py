@@ -9,6 +9,7 @@ import numpy as np
 import dy2st
 from dy2st.training import storage
 from dy2st.training.engine import Engine
+from dy2st.training.network import Network
 from dy2st.training.placement import is_key, like, to_host
 from dy2st.training.position import Position
 from dy2st.training.survey import join
@@ -59,9 +60,12 @@ def save(engine: Engine, folder: Path) -> None:
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
+    """One that has been read whole, and can be put into an engine."""
+
+    def __init__(self, folder: Path, network: Network) -> None:
         self.folder = folder
-        self._arrays, self._facts = storage.read(folder)
+        arrays, self._facts = storage.read(folder)
+        self._arrays = {network.current_name(name): array for name, array in arrays.items()}
 
     @property
     def has_optimizer(self) -> bool:

@@ -20,6 +20,8 @@ class Source:
     is_slow = True
     """Whether loading is worth a thread."""
     is_one_shot = False
+    user_code: Any = None
+    """The user's object, if reading from it may draw random numbers."""
     size: int | None = None
     """In examples."""
     length: int | None = None
@@ -50,6 +52,8 @@ class Table(Source):
         if is_columns(data):
             self.columns = schema.checked(*schema.split(data, labelled), labelled)
             self.is_slow = any(isinstance(part, np.memmap) for part in jax.tree.leaves(data))
+        else:
+            self.user_code = data
         self.size = len(data) if self.columns is None else self.columns.size
         if not self.size:
             raise ValueError(EMPTY)
@@ -95,7 +99,7 @@ class Stream(Source):
 
     def __init__(self, data: Any, schema: Schema, labelled: bool) -> None:
         self._data, self._schema, self._labelled = data, schema, labelled
-        self._table = None
+        self._table, self.user_code = None, data
         self._sampler = getattr(data, "batch_sampler", None)
         if isinstance(data, DistributedBatchSampler):
             self._sampler, self._table = data, Table(data.dataset, schema, labelled)

@@ -43,9 +43,12 @@ def feed(
     epoch: int = 0,
     skip: int = 0,
     steps: int = 1,
+    rereads: bool = False,
 ) -> Generator[Work, None, None]:
+    """With `rereads`, the skipped batches are read, so that they draw their random numbers."""
     with contextlib.ExitStack() as stack:
-        batches = source.batches(epoch, skip)
+        batches = source.batches(epoch, 0 if rereads else skip)
+        batches = itertools.islice(batches, skip, None) if rereads else batches
         if source.is_slow:
             batches = stack.enter_context(contextlib.closing(prefetched(batches)))
         if source.is_share and jax.process_count() > 1:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from dy2st.training.arguments import whole_number
+from dy2st.training.keras_network import in_our_order
 
 
 class Metric:
@@ -122,7 +123,7 @@ def named_metrics(metrics: Any) -> dict[str, Metric]:
                 f"a metric must be a Metric instance or a function of (outputs, labels), "
                 f"not {metric!r}"
             )
-        metric = metric if isinstance(metric, Metric) else Mean(metric)
+        metric = metric if isinstance(metric, Metric) else Mean(in_our_order(metric))
         for method in ("totals", "result"):
             if getattr(type(metric), method) is getattr(Metric, method):
                 raise TypeError(f"the metric {type(metric).__name__} must define {method}()")

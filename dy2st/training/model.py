@@ -6,19 +6,20 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
 
 import dy2st
 from dy2st.training import checkpoints, passes, processes, storage
 from dy2st.training.arguments import whole_number
-from dy2st.training.callbacks import Callback, ModelCheckpoint
+from dy2st.training.callbacks import Callback, ModelCheckpoint, Trainer
 from dy2st.training.data import EMPTY, Source, Stream, open_data
 from dy2st.training.engine import Engine
 from dy2st.training.feed import Work, check_shared, feed
+from dy2st.training.frameworks import network_of
+from dy2st.training.keras_network import in_our_order
 from dy2st.training.metrics import named_metrics
-from dy2st.training.network import Network
 from dy2st.training.placement import Placement, is_key, like, to_host
 from dy2st.training.precision import compute_dtype
 from dy2st.training.progress import check_verbose
@@ -36,8 +37,8 @@ class Model:
     >>> model.prepare(optax.adam(1e-3), optax.softmax_cross_entropy_with_integer_labels, Accuracy())
     >>> model.fit((images, digits), batch_size=64, epochs=3)
 
-    The network is a Flax NNX module, an Equinox module or a plain object that holds arrays, with
-    `__call__` or `forward`. With translation switched off, the same code runs eagerly.
+    The network is a module of Flax (NNX or Linen), Equinox or Keras, or a plain object that holds
+    arrays, with `__call__` or `forward`. With translation switched off, the same code runs eagerly.
     """
 
     def __init__(
@@ -46,7 +47,7 @@ class Model:
         inputs: "Sequence[dy2st.InputSpec] | dy2st.InputSpec | None" = None,
         labels: "Sequence[dy2st.InputSpec] | dy2st.InputSpec | None" = None,
     ) -> None:
-        self._engine = Engine(Network(network))
+        self._engine = Engine(network_of(network, Schema(inputs, labels, None).inputs))
         self._schema = Schema(inputs, labels, self._engine.network.arity)
         self._run: Run | None = None
         self._loaded_early: checkpoints.Checkpoint | None = None
@@ -55,8 +56,8 @@ class Model:
 
     @property
     def network(self) -> Any:
-        """The network as trained so far. An Equinox module is immutable, so this is a new one."""
-        return self._engine.network.held.module
+        """The network as trained so far. An Equinox or Linen module is a new one."""
+        return self._engine.network.module
 
     @property
     def history(self) -> dict[str, list[float]]:
@@ -85,6 +86,8 @@ class Model:
         if optimizer is not None and loss is None:
             raise ValueError("an optimizer needs a loss to minimize")
         named, dtype = named_metrics(metrics), compute_dtype(precision)
+        self._engine.network.check_precision(dtype)
+        loss = None if loss is None else in_our_order(loss)
         placement = Placement(mesh, input_partition_dims)
         if self._schema.inputs:
             placement.check_shapes([spec.shape for spec in self._schema.inputs])
@@ -145,8 +148,8 @@ class Model:
         if train.size:
             plan |= {"batch_size": int(batch_size), "shuffle": bool(shuffle), "seed": seed}
         processes.check_same("fit's arguments", plan, epochs, steps_per_loop, bool(resume))
-        run = Run(self, self._engine, callbacks, steps_per_loop, verbose)
-        run.start(plan, seed, resume)
+        run = Run(cast(Trainer, self), self._engine, callbacks, steps_per_loop, verbose)
+        run.start(plan, seed, resume, {"train_data": train, "eval_data": held_out})
         self._run = run
         try:
             run.fit(train, held_out, epochs)
@@ -205,10 +208,10 @@ class Model:
         network, given = self._engine.network, {}
         network.check_unchanged()
         own = network.read()
-        for name, value in arrays.items():
+        for name, value in ((network.current_name(n), v) for n, v in arrays.items()):
             if name not in own:
                 raise ValueError(f"the network has no array {name!r}, only {list(own)}")
-            value = to_host(value)
+            value = to_host(value).copy()
             given[name] = like(
                 value if is_key(own[name]) else value.astype(own[name].dtype), own[name]
             )
@@ -239,7 +242,7 @@ class Model:
         With `reset_optimizer` it takes only the network's arrays, as for fine-tuning.
         """
         self._engine.network.check_unchanged()
-        checkpoint = checkpoints.Checkpoint(Path(path))
+        checkpoint = checkpoints.Checkpoint(Path(path), self._engine.network)
         checkpoint.restore(self._engine, reset_optimizer)
         is_early = self._engine.steps.optimizer is None and checkpoint.has_optimizer
         self._loaded_early = checkpoint if is_early and not reset_optimizer else None
@@ -297,7 +300,9 @@ class Model:
         if self._run:
             engine = self._engine
             engine.callback_states = self._run.callback_states()
-            engine.position = engine.position._replace(stopped=bool(self.stop_training))
+            engine.position = engine.position._replace(
+                stopped=bool(self.stop_training), streams=self._run.stream_states()
+            )
 
     def _export(self, path: PathLike) -> None:
         engine, specs = self._engine, self._schema.inputs

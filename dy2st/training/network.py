@@ -22,6 +22,8 @@ _SUPPLIED = ("key", "state", "training", "train")
 
 
 class Network:
+    """An NNX module, an Equinox module or a plain object. Other frameworks have a subclass."""
+
     def __init__(self, module: Any) -> None:
         if isinstance(module, type):
             raise TypeError(f"the network must be an instance, not the class {module.__name__}")
@@ -29,21 +31,28 @@ class Network:
             raise TypeError(
                 f"the network needs __call__ or forward, and {type(module).__name__} has neither"
             )
-        if type(module).__module__.startswith("dy2st."):  # The step is static already.
-            module = module.__wrapped__
-        self.held = SimpleNamespace(module=module, state=None)
-        """An immutable network is replaced here as it learns."""
+        held = SimpleNamespace(module=module, state=None)
         self.uses_forward = not callable(module)
         equinox: Any = sys.modules.get("equinox")
         is_equinox = equinox is not None and isinstance(module, equinox.Module)
         # `filter_vmap(module)` shows the signature of what it wraps, but takes no keywords.
         entry = module.forward if self.uses_forward else module.__call__ if is_equinox else module
-        self.supplied, self.arity = _read_signature(entry)
+        self.supplied, self.arity = read_signature(entry, _SUPPLIED)
         if "state" in self.supplied and is_equinox:
-            self.held.state = equinox.nn.State(module)
-            self.held.module = equinox.nn.delete_init_state(module)
+            held.state = equinox.nn.State(module)
+            held.module = equinox.nn.delete_init_state(module)
+        self._hold(held)
+
+    def _hold(self, held: SimpleNamespace) -> None:
+        self.held = held
+        """An immutable network is replaced here as it learns."""
         self.first_numbers: dict[str, Any] = {}
         self._adopt(self._survey())
+
+    @property
+    def module(self) -> Any:
+        """The user's network, as trained so far."""
+        return self.held.module
 
     def resurvey(self) -> None:
         for place in self.survey.numbers.values():  # A compiled loop leaves a counter as an array.
@@ -59,7 +68,20 @@ class Network:
         self._mode: bool | None = None
 
     def _survey(self) -> Survey:
-        return Survey(Place(self.held, "module"), Place(self.held, "state"))
+        return Survey(
+            [(Place(self.held, "module"), "", True), (Place(self.held, "state"), "state", False)]
+        )
+
+    def current_name(self, name: str) -> str:
+        """What an array of an earlier version's checkpoint is called now."""
+        return name
+
+    def check_precision(self, dtype: Any) -> None:
+        """Raise unless the network computes in `dtype` when its weights and inputs are cast."""
+
+    def constrained(self, weights: Arrays) -> Arrays:
+        """Updated weights, within the limits that the network sets them."""
+        return weights
 
     def check_unchanged(self) -> None:
         """A layer that was replaced since the survey would silently not be trained."""
@@ -103,15 +125,16 @@ class Network:
         if training != self._mode:
             self._mode, self._sketch = training, self.survey.sketch()
 
-    def call(self, inputs: Sequence[Any], key: Any, training: bool) -> Any:
+    def call(self, inputs: Sequence[Any], key: Any, training: bool) -> tuple[Any, Any]:
+        """The outputs, and what the network itself adds to the loss, if anything."""
         held = self.held
         offered = {"key": key, "training": training, "train": training}
         keywords = {name: offered[name] for name in self.supplied if name in offered}
         entry = held.module.forward if self.uses_forward else held.module
         if held.state is None:
-            return entry(*inputs, **keywords)
+            return entry(*inputs, **keywords), None
         outputs, held.state = entry(*inputs, state=held.state, **keywords)
-        return outputs
+        return outputs, None
 
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
@@ -146,13 +169,13 @@ def _outline(survey: Survey) -> dict[str, Any]:
     }
 
 
-def _read_signature(entry: Any) -> tuple[tuple[str, ...], int | None]:
+def read_signature(entry: Any, offered: Sequence[str]) -> tuple[tuple[str, ...], int | None]:
     """The parameters that the trainer fills in, and how many inputs are required, if known."""
     try:
         parameters = list(inspect.signature(entry).parameters.values())
     except (TypeError, ValueError):
         return (), None
-    supplied = tuple(p.name for p in parameters[1:] if p.name in _SUPPLIED)
+    supplied = tuple(p.name for p in parameters[1:] if p.name in offered)
     required = [
         p
         for p in parameters

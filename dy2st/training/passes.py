@@ -12,7 +12,7 @@ from dy2st.training.engine import Engine
 from dy2st.training.feed import feed
 from dy2st.training.placement import to_host
 from dy2st.training.progress import Progress
-from dy2st.training.tally import Tally
+from dy2st.training.tally import IN_FLIGHT, Tally
 
 
 def evaluate(engine: Engine, source: Source, verbose: int) -> dict[str, float]:
@@ -24,7 +24,7 @@ def evaluate(engine: Engine, source: Source, verbose: int) -> dict[str, float]:
     ):
         for work in works:
             tally = tally.add(engine.evaluate(work), work.sizes)
-            progress.advance(1, lambda: tally.logs(engine.metrics))  # noqa: B023
+            progress.advance(1, lambda: tally.settled(IN_FLIGHT).logs(engine.metrics))  # noqa: B023
         tally = tally.settled()
         if not tally.batches:
             raise ValueError(EMPTY)

@@ -12,6 +12,11 @@ def is_nnx(value: Any, *classes: str) -> bool:
     return nnx is not None and isinstance(value, tuple(getattr(nnx, name) for name in classes))
 
 
+def is_keras(value: Any, name: str) -> bool:
+    keras = sys.modules.get("keras")
+    return keras is not None and isinstance(value, getattr(keras, name))
+
+
 class Place:
     """An attribute. It is written past `__setattr__`, which frozen and NNX classes restrict."""
 

@@ -1,7 +1,12 @@
 """How far a training run has come."""
 
+import json
 from typing import Any, NamedTuple
 
+import jax
+
+from dy2st.training import processes
+from dy2st.training.random_streams import States, to_text
 from dy2st.training.tally import Tally
 
 
@@ -19,11 +24,18 @@ class Position(NamedTuple):
     """Whether a callback has ended the run."""
     plan: dict[str, Any] | None = None
     """What decides the batches and the tally. An epoch can only go on under the same plan."""
+    streams: States | None = None
+    """The random streams that this process's run drew from, as they must be for it to go on."""
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"tally": self.tally.to_json()}
+        """All processes must call it together."""
+        streams = processes.gathered_text(to_text(self.streams or {}))
+        return self._asdict() | {"tally": self.tally.to_json(), "streams": streams}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Position":
         tally, history = Tally.from_json(data["tally"]), tuple(data["history"])
-        return cls(**data)._replace(tally=tally, history=history)
+        texts = data.get("streams", ())
+        is_same_job = len(texts) == jax.process_count()
+        streams = json.loads(texts[jax.process_index()]) if is_same_job else None
+        return cls(**data)._replace(tally=tally, history=history, streams=streams)

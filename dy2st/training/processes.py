@@ -38,6 +38,16 @@ def check_same(what: str, *parts: Any) -> None:
         raise ValueError(f"the processes differ in {what}")
 
 
+def gathered_text(text: str) -> list[str]:
+    """Each process's text."""
+    if jax.process_count() == 1:
+        return [text]
+    data = np.frombuffer(text.encode(), np.uint8)
+    counts = _gather(len(data))[:, 0]
+    parts = np.split(_concatenated(data, counts), np.cumsum(counts)[:-1])
+    return [part.tobytes().decode() for part in parts]
+
+
 def _digest(parts: Any) -> int:
     data = b"".join(p.tobytes() if hasattr(p, "tobytes") else repr(p).encode() for p in parts)
     return zlib.crc32(data) >> 1

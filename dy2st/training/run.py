@@ -2,19 +2,17 @@
 
 import contextlib
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dy2st.training import passes
-from dy2st.training.callbacks import Callback, ModelCheckpoint
+from dy2st.training.callbacks import Callback, ModelCheckpoint, Trainer
 from dy2st.training.data import EMPTY, Source
 from dy2st.training.engine import Engine
 from dy2st.training.feed import feed
 from dy2st.training.position import Position
 from dy2st.training.progress import Progress
-from dy2st.training.tally import Tally
-
-if TYPE_CHECKING:
-    from dy2st.training.model import Model
+from dy2st.training.random_streams import RandomStreams, States
+from dy2st.training.tally import IN_FLIGHT, Tally
 
 
 def checked_callbacks(given: Any) -> list[Callback]:
@@ -26,9 +24,16 @@ def checked_callbacks(given: Any) -> list[Callback]:
 
 
 class Run:
+    """Goes on from the engine's position, which it keeps ready for a checkpoint.
+
+    A data set is read ahead, so within an epoch its random streams are further on than the weights.
+    A checkpoint therefore holds their states from before the epoch was read, and a run that resumes
+    reads the finished batches again.
+    """
+
     def __init__(
         self,
-        model: "Model",
+        model: Trainer,
         engine: Engine,
         callbacks: list[Callback],
         steps_per_loop: int,
@@ -52,7 +57,16 @@ class Run:
     def callback_states(self) -> dict[str, dict[str, Any]]:
         return {name: c.get_state() for name, c in zip(self._names, self._callbacks, strict=True)}
 
-    def start(self, plan: dict[str, Any], seed: int, resume: bool) -> None:
+    def stream_states(self) -> States:
+        """From which the random streams must start, for a run to go on from here."""
+        position, states = self._engine.position, None
+        if position.epoch == self._epoch:
+            states = self._before_reading if position.batch else self._before_epoch
+        return self._streams.only_used(states or self._streams.states())
+
+    def start(
+        self, plan: dict[str, Any], seed: int, resume: bool, sources: dict[str, Source | None]
+    ) -> None:
         engine = self._engine
         position = engine.position if resume else Position(step=engine.position.step)
         if position.batch and position.plan != plan:
@@ -71,18 +85,30 @@ class Run:
             callback.on_train_begin()
             if resume and name in engine.callback_states:
                 callback.set_state(engine.callback_states[name])
+        holders = {f"network.{path}": s for path, s in engine.network.survey.streams.items()}
+        holders |= {
+            name: s.user_code for name, s in sources.items() if s and s.user_code is not None
+        }
+        self._streams, self._resumed_streams = RandomStreams(holders), position.streams or {}
+        self._streams.warn_of_missing(self._resumed_streams)
+        self._streams.restore(self._resumed_streams)
+        self._epoch = position.epoch
+        self._before_epoch = self._streams.states()
+        self._before_reading: States | None = self._before_epoch
 
     def fit(self, train_data: Source, eval_data: Source | None, epochs: int) -> None:
         engine = self._engine
         for epoch in range(engine.position.epoch, epochs):
             if self._model.stop_training:
                 break
+            self._epoch, self._before_epoch = epoch, self._streams.states()
             for callback in self._callbacks:
                 callback.on_epoch_begin(epoch)
             title, done = f"epoch {epoch + 1}/{epochs}", engine.position.batch
             with Progress(title, train_data.length, self._verbose, done) as progress:
                 logs = self._train_epoch(train_data, progress)
                 if eval_data:
+                    self._before_reading = self._before_reading or self._streams.states()
                     results = passes.evaluate(engine, eval_data, verbose=0)
                     logs |= {f"eval_{name}": value for name, value in results.items()}
                 progress.finish(logs)
@@ -99,7 +125,13 @@ class Run:
         engine, start = self._engine, self._engine.position
         self._has_warned = False
         engine.begin(training=True)
-        works = feed(source, engine.placement, True, start.epoch, start.batch, self._steps_per_loop)
+        if start.batch:  # `on_epoch_begin` has drawn for a second time.
+            self._streams.restore(self._resumed_streams)
+        self._before_reading = None if source.user_code is None else self._streams.states()
+        rereads = bool(self._before_reading and self._resumed_streams)
+        works = feed(
+            source, engine.placement, True, start.epoch, start.batch, self._steps_per_loop, rereads
+        )
         with contextlib.closing(works):
             for work in works:
                 before = engine.position
@@ -121,7 +153,7 @@ class Run:
         return self._logs()
 
     def _shown_logs(self) -> dict[str, float]:
-        return self._engine.position.tally.logs(self._engine.metrics)
+        return self._engine.position.tally.settled(IN_FLIGHT).logs(self._engine.metrics)
 
     def _logs(self) -> dict[str, float]:
         engine = self._engine

@@ -13,7 +13,7 @@ from dy2st.training.network import Arrays, Network
 from dy2st.training.precision import cast, next_scale, widened
 
 Record = dict[str, Any]
-"""One step's loss, whether it failed, and each metric's totals."""
+"""One step's loss and its extras, whether it failed, and each metric's totals."""
 
 
 class Steps:
@@ -51,15 +51,16 @@ class Steps:
 
         def objective(weights: Arrays) -> tuple[Any, Any]:
             with network.lent():
-                outputs, written = self._forward(weights, inputs, key, True)
-                loss = self._mean_loss(outputs, labels)
+                outputs, penalty, written = self._forward(weights, inputs, key, True)
+                loss, extras = self._mean_loss(outputs, penalty, labels)
                 scratch = network.scratch()
             scaled = loss if self.scale is None else loss * self.scale["factor"]
-            return scaled, (loss, outputs, written, scratch)
+            return scaled, (loss, extras, outputs, written, scratch)
 
-        gradients, (loss, outputs, written, scratch) = jax.grad(objective, has_aux=True)(weights)
+        gradients, results = jax.grad(objective, has_aux=True)(weights)
+        loss, extras, outputs, written, scratch = results
         network.write_scratch(scratch)
-        record = self._record(loss, outputs, labels)
+        record = self._record(loss, extras, outputs, labels)
         record["failed"] = self._update(before, written, gradients, loss)
         return self._replicate(record)  # type: ignore[no-any-return]
 
@@ -78,7 +79,7 @@ class Steps:
 
         weights = {n: (before if n in assigned else before | written)[n] for n in gradients}
         updates, state = self.optimizer.update(gradients, self.optimizer_state, weights, value=loss)
-        after = optax.apply_updates(weights, updates)
+        after = network.constrained(optax.apply_updates(weights, updates))
         after.update({n: value for n, value in written.items() if n in assigned or n not in after})
 
         def if_finite(new: Any, old: Any) -> Any:
@@ -111,23 +112,28 @@ class Steps:
         return self._replicate(records)  # type: ignore[no-any-return]
 
     def _evaluate(self, inputs: list[Any], labels: list[Any]) -> Record:
-        outputs, labels = self.infer(*inputs), _in_jax(labels)
-        loss = None if self.loss is None else self._mean_loss(outputs, labels)
-        return self._replicate(self._record(loss, outputs, labels))  # type: ignore[no-any-return]
+        (outputs, penalty), labels = self._run_for_evaluation(inputs), _in_jax(labels)
+        loss, extras = (
+            (None, {}) if self.loss is None else self._mean_loss(outputs, penalty, labels)
+        )
+        return self._replicate(self._record(loss, extras, outputs, labels))  # type: ignore[no-any-return]
 
     def infer(self, *inputs: Any) -> Any:
+        return self._run_for_evaluation(inputs)[0]
+
+    def _run_for_evaluation(self, inputs: Sequence[Any]) -> tuple[Any, Any]:
         if self.dtype is None:
             return self.network.call(_in_jax(inputs), self.key, False)
         weights = self.network.weights()
         with self.network.lent():
-            outputs, written = self._forward(weights, _in_jax(inputs), self.key, False)
+            outputs, penalty, written = self._forward(weights, _in_jax(inputs), self.key, False)
         self.network.write(written)
-        return outputs
+        return outputs, penalty
 
     def _forward(
         self, weights: Arrays, inputs: Sequence[Any], key: Any, training: bool
-    ) -> tuple[Any, Arrays]:
-        """The outputs, and the arrays that the network assigned to. It must be lent."""
+    ) -> tuple[Any, Any, Arrays]:
+        """The lent network's outputs and penalty, and the arrays that it assigned to."""
         network, dtype = self.network, self.dtype
         network.write(cast(weights, dtype))
         given = network.read()
@@ -136,32 +142,35 @@ class Steps:
         try:
             for place in layers:
                 place.set(dtype)
-            outputs = network.call(cast(inputs, dtype), key, training)
+            outputs, penalty = network.call(cast(inputs, dtype), key, training)
         finally:
             for place in layers:
                 place.set(None)
         written = _replaced(given, network.read())
         if dtype is None:
-            return outputs, written
+            return outputs, penalty, written
         for name, value in written.items():
             written[name] = widened(value, given[name], weights.get(name, given[name]))
         network.write(weights | written)  # For a loss that looks at the weights.
-        return cast(outputs, jnp.float32), written
+        return cast(outputs, jnp.float32), penalty, written
 
-    def _mean_loss(self, outputs: Any, labels: list[Any]) -> Any:
+    def _mean_loss(self, outputs: Any, penalty: Any, labels: list[Any]) -> tuple[Any, Arrays]:
+        """The means of the loss and of its extras."""
         assert self.loss is not None
-        loss = self.loss(outputs, _unpacked(labels))
+        loss, extras = self.loss(outputs, _unpacked(labels)), {}
+        if isinstance(loss, tuple | list) and len(loss) == 2 and isinstance(loss[1], dict):
+            loss, extras = loss[0], _named_means(loss[1], "")
         if isinstance(loss, tuple | list | dict) or loss is None:
             raise TypeError(
                 "the loss must return one array, a scalar or a value for each example, "
-                f"not {type(loss).__name__}"
+                f"or that and a dict of extras to log, not {type(loss).__name__}"
             )
-        return jnp.mean(loss, dtype=jnp.promote_types(jnp.result_type(loss), jnp.float32))
+        return _mean(loss) if penalty is None else _mean(loss) + penalty, extras
 
-    def _record(self, loss: Any, outputs: Any, labels: list[Any]) -> Record:
+    def _record(self, loss: Any, extras: Arrays, outputs: Any, labels: list[Any]) -> Record:
         totals = [totals_of(metric, outputs, _unpacked(labels)) for metric in self.metrics]
         failed = None if loss is None else ~jnp.isfinite(loss)
-        return {"loss": loss, "failed": failed, "totals": totals}
+        return {"loss": loss, "extras": extras, "failed": failed, "totals": totals}
 
     def _replicate(self, tree: Any) -> Any:
         """Left to itself the compiler may shard what it returns, and compile the next step anew."""
@@ -174,6 +183,27 @@ class Steps:
 def _replaced(before: Arrays, after: Arrays) -> Arrays:
     """Not converted, so that an array which only some branch replaces counts as replaced."""
     return {name: array for name, array in after.items() if array is not before[name]}
+
+
+def _mean(values: Any) -> jax.Array:
+    return jnp.mean(values, dtype=jnp.promote_types(jnp.result_type(values), jnp.float32))
+
+
+def _named_means(extras: dict[Any, Any], prefix: str) -> Arrays:
+    means: Arrays = {}
+    for key, value in extras.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, dict):
+            means.update(_named_means(value, f"{name}."))
+        elif value is None or isinstance(value, str):
+            raise TypeError(
+                f"the loss's extra {name!r} must be a number or an array, not {value!r}"
+            )
+        elif name == "loss":
+            raise ValueError("the loss has an extra named 'loss', which is taken: rename it")
+        else:
+            means[name] = _mean(jnp.asarray(value))
+    return means
 
 
 def _in_jax(arrays: Sequence[Any]) -> list[Any]:

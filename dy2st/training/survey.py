@@ -19,9 +19,11 @@ from dy2st.training.places import (
     Place,
     VariableValue,
     Whole,
+    is_keras,
     is_mutable_node,
     is_nnx,
 )
+from dy2st.training.random_streams import is_stream
 
 _OPAQUE = (type, ModuleType, FunctionType, np.ndarray, np.generic, int, float, str, type(None))
 
@@ -36,7 +38,10 @@ def _is_state(value: Any) -> bool:
 
 
 class Survey:
-    def __init__(self, root: Place, state: Place) -> None:
+    """What one walk has found."""
+
+    def __init__(self, roots: Iterable[tuple[Place, str, bool]]) -> None:
+        """Each root is a place, its name, and whether what it holds may be trained."""
         self.arrays: list[Leaves] = []
         self.weights: list[str] = []
         """The names of the arrays to train."""
@@ -50,6 +55,10 @@ class Survey:
         self.dtypes: list[Place] = []
         """The `dtype` of each Flax layer that would infer it."""
         self.locks: list[Place] = []
+        self.constraints: dict[str, Any] = {}
+        """By a Keras weight's name, the function that it must pass through after an update."""
+        self.streams: dict[str, Any] = {}
+        """NumPy's and Python's random generators."""
         self.objects: list[tuple[str, Any, tuple[str, ...]]] = []
         """The user's own objects, each with its path and the attributes known to hold arrays."""
         self._seen: dict[int, Any] = {}
@@ -57,8 +66,8 @@ class Survey:
         self._holders: list[Any] = []
         self._names: set[str] = set()
         self._in_module = False
-        self._visit(root, "", True)
-        self._visit(state, "state", False)
+        for root in roots:
+            self._visit(*root)
 
     def sketch(self) -> list[Any]:
         """Much quicker than a new survey, and it changes when a part, a shape or a flag does."""
@@ -109,7 +118,11 @@ class Survey:
         if id(obj) in self._seen or isinstance(obj, _OPAQUE):
             return
         self._seen[id(obj)] = obj
-        if is_nnx(obj, "Variable"):
+        if is_stream(obj):
+            self.streams[path] = obj
+        elif is_keras(obj, "Layer"):
+            self._enter_keras(obj, path, trainable and obj.trainable)
+        elif is_nnx(obj, "Variable"):
             known = len(self.weights)
             self._holders.append(obj)
             self._visit(VariableValue(obj, None), path, is_nnx(obj, "Param"))
@@ -125,6 +138,16 @@ class Survey:
             self._enter(getattr(obj, "__wrapped__", None), path, trainable)
         elif _package(obj) not in sys.stdlib_module_names or type(obj) is SimpleNamespace:
             self._enter_object(obj, path, trainable)
+
+    def _enter_keras(self, layer: Any, path: str, trainable: bool) -> None:
+        """Variables are numbered, as a layer's name depends on how many were made before it."""
+        for index, variable in enumerate(layer.variables):
+            if id(variable) not in self._seen:
+                self._seen[id(variable)], name = variable, join(path, f"{index}.{variable.name}")
+                self._holders.append(variable)
+                self._visit(Place(variable, "_value"), name, trainable and variable.trainable)
+                if variable.constraint is not None:
+                    self.constraints[name] = variable.constraint
 
     def _enter_object(self, obj: Any, path: str, trainable: bool) -> None:
         outer, is_module = self._in_module, is_nnx(obj, "Module")

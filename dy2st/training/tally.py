@@ -3,13 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from dy2st.training.metrics import Metric
 from dy2st.training.steps import Record
 
-_LAG = 2
-"""How many steps may be in flight. Reading a step's record at once would stall the device."""
+IN_FLIGHT = 2
+"""How many steps the host may be ahead. Reading a step's record at once would stall the device."""
+_COUNTED_TOGETHER = 16
+"""Counting a record alone costs as much as a small step."""
+
+Pending = tuple[tuple[Record, Sequence[int]], ...]
 
 
 class Tally(NamedTuple):
@@ -21,43 +26,41 @@ class Tally(NamedTuple):
     totals: tuple[dict[str, Any], ...] = ()
     first_failure: int | None = None
     """The batch at which a loss or gradient was first not finite."""
-    pending: tuple[tuple[Record, Sequence[int]], ...] = ()
+    extras: Mapping[str, Sequence[float]] = {}
+    """For each of the loss's extras, its sum and the number of examples that had it."""
+    pending: Pending = ()
 
     def add(self, record: Record, sizes: Sequence[int]) -> "Tally":
         """Count one step's record, or the stacked records of several."""
-        return self._replace(pending=(*self.pending, (record, sizes))).settled(_LAG)
+        tally = Tally(*self[:-1], (*self.pending, (record, sizes)))
+        if len(self.pending) >= IN_FLIGHT:
+            _wait_for(self.pending[-IN_FLIGHT][0])
+        return tally.settled(IN_FLIGHT) if len(self.pending) > _COUNTED_TOGETHER else tally
 
     def settled(self, keep: int = 0) -> "Tally":
-        tally = self
-        while len(tally.pending) > keep:
-            (record, sizes), *pending = tally.pending
-            tally = tally._count(record, sizes, tuple(pending))
-        return tally
-
-    def _count(self, record: Record, sizes: Sequence[int], pending: Any) -> "Tally":
-        def rows(array: Any) -> Any:
-            array = np.asarray(array)
-            array = array.astype(np.int64 if array.dtype.kind in "biu" else np.float64)
-            return array[: len(sizes)] if len(sizes) > 1 else [array]
-
-        loss, first_failure = self.loss, self.first_failure
-        if record["loss"] is not None:
-            steps = zip(rows(record["loss"]), rows(record["failed"]), sizes, strict=True)
-            for index, (mean, failed, size) in enumerate(steps):
-                loss = (loss or 0.0) + float(mean) * size
-                if failed and first_failure is None:
+        """With all but the last `keep` records counted."""
+        if (count := len(self.pending) - keep) <= 0:
+            return self
+        steps = [step for entry in self.pending[:count] for step in _steps(*entry)]
+        loss, first_failure, extras = self.loss, self.first_failure, dict(self.extras)
+        for index, (record, size) in enumerate(steps):
+            if record["loss"] is not None:
+                loss = (loss or 0.0) + float(np.asarray(record["loss"])) * size
+                if first_failure is None and np.asarray(record["failed"]):
                     first_failure = self.batches + index
+            for name, mean in record["extras"].items():
+                total, examples = extras.get(name, (0.0, 0))
+                extras[name] = total + float(np.asarray(mean)) * size, examples + size
+        by_metric = zip(*(record["totals"] for record, _ in steps), strict=True)
         totals = tuple(
-            {key: sum(rows(value), old.get(key, 0)) for key, value in new.items()}
-            for old, new in zip(
-                self.totals or [{}] * len(record["totals"]), record["totals"], strict=True
-            )
+            _summed(self.totals[index] if self.totals else {}, new)
+            for index, new in enumerate(by_metric)
         )
-        examples, batches = self.examples + sum(sizes), self.batches + len(sizes)
-        return Tally(examples, batches, loss, totals, first_failure, pending)
+        examples, batches = self.examples + sum(n for _, n in steps), self.batches + len(steps)
+        return Tally(examples, batches, loss, totals, first_failure, extras, self.pending[count:])
 
     def logs(self, metrics: Mapping[str, Metric]) -> dict[str, float]:
-        """The results so far, without the steps in flight."""
+        """The results of the records that have been counted."""
         logs = {} if self.loss is None else {"loss": self.loss / self.examples}
         for (name, metric), totals in zip(metrics.items(), self.totals, strict=False):
             result = metric.result(dict(totals))
@@ -65,16 +68,47 @@ class Tally(NamedTuple):
                 if key in logs:
                     raise ValueError(f"two metrics both report {key!r}: rename one of them")
                 logs[key] = float(value)
+        for name, (total, examples) in sorted(self.extras.items()):
+            if name in logs:
+                raise ValueError(f"a metric and the loss both report {name!r}: rename one of them")
+            logs[name] = total / examples
         return logs
 
     def to_json(self) -> dict[str, Any]:
         tally = self.settled()
         totals = [{key: value.tolist() for key, value in t.items()} for t in tally.totals]
-        return {key: v for key, v in tally._asdict().items() if key != "pending"} | {
-            "totals": totals
-        }
+        fields = {key: value for key, value in tally._asdict().items() if key != "pending"}
+        return fields | {"totals": totals}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Tally":
         totals = tuple({key: np.asarray(v)[()] for key, v in t.items()} for t in data["totals"])
         return cls(**data)._replace(totals=totals)
+
+
+def _wait_for(record: Record) -> None:
+    if (loss := record["loss"]) is None:
+        jax.block_until_ready(record)
+    elif not loss.is_ready():
+        loss.block_until_ready()
+
+
+def _steps(record: Record, sizes: Sequence[int]) -> list[tuple[Record, int]]:
+    if len(sizes) == 1:
+        return [(record, sizes[0])]
+    leaves, structure = jax.tree.flatten(record)
+    rows = zip(*map(np.asarray, leaves), strict=True)
+    return [
+        (jax.tree.unflatten(structure, row), size) for row, size in zip(rows, sizes, strict=False)
+    ]
+
+
+def _summed(old: dict[str, Any], new: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """In the order of the steps, so that it does not matter which were counted together."""
+    sums = dict(old)
+    for totals in new:
+        for key, value in totals.items():
+            array = np.asarray(value)
+            wide = np.int64 if array.dtype.kind in "biu" else np.float64
+            sums[key] = sums.get(key, 0) + array.astype(wide)[()]
+    return sums
