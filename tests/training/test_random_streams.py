@@ -70,7 +70,8 @@ def run(kind, seed, **options):
     data = (X[:12], Y[:12]) if kind is Dropping else kind(seed)
     model = prepared(kind(seed) if kind is Dropping else None)
     options["callbacks"] = [Drawing(), *options.get("callbacks", ())]
-    model.fit(data, Augmented(seed), batch_size=2, epochs=2, verbose=0, **options)
+    held_out = data if kind is Dropping else Augmented(seed)
+    model.fit(data, held_out, batch_size=2, epochs=2, verbose=0, **options)
     return model
 
 
