@@ -1,0 +1,1 @@
+"""What dy2st knows of each library."""

@@ -1,0 +1,213 @@
+"""Calling NumPy or SciPy itself from the running program, for a pure function that has no form.
+
+The program needs the result's shapes beforehand. They are taken from trials on different data,
+which must all agree, and each real result is checked against them.
+"""
+
+import functools
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from dy2st.ir.primitives.host_function import compute_on_host
+from dy2st.libraries.numpy import operands, oracle
+from dy2st.libraries.numpy.forms import Call, Check, Function, NoForm
+from dy2st.libraries.numpy.operands import Array, Operand, Traced
+from dy2st.libraries.numpy.oracle import Trial
+
+_NUMBERS = (bool, int, float, complex)
+_INERT = (*_NUMBERS, str, bytes, range, type(None), type(...), np.generic, np.dtype, np.ufunc)
+_KEPT_MESSAGES = 1024
+_messages: dict[int, str] = {}
+"""The latest errors' texts, by their checksums, which the program carries in their place."""
+
+
+class UnknownShape(NoForm):
+    """The shape or type of the result depends on the data."""
+
+
+def outline(result: Any) -> Any:
+    """All that a program must know of a result beforehand. Raises `NoForm` for other objects."""
+    is_record = isinstance(result, tuple) and not getattr(result, "__dict__", None)
+    if is_record or type(result) is list:
+        return type(result), [outline(part) for part in result]
+    if result is None:
+        return None
+    is_data = type(result) in (*_NUMBERS, np.ndarray) or isinstance(result, np.generic)
+    if not is_data or not operands.is_stageable(operands.dtype_of(result)):
+        raise NoForm
+    return type(result), np.shape(result), operands.dtype_of(result)
+
+
+@dataclass
+class HostCall:
+    """`function(*args, **kwargs)`, ready to be staged."""
+
+    function: Function
+    args: Operand
+    kwargs: dict[str, Operand]
+    name: str
+    trial: Trial
+    written: list[Operand]
+    """The arrays among the operands that it changes."""
+
+    @classmethod
+    def plan(
+        cls, function: Function, args: Operand, kwargs: dict[str, Operand], name: str
+    ) -> "HostCall":
+        leaves = _distinct(args, kwargs)
+        if not all(map(_can_be_sent, leaves)):
+            raise NoForm
+        changed: set[int] = set()
+        watched = functools.partial(_noting_changes, function, changed)
+        tried = list(oracle.trials(watched, args, kwargs, True))
+        good = [trial for trial in tried if trial.error is None]
+        if not good and isinstance(error := oracle.steady_error(tried), TypeError):
+            raise error  # Another kind of error may only mean that no example was valid.
+        if function.__name__ == "lstsq":  # Only a matrix of full rank has residuals.
+            good = good[-1:]
+        if not good:
+            raise NoForm
+        if any(outline(trial.result) != outline(good[0].result) for trial in good):
+            raise UnknownShape
+        written = [v for v in leaves if any(id(t.example(v)) in changed for t in good)]
+        for trial in good:
+            shared = [trial.example(leaf) for leaf in leaves if leaf is not kwargs.get("out")]
+            if any(_overlap(part, other) for part in _arrays(trial.result) for other in shared):
+                raise NoForm
+        return cls(function, args, kwargs, name, good[-1], written)
+
+    def stage(self, call: Call, is_reached: Array | bool) -> list[Array]:
+        """The arrays of the result. Errors and writes are reported to `call`."""
+        traced = [leaf for leaf in _distinct(self.args, self.kwargs) if isinstance(leaf, Traced)]
+        examples = _arrays([self.trial.result, [self.trial.example(v) for v in self.written]])
+        types = [jax.ShapeDtypeStruct(np.shape(e), operands.dtype_of(e)) for e in examples]
+        run = _Run(self, traced, types)
+        status = jax.ShapeDtypeStruct((), np.dtype(np.uint32))
+        inputs = [is_reached, *(leaf.data for leaf in traced)]
+        outcome, text, *arrays = compute_on_host(run, [status, status, *types], inputs, self.name)
+        for code, error in enumerate((None, *run.errors), 1):
+            call.checks.append(Check(outcome == code, error, _message, (text,)))
+        count = len(arrays) - len(self.written)
+        call.writes += zip(self.written, arrays[count:], strict=True)
+        return arrays[:count]
+
+
+@dataclass(frozen=True)
+class _Input:
+    """The place of a traced operand among the arrays that the program sends."""
+
+    position: int
+    kind: type
+    dtype: operands.DType
+    axes: tuple[int, ...]
+    """From the slowest in memory to the fastest."""
+
+    def value(self, arrays: Sequence[NDArray[Any]]) -> Any:
+        array = arrays[self.position]
+        if self.kind is not np.ndarray:
+            return self.kind(array[()])
+        copy = np.array(array.transpose(self.axes), self.dtype, order="C")
+        return copy.transpose(np.argsort(self.axes))
+
+
+class _Run:
+    """What the host does each time that the program gets here. It keeps nothing of the trace."""
+
+    def __init__(self, plan: HostCall, traced: list[Traced], types: list[Any]) -> None:
+        inputs = {id(leaf): _input(position, leaf) for position, leaf in enumerate(traced)}
+        self.arguments, self.written = operands.map_leaves(
+            lambda leaf: inputs.get(id(leaf), leaf), ((plan.args, plan.kwargs), plan.written)
+        )
+        self.function, self.name, self.types = plan.function, plan.name, types
+        self.outline, self.settings = outline(plan.trial.result), np.geterr()
+        is_algebra = "linalg" in (getattr(plan.function, "__module__", None) or "")
+        self.errors = (ValueError, np.linalg.LinAlgError if is_algebra else IndexError)
+
+    def __call__(self, is_reached: NDArray[Any], *arrays: NDArray[Any]) -> list[NDArray[Any]]:
+        code = checksum = 0
+        try:
+            if is_reached:
+                return [np.zeros((), np.uint32)] * 2 + self._results(arrays)
+        except Exception as error:
+            is_foreseen = type(error) in self.errors
+            code = 2 + self.errors.index(type(error)) if is_foreseen else 1
+            said = str(error) if isinstance(error, NoForm) else f"raised {error!r}"
+            checksum = _remembered(str(error) if is_foreseen else f"{self.name} {said}")
+        blanks = [np.zeros(result.shape, result.dtype) for result in self.types]
+        return [np.array(code, np.uint32), np.array(checksum, np.uint32), *blanks]
+
+    def _results(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        given = {
+            id(leaf): leaf.value(arrays) if isinstance(leaf, _Input) else leaf.copy("K")
+            for leaf in operands.leaves(self.arguments)
+            if isinstance(leaf, _Input | np.ndarray)
+        }
+        args, kwargs = operands.map_leaves(lambda leaf: given.get(id(leaf), leaf), self.arguments)
+        changed: set[int] = set()
+        with np.errstate(**self.settings):
+            result = _noting_changes(self.function, changed, *args, **kwargs)
+        written = [given[id(leaf)] for leaf in self.written]
+        if outline(result) != self.outline or changed - set(map(id, written)):
+            raise UnknownShape("gave a result of another shape or type than it does for most data")
+        pairs = zip(_arrays([result, written]), self.types, strict=True)
+        return [np.asarray(part, kind.dtype) for part, kind in pairs]
+
+
+def _input(position: int, leaf: Traced) -> _Input:
+    example = leaf.example
+    if not isinstance(example, np.ndarray | jax.Array):
+        return _Input(position, type(example), leaf.data.dtype, ())
+    strides = getattr(example, "strides", (0,) * example.ndim)
+    axes = sorted(range(example.ndim), key=lambda axis: -abs(strides[axis]))
+    return _Input(position, np.ndarray, example.dtype, tuple(axes))
+
+
+def _noting_changes(function: Function, changed: set[int], /, *args: Any, **kwargs: Any) -> Any:
+    arrays = [leaf for leaf in operands.leaves((args, kwargs)) if isinstance(leaf, np.ndarray)]
+    before = [array.tobytes() for array in arrays]
+    result = function(*args, **kwargs)
+    changed.update(id(a) for a, old in zip(arrays, before, strict=True) if a.tobytes() != old)
+    if isinstance(out := kwargs.get("out"), np.ndarray):
+        changed.add(id(out))
+    if result is None and arrays:  # It is there to write, even if this time nothing changed.
+        changed.add(id(arrays[0]))
+    return result
+
+
+def _distinct(args: Operand, kwargs: dict[str, Operand]) -> list[Any]:
+    return list({id(leaf): leaf for leaf in operands.leaves((args, kwargs))}.values())
+
+
+def _can_be_sent(leaf: Any) -> bool:
+    if isinstance(leaf, Traced):
+        is_plain = not isinstance(leaf.example, slice) and operands.is_stageable(leaf.data.dtype)
+        return is_plain and all(isinstance(size, int) for size in leaf.data.shape)
+    if isinstance(leaf, type):
+        return leaf in _NUMBERS or issubclass(leaf, np.generic)
+    return isinstance(leaf, _INERT) or (type(leaf) is np.ndarray and leaf.dtype != object)
+
+
+def _arrays(result: Any) -> list[Any]:
+    return [leaf for leaf in operands.leaves(result) if leaf is not None]
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
+
+
+def _remembered(text: str) -> int:
+    checksum = zlib.crc32(text.encode(errors="replace"))
+    _messages[checksum] = text
+    for old in list(_messages)[:-_KEPT_MESSAGES]:
+        _messages.pop(old, None)
+    return checksum
+
+
+def _message(checksum: Any) -> str:
+    return _messages.get(int(checksum), "")

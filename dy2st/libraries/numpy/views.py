@@ -1,0 +1,65 @@
+"""Views that functions make, such as `a.T` and `a.reshape(-1)`, and writing through them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dy2st.libraries.numpy import operands
+from dy2st.libraries.numpy.forms import Function, require
+from dy2st.libraries.numpy.operands import Array, Operand
+
+_RESHAPES = (
+    *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.array, np.asarray, np.asanyarray),
+    *(np.ndarray.reshape, np.ndarray.ravel, np.ndarray.squeeze, np.ascontiguousarray),
+    *(np.atleast_1d, np.atleast_2d, np.atleast_3d),
+)
+_TRANSPOSES = (
+    *(np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose),
+    *(np.ndarray.transpose, np.ndarray.swapaxes),
+)
+
+
+@dataclass(frozen=True)
+class Selector:
+    """`function(array, *args, **options)`, or if that gives several views, one `part` of it."""
+
+    function: Function
+    args: tuple[Any, ...]
+    options: tuple[tuple[str, Any], ...]
+    part: int | None
+
+    @classmethod
+    def of(
+        cls, function: Function, args: Operand, kwargs: dict[str, Operand], part: int | None
+    ) -> "Selector":
+        require(operands.is_constant((args, kwargs)))
+        return cls(function, _hashable(args), _hashable(list(kwargs.items())), part)
+
+    def __call__(self, array: Any) -> Any:
+        result = self.function(array, *self.args, **dict(self.options))
+        return result if self.part is None else result[self.part]
+
+    def written(self, base: Array, view: Array) -> Array:
+        """`base` after the view has been given these contents."""
+        if self.function in (np.real, np.imag) and base.dtype.kind == "c":
+            parts = (view, base.imag) if self.function is np.real else (base.real, view)
+            return lax.complex(*parts)
+        if self.function is np.ndarray.view:
+            require(base.dtype.kind not in "bc" or base.dtype == view.dtype)
+            return view.view(base.dtype)
+        if self.function in _RESHAPES and "F" not in (*self.args, *dict(self.options).values()):
+            return view.reshape(base.shape)
+        if self.function in _TRANSPOSES:
+            axes = self(np.empty(range(base.ndim))).shape
+            return view.transpose(np.argsort(axes).tolist())
+        require(all(isinstance(size, int) for size in base.shape))
+        places = self(np.arange(base.size).reshape(base.shape))
+        return jnp.ravel(base).at[places].set(view).reshape(base.shape)
+
+
+def _hashable(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else value
