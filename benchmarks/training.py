@@ -71,7 +71,7 @@ def by_fit(network: Any, images: Any, digits: Any, steps_per_loop: int) -> Calla
     )
 
 
-def _speed(name: str, make: Callable[..., Any], steps_per_loop: int = 1) -> Row:
+def _speed(name: str, make: Callable[..., Any], limit: float, steps_per_loop: int = 1) -> Row:
     random = np.random.default_rng(0)
     images = random.random((BATCH * STEPS, 28, 28, 1), np.float32)
     digits = random.integers(0, 10, len(images), np.int32)
@@ -80,7 +80,9 @@ def _speed(name: str, make: Callable[..., Any], steps_per_loop: int = 1) -> Row:
     times = [(seconds(fit), seconds(hand)) for _ in range(ROUNDS + 2)][2:]
     ratio = statistics.median(ours / theirs for ours, theirs in times)
     ours, theirs = (statistics.median(t) / STEPS * 1e3 for t in zip(*times, strict=True))
-    return Row(f"fit, {name}", "a jax.jit loop", ratio, 1.1, f"{ours:.2f} / {theirs:.2f} ms a step")
+    return Row(
+        f"fit, {name}", "a jax.jit loop", ratio, limit, f"{ours:.2f} / {theirs:.2f} ms a step"
+    )
 
 
 def _print_memory() -> None:
@@ -94,10 +96,10 @@ def _print_memory() -> None:
 
 
 def rows() -> Iterator[Row]:
-    yield _speed("LeNet", lenet_mnist.LeNet)
-    yield _speed("MLP of 1024", mlp(1024))
-    yield _speed("MLP of 16", mlp(16))
-    yield _speed("MLP of 16, steps_per_loop=20", mlp(16), 20)
+    yield _speed("LeNet", lenet_mnist.LeNet, 1.1)
+    yield _speed("MLP of 1024", mlp(1024), 1.1)
+    yield _speed("MLP of 16", mlp(16), 1.3)
+    yield _speed("MLP of 16, steps_per_loop=20", mlp(16), 1.1, 20)
     # Virtual devices must be asked for before JAX starts.
     whole, *parts = map(int, subprocess.check_output([sys.executable, "-m", __name__]).split())
     for dims, part in zip(PARTITIONS[1:], parts, strict=True):

@@ -102,7 +102,8 @@ class Checkpoint:
     def restore(self, engine: Engine, reset_optimizer: bool) -> None:
         network, steps, facts = engine.network, engine.steps, self._facts
 
-        def restore() -> None:
+        undo = engine.snapshot()
+        try:
             engine.place()  # For the dtypes that JAX gives NumPy arrays.
             network.write(self._fitted("network", network.read()))
             for name, place in network.survey.numbers.items():
@@ -117,8 +118,9 @@ class Checkpoint:
             engine.position = (
                 Position() if reset_optimizer else Position.from_json(facts["position"])
             )
-
-        engine.atomically(restore)
+        except BaseException:
+            undo()
+            raise
         scratch = [self._group(f"scratch {path}") for path, _, _ in network.survey.objects]
         network.write_scratch(jax.tree.map(engine.placement.replicate, scratch))
         engine.callback_states = {

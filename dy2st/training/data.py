@@ -51,6 +51,8 @@ class Table(Source):
         self.columns = None
         if is_columns(data):
             self.columns = schema.checked(*schema.split(data, labelled), labelled)
+            empty = schema.converted(self.columns.take(slice(0)))
+            self._dtypes = [array.dtype for array in empty.arrays]
             self.is_slow = any(isinstance(part, np.memmap) for part in jax.tree.leaves(data))
         else:
             self.user_code = data
@@ -75,7 +77,8 @@ class Table(Source):
     def rows(self, indices: Any) -> Batch:
         schema, labelled = self._schema, self._labelled
         if self.columns is not None:
-            return schema.converted(self.columns.take(indices))
+            columns = zip(self.columns.arrays, self._dtypes, strict=True)
+            return self.columns.with_arrays([a[indices].astype(t, copy=False) for a, t in columns])
         samples = []
         for index in map(int, indices):
             inputs, labels = schema.split(self._data[index], labelled)

@@ -1,5 +1,7 @@
 """Everything that training changes, and single steps that change it completely or not at all."""
 
+import collections
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,12 +13,19 @@ from dy2st.training import precision, processes
 from dy2st.training.feed import Work
 from dy2st.training.metrics import Metric
 from dy2st.training.network import Network
-from dy2st.training.placement import Placement
+from dy2st.training.placement import Placement, is_key
 from dy2st.training.position import Position
+from dy2st.training.snapshots import Snapshot, Values
 from dy2st.training.steps import Record, Steps
+from dy2st.training.tally import IN_FLIGHT
+
+_SMALL_BYTES = 2**20
+"""Each step in flight holds memory, so the host waits for larger ones. Waiting takes time."""
 
 
 class Engine:
+    """Call `begin` before any steps, and again whenever the mode changes."""
+
     def __init__(self, network: Network) -> None:
         self.network, self.placement, self.position = network, Placement(), Position()
         self.metrics: dict[str, Metric] = {}
@@ -28,6 +37,9 @@ class Engine:
         self.input_types: list[Any] | None = None
         """The latest inputs' shapes and dtypes, which stand in for missing specs."""
         self._warned_of: tuple[str, ...] = ()
+        self._since_begin = Snapshot(network)
+        self._weight_bytes = 0
+        self._in_flight: collections.deque[Any] = collections.deque()
 
     def configure(
         self,
@@ -55,6 +67,7 @@ class Engine:
         steps.key = self.steps.key
         network.write(arrays | weights)
         self.steps, self.metrics, self.placement = steps, metrics, placement
+        self.training = None
         self.place()
 
     def begin(self, training: bool) -> None:
@@ -62,14 +75,15 @@ class Engine:
         self.network.check_unchanged()
         self.place()
         self.network.set_mode(training)
-        self.training = training
+        self.training, self._since_begin = training, Snapshot(self.network)
 
     def place(self) -> None:
         steps, replicate = self.steps, self.placement.replicate
         moved = {name: (array, replicate(array)) for name, array in self.network.read().items()}
+        self._weight_bytes = sum(new.nbytes for _, new in moved.values() if not is_key(new))
         self.network.write({name: new for name, (old, new) in moved.items() if new is not old})
-        own = steps.optimizer_state, steps.scale, steps.key
-        steps.optimizer_state, steps.scale, steps.key = jax.tree.map(replicate, own)
+        own = steps.optimizer_arrays, steps.scale, steps.key
+        steps.optimizer_arrays, steps.scale, steps.key = jax.tree.map(replicate, own)
 
     def seed(self, seed: int) -> None:
         if self.steps.key is not None:
@@ -77,22 +91,8 @@ class Engine:
             self.steps.key = self.placement.replicate(key)
 
     def train(self, work: Work, in_epoch: bool) -> Record:
-        steps, count = self.steps, len(work.sizes)
-
-        def step() -> Record:
-            position = self.position
-            if count == 1:
-                record: Record = steps.train(work.inputs, work.labels)
-            else:
-                record = steps.train_loop(work.inputs, work.labels, self.placement.replicate(count))
-            position = position._replace(step=position.step + count)
-            if in_epoch:
-                tally = position.tally.add(record, work.sizes)
-                position = position._replace(batch=position.batch + count, tally=tally)
-            self.position = position
-            return record
-
-        record: Record = self.atomically(step, work)
+        steps = self.steps
+        record: Record = self._step(work, self._train, work, in_epoch)
         if steps.assigned != self._warned_of and steps.assigned:
             self._warned_of = steps.assigned
             warnings.warn(
@@ -103,44 +103,55 @@ class Engine:
             )
         return record
 
+    def _train(self, work: Work, in_epoch: bool) -> Record:
+        steps, count = self.steps, len(work.sizes)
+        if count == 1:
+            record: Record = steps.train(work.inputs, work.labels)
+        else:
+            record = steps.train_loop(work.inputs, work.labels, self.placement.replicate(count))
+        self.position = self.position.after(record, work.sizes, in_epoch)
+        return record
+
     def evaluate(self, work: Work) -> Record:
-        return self.atomically(lambda: self.steps.evaluate(work.inputs, work.labels), work)  # type: ignore[no-any-return]
+        return self._step(work, self.steps.evaluate, work.inputs, work.labels)  # type: ignore[no-any-return]
 
     def predict(self, work: Work) -> Any:
-        return self.atomically(lambda: self.steps.predict(*work.inputs), work, labelled=False)
+        return self._step(work, self.steps.predict, *work.inputs)
 
-    def atomically(
-        self, action: Callable[[], Any], work: Work | None = None, labelled: bool = True
-    ) -> Any:
+    def _step(self, work: Work, action: Callable[..., Any], *args: Any) -> Any:
         """Ctrl-C or an error may come between any two writes, or with tracers in the network."""
-        undo = self.snapshot()
+        own, values = self._own_state(), self._since_begin.values()
         try:
-            result = action()
+            result = action(*args)
         except BaseException as error:
-            undo()
-            if work and not work.labels and labelled and isinstance(error, Exception):
+            self._restore(own, self._since_begin, values)
+            if (
+                not work.labels
+                and action is not self.steps.predict
+                and isinstance(error, Exception)
+            ):
                 error.add_note("The data has no labels, so the loss and metrics get None for them.")
             raise
-        if work:
-            stacked = len(work.sizes) > 1
-            self.input_types = [(array.shape[stacked:], array.dtype) for array in work.inputs]
+        stacked = len(work.sizes) > 1
+        self.input_types = [(array.shape[stacked:], array.dtype) for array in work.inputs]
+        is_large = self._weight_bytes + sum([a.nbytes for a in work.inputs]) > _SMALL_BYTES
+        if is_large and action is not self.steps.predict:  # Its caller fetches each result.
+            self._in_flight.append(result)
+            if len(self._in_flight) > IN_FLIGHT:
+                jax.block_until_ready(self._in_flight.popleft())
         return result
 
     def snapshot(self) -> Callable[[], None]:
         """A function that puts all state back as it is now."""
-        steps, survey = self.steps, self.network.survey
-        places = [*self.network.guarded, *survey.dtypes, *survey.numbers.values()]
-        saved = [place.save() for place in places]
-        own = steps.optimizer_state, steps.scale, steps.key, self.position
-        attributes = [(vars(obj), vars(obj).copy()) for _, obj, _ in survey.objects]
+        snapshot = Snapshot(self.network)
+        return functools.partial(self._restore, self._own_state(), snapshot, snapshot.values())
 
-        def undo() -> None:
-            steps.optimizer_state, steps.scale, steps.key, self.position = own
-            for live, before in attributes:
-                live.update(before)
-                for key in live.keys() - before.keys():
-                    del live[key]
-            for place, value in zip(places, saved, strict=True):
-                place.restore(value)
+    def _own_state(self) -> tuple[Any, Any, Any, Position]:
+        steps = self.steps
+        return steps.optimizer_arrays, steps.scale, steps.key, self.position
 
-        return undo
+    def _restore(
+        self, own: tuple[Any, Any, Any, Position], snapshot: Snapshot, values: Values
+    ) -> None:
+        self.steps.optimizer_arrays, self.steps.scale, self.steps.key, self.position = own
+        snapshot.restore(values)

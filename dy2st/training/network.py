@@ -4,10 +4,9 @@ Arrays are swapped in place and not into a copy, so whatever refers to the netwo
 a closure, a penalty in the loss) sees the weights that are being differentiated.
 """
 
-import contextlib
 import inspect
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -136,17 +135,19 @@ class Network:
         outputs, held.state = entry(*inputs, state=held.state, **keywords)
         return outputs, None
 
-    @contextlib.contextmanager
-    def lent(self) -> Iterator[None]:
-        """Within it the arrays may be replaced by tracers. Afterwards they are as before."""
+    def lend(self) -> list[Any]:
+        """Let the arrays be replaced by tracers, until the result is given to `take_back`.
+
+        As a `contextmanager` it would have each step check all of this object's bookkeeping.
+        """
         saved = [place.save() for place in self.guarded]
-        try:
-            for place in self.guarded:
-                place.open()
-            yield
-        finally:
-            for place, value in zip(self.guarded, saved, strict=True):
-                place.restore(value)
+        for place in self.guarded:
+            place.open()
+        return saved
+
+    def take_back(self, saved: list[Any]) -> None:
+        for place, value in zip(self.guarded, saved, strict=True):
+            place.restore(value)
 
     def scratch(self) -> list[Arrays]:
         """The arrays that a forward pass has left in other attributes, as `self.last = h` does."""

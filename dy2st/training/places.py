@@ -6,10 +6,10 @@ from typing import Any
 import jax
 
 
-def is_nnx(value: Any, *classes: str) -> bool:
+def is_nnx(value: Any, name: str) -> bool:
     """Flax is optional, and whoever holds one of its objects has imported it."""
     nnx = sys.modules.get("flax.nnx")
-    return nnx is not None and isinstance(value, tuple(getattr(nnx, name) for name in classes))
+    return nnx is not None and isinstance(value, getattr(nnx, name))
 
 
 def is_keras(value: Any, name: str) -> bool:
@@ -82,7 +82,7 @@ class ModuleLock(Place):
 
 
 def is_mutable_node(value: Any) -> bool:
-    return is_nnx(value, "Variable", "Pytree")
+    return is_nnx(value, "Variable") or is_nnx(value, "Pytree")
 
 
 class Leaves:

@@ -1,12 +1,14 @@
 """How far a training run has come."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from dy2st.training import processes
 from dy2st.training.random_streams import States, to_text
+from dy2st.training.steps import Record
 from dy2st.training.tally import Tally
 
 
@@ -26,6 +28,13 @@ class Position(NamedTuple):
     """What decides the batches and the tally. An epoch can only go on under the same plan."""
     streams: States | None = None
     """The random streams that this process's run drew from, as they must be for it to go on."""
+
+    def after(self, record: Record, sizes: Sequence[int], in_epoch: bool) -> "Position":
+        """After a step on each of these batches."""
+        step, epoch, batch, tally, *rest = self
+        if in_epoch:
+            batch, tally = batch + len(sizes), tally.add(record, sizes)
+        return Position._make((step + len(sizes), epoch, batch, tally, *rest))
 
     def to_json(self) -> dict[str, Any]:
         """All processes must call it together."""

@@ -38,11 +38,11 @@ class RandomStreams:
     def states(self) -> States:
         return {name: _state(stream) for name, stream in self._streams.items()}
 
-    def only_used(self, states: States) -> States:
-        """A global stream that the run never drew from is not the run's to wind back."""
+    def only_used(self, states: States | None) -> States:
+        """Of these states, or the present ones. Other streams are not the run's to wind back."""
         now = self.states()
         self._used |= {name for name in now if not _same(now[name], self._first[name])}
-        return {name: state for name, state in states.items() if name in self._used}
+        return {name: state for name, state in (states or now).items() if name in self._used}
 
     def restore(self, states: States) -> None:
         for name in states.keys() & self._streams.keys():

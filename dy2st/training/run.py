@@ -62,7 +62,7 @@ class Run:
         position, states = self._engine.position, None
         if position.epoch == self._epoch:
             states = self._before_reading if position.batch else self._before_epoch
-        return self._streams.only_used(states or self._streams.states())
+        return self._streams.only_used(states)
 
     def start(
         self, plan: dict[str, Any], seed: int, resume: bool, sources: dict[str, Source | None]
@@ -92,9 +92,8 @@ class Run:
         self._streams, self._resumed_streams = RandomStreams(holders), position.streams or {}
         self._streams.warn_of_missing(self._resumed_streams)
         self._streams.restore(self._resumed_streams)
-        self._epoch = position.epoch
-        self._before_epoch = self._streams.states()
-        self._before_reading: States | None = self._before_epoch
+        self._epoch, self._before_epoch = position.epoch, self._resumed_streams
+        self._before_reading: States | None = self._resumed_streams
 
     def fit(self, train_data: Source, eval_data: Source | None, epochs: int) -> None:
         engine = self._engine

@@ -17,6 +17,8 @@ Record = dict[str, Any]
 
 
 class Steps:
+    """One model's steps, and the state that they keep beside the network's."""
+
     def __init__(
         self,
         network: Network,
@@ -29,7 +31,7 @@ class Steps:
         self.network, self.loss, self.metrics = network, loss, list(metrics)
         self.optimizer = optimizer and optax.with_extra_args_support(optimizer)
         self.dtype, self.replicated = dtype, replicated
-        self.optimizer_state: Any = None
+        self.optimizer_state = None
         self.scale: Any = None
         self.key: Any = None
         self.assigned: tuple[str, ...] = ()
@@ -39,6 +41,15 @@ class Steps:
         self.train_loop = dy2st.to_static(self._train_loop)
         self.evaluate = dy2st.to_static(self._evaluate)
         self.predict = dy2st.to_static(self.infer)
+
+    @property
+    def optimizer_state(self) -> Any:
+        return jax.tree.unflatten(self._optimizer_structure, self.optimizer_arrays)
+
+    @optimizer_state.setter
+    def optimizer_state(self, state: Any) -> None:
+        """It is kept flat, which is quicker for a warm step to check and to replace."""
+        self.optimizer_arrays, self._optimizer_structure = jax.tree.flatten(state)
 
     def _train(self, inputs: list[Any], labels: list[Any]) -> Record:
         network, key = self.network, None
@@ -50,10 +61,13 @@ class Steps:
             self.key = self._replicate(next_key)
 
         def objective(weights: Arrays) -> tuple[Any, Any]:
-            with network.lent():
+            saved = network.lend()
+            try:
                 outputs, penalty, written = self._forward(weights, inputs, key, True)
                 loss, extras = self._mean_loss(outputs, penalty, labels)
                 scratch = network.scratch()
+            finally:
+                network.take_back(saved)
             scaled = loss if self.scale is None else loss * self.scale["factor"]
             return scaled, (loss, extras, outputs, written, scratch)
 
@@ -75,7 +89,7 @@ class Steps:
             gradients = gradients | {name: jnp.zeros_like(before[name]) for name in assigned}
         is_finite = jnp.isfinite(loss)
         for gradient in gradients.values():
-            is_finite = is_finite & jnp.isfinite(gradient).all()
+            is_finite = is_finite & _all_finite(gradient, may_multiply=self.dtype is None)
 
         weights = {n: (before if n in assigned else before | written)[n] for n in gradients}
         updates, state = self.optimizer.update(gradients, self.optimizer_state, weights, value=loss)
@@ -89,7 +103,8 @@ class Steps:
             if jnp.issubdtype(value.dtype, jnp.inexact) and value.shape == before[name].shape:
                 after[name] = if_finite(value, before[name])
         network.write(self._replicate(after))
-        self.optimizer_state = self._replicate(jax.tree.map(if_finite, state, self.optimizer_state))
+        state = jax.tree.map(if_finite, state, self.optimizer_state)
+        self.optimizer_arrays = self._replicate(jax.tree.leaves(state))
         if scale is None:
             return ~is_finite
         overflowed = jnp.isfinite(loss) & ~is_finite
@@ -125,8 +140,11 @@ class Steps:
         if self.dtype is None:
             return self.network.call(_in_jax(inputs), self.key, False)
         weights = self.network.weights()
-        with self.network.lent():
+        saved = self.network.lend()
+        try:
             outputs, penalty, written = self._forward(weights, _in_jax(inputs), self.key, False)
+        finally:
+            self.network.take_back(saved)
         self.network.write(written)
         return outputs, penalty
 
@@ -183,6 +201,14 @@ class Steps:
 def _replaced(before: Arrays, after: Arrays) -> Arrays:
     """Not converted, so that an array which only some branch replaces counts as replaced."""
     return {name: array for name, array in after.items() if array is not before[name]}
+
+
+def _all_finite(array: jax.Array, may_multiply: bool) -> jax.Array:
+    """A product is XLA's quickest way through a large matrix, and keeps each NaN and infinity."""
+    if may_multiply and array.ndim > 1 and array.size > 4096 and array.dtype == jnp.float32:
+        rows = array.reshape(-1, array.shape[-1])
+        array = jnp.full(len(rows), 2.0**-40, jnp.float32) @ rows  # So small that no sum overflows.
+    return jnp.isfinite(array).all()
 
 
 def _mean(values: Any) -> jax.Array:

@@ -166,7 +166,7 @@ class Survey:
             elif type(value) in (int, float):
                 if is_own:
                     self.numbers[name] = place
-            else:
+            elif not (isinstance(value, tuple) and _package(obj) in ("jax", "jaxlib")):  # Settings.
                 self._visit(place, name, trainable and key not in _buffers(obj))
         if is_module and "param_dtype" in attributes and attributes.get("dtype", False) is None:
             self.dtypes.append(Place(obj, "dtype"))

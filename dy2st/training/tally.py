@@ -10,7 +10,7 @@ from dy2st.training.metrics import Metric
 from dy2st.training.steps import Record
 
 IN_FLIGHT = 2
-"""How many steps the host may be ahead. Reading a step's record at once would stall the device."""
+"""How many of the newest records stay unread, as reading one at once would stall the device."""
 _COUNTED_TOGETHER = 16
 """Counting a record alone costs as much as a small step."""
 
@@ -33,8 +33,6 @@ class Tally(NamedTuple):
     def add(self, record: Record, sizes: Sequence[int]) -> "Tally":
         """Count one step's record, or the stacked records of several."""
         tally = Tally(*self[:-1], (*self.pending, (record, sizes)))
-        if len(self.pending) >= IN_FLIGHT:
-            _wait_for(self.pending[-IN_FLIGHT][0])
         return tally.settled(IN_FLIGHT) if len(self.pending) > _COUNTED_TOGETHER else tally
 
     def settled(self, keep: int = 0) -> "Tally":
@@ -84,13 +82,6 @@ class Tally(NamedTuple):
     def from_json(cls, data: dict[str, Any]) -> "Tally":
         totals = tuple({key: np.asarray(v)[()] for key, v in t.items()} for t in data["totals"])
         return cls(**data)._replace(totals=totals)
-
-
-def _wait_for(record: Record) -> None:
-    if (loss := record["loss"]) is None:
-        jax.block_until_ready(record)
-    elif not loss.is_ready():
-        loss.block_until_ready()
 
 
 def _steps(record: Record, sizes: Sequence[int]) -> list[tuple[Record, int]]:

@@ -211,3 +211,40 @@ def test_ctrl_c_leaves_no_tracer_in_an_attribute_that_the_step_set():
         with pytest.raises(KeyboardInterrupt):
             model.train_batch(X[:8], Y[:8])
         np.testing.assert_array_equal(model.predict_batch(X[:8])[0], Linear().forward(X[:8]))
+
+
+@pytest.mark.parametrize("slope, fails", [(np.nan, True), (-np.inf, True), (3e38, False)])
+def test_one_bad_value_in_a_large_gradient_is_found(slope, fails, recwarn):
+    class Wide:
+        def __init__(self):
+            self.w = jnp.zeros((100, 50))
+
+        def __call__(self, x):
+            sloped = jax.custom_vjp(lambda w: w.sum())
+            sloped.defvjp(lambda w: (w.sum(), None), lambda *_: (slopes,))
+            return x.sum() + sloped(self.w)
+
+    slopes = jnp.full((100, 50), 1.0 if fails else slope).at[57, 3].set(slope)
+    model = prepared(Wide(), optax.sgd(1e-9), loss=lambda outputs, _: outputs, metrics=None)
+    model.train_batch(X, Y)
+    assert any("non-finite" in str(warning.message) for warning in recwarn) == fails
+    assert model.state_dict()["w"].any() != fails
+
+
+def test_no_step_is_given_memory_that_the_caller_may_fill_again(monkeypatch):
+    """XLA may read a NumPy argument in place, after the call has returned."""
+    model, given = prepared(), []
+    for name in ("train", "evaluate", "predict"):
+        step = getattr(model._engine.steps, name)
+
+        def spy(*args, step=step):
+            given.extend(jax.tree.leaves(args))
+            return step(*args)
+
+        monkeypatch.setattr(model._engine.steps, name, spy)
+    for data in ((X, Y), [(X, Y)], list(zip(X, Y, strict=True))):
+        model.fit(data, data, batch_size=20, shuffle=False, verbose=0)
+    model.train_batch(X, Y)
+    model.predict_batch(X)
+    assert len(given) == 15
+    assert not any(np.shares_memory(array, own) for array in given for own in (X, Y))
