@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from dy2st.comparison.compare import assert_equivalent, compare
 from dy2st.errors import ConversionError, FallbackWarning
+from dy2st.function import derivative_rules as _derivative_rules  # noqa: F401
 from dy2st.function.conversion import convert
 from dy2st.function.decorator import to_static
 from dy2st.function.switch import ProgramTranslator, enable_to_static, enable_to_static_guard

@@ -102,8 +102,8 @@ def tap(x: T, name: str) -> T:
     if not isinstance(name, str) or not name:
         raise TypeError(f"a tap's name must be a non-empty string, not {name!r}")
     trace = current()
-    if trace and trace.taps is not None:
-        cell = trace.taps.setdefault(name, CellType())
+    if trace and trace.options.taps is not None:
+        cell = trace.options.taps.setdefault(name, CellType())
         trace.journal.protect(cell)
         cell.cell_contents = x
     return x

@@ -1,21 +1,31 @@
 import ast
+import collections
 import inspect
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.sparse.csgraph
 
 import dy2st
 
 PACKAGE = Path(dy2st.__file__).parent
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 LAYERS = [
     "rewrite",
     "errors",
     "input_spec",
     "ir",
+    "host",
+    "values",
     "state",
     "staging",
+    "libraries",
     "runtime",
     "inspection",
     "function",
@@ -59,6 +69,27 @@ def test_imports_run_one_way(layer):
     assert files and used <= set(allowed)
     assert not any(module.startswith("jax._src") for module in modules)
     assert layer != "rewrite" or not any(module.startswith("jax") for module in modules)
+
+
+def imported_modules(path):
+    """The modules of dy2st that a file imports anywhere, for its types alone too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            for name in (f"{node.module}.{alias.name}" for alias in node.names):
+                yield name if name in MODULES else node.module
+
+
+def test_no_import_circle_has_more_than_six_modules():
+    # The package's own file names everything, and the trainer imports from it as a user would.
+    names = [name for name in MODULES if name != "dy2st"]
+    used = [set(imported_modules(MODULES[name])) for name in names]
+    edges = [[name in modules for name in names] for modules in used]
+    _, circles = scipy.sparse.csgraph.connected_components(np.array(edges), connection="strong")
+    largest = collections.Counter(circles).most_common(1)[0][0]
+    members = [name for name, circle in zip(names, circles, strict=True) if circle == largest]
+    assert len(members) <= 6, members
 
 
 def test_public_names():

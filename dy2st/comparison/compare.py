@@ -19,7 +19,7 @@ from dy2st.function.switch import enable_to_static_guard
 from dy2st.function.tracing import Invocation
 from dy2st.function.writes import state_is_scratch
 from dy2st.state.adapters import adapter_for
-from dy2st.state.stand_ins import Marker
+from dy2st.values.plain import Marker
 
 _ABSENT = Marker("nothing")
 

@@ -15,13 +15,13 @@ from dy2st.function.writes import set_variable
 from dy2st.inspection import print_counts
 from dy2st.rewrite.build import cells_of
 from dy2st.rewrite.source import nested_code
-from dy2st.runtime.functions import leads_to_user
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute
 from dy2st.state.adapters.callables import VALUE
 from dy2st.state.adapters.instances import has_default
 from dy2st.state.provenance import Wrapper, is_users
-from dy2st.state.stand_ins import PLAIN, UNBOUND, Marker
+from dy2st.state.wrappers import leads_to_user
+from dy2st.values.plain import PLAIN, UNBOUND, Marker
 
 Undo = Callable[[], None]
 

@@ -20,9 +20,10 @@ from dy2st.function import writes
 from dy2st.function.switch import enable_to_static_guard
 from dy2st.function.tracing import Invocation, Tracing, lock
 from dy2st.ir.jax_compat import Graph, Tracer
-from dy2st.staging.emitter import Emitter
+from dy2st.staging.bounded_lists import unbounded
 from dy2st.staging.exits import Exit, Raised
-from dy2st.staging.tails import unbounded
+from dy2st.staging.forms import FormBuilder
+from dy2st.staging.records import TraceOptions
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters.callables import cell_value
 
@@ -74,12 +75,10 @@ def capture(
     has_free_sizes = any(type(size) is not int for t in types for size in t.shape)
     made: list[Capture] = []
 
-    def prepare(trace: Trace) -> None:
-        trace.taps, trace.dropped_effects = {} if with_taps else None, []
-        trace.capacity = max_list_length or trace.capacity
-
     def on_tracers(*inputs: Any) -> None:
-        tracing = Tracing(Invocation(target, *signature.call_with(inputs)), prepare=prepare)
+        options = TraceOptions(taps={} if with_taps else None, dropped_effects=[])
+        options.capacity = max_list_length or options.capacity
+        tracing = Tracing(Invocation(target, *signature.call_with(inputs)), options)
 
         def finish(exits: list[Exit]) -> tuple[list[Any], Description]:
             if not max_list_length and (refusal := unbounded(exits)):
@@ -109,24 +108,24 @@ def _describe(
             + (f": {args}" if args else "")
             + (f"\n{site}" if site else "")
         )
-    if trace.raises_by_callback:
+    if trace.notes.raises_by_callback:
         subject = "saving an exception that is raised inside a JAX transformation or a lax loop"
         raise Refusal(Reason.UNSUPPORTED, subject)
     describer = Describer(trace)
     if pending:
         describer.slot(sum(jnp.where(e.taken, code, 0) for code, e in enumerate(pending, 1)))
     result = describer.result(last.value)
-    cells = (trace.taps or {}).items()
+    cells = (trace.options.taps or {}).items()
     taps = {name: describer.tap(name, cell_value(cell)) for name, cell in cells}
     errors = [describer.error(exit) for exit in pending]
-    notes = [*trace.warnings]
+    notes = [*trace.notes.warnings]
     if changed := _changed(trace, last):
         notes.append(
             f"the model changes {_listing(changed)}; the saved model does not, so each call starts "
             "from the state at saving (for dropout or batch norm, switch to evaluation mode first)"
         )
-    if trace.dropped_effects:
-        places = _listing([_place(site) for site in trace.dropped_effects])
+    if trace.options.dropped_effects:
+        places = _listing([_place(site) for site in trace.options.dropped_effects])
         notes.append(f"the saved model leaves out what is printed or logged at {places}")
     if describer.incomplete_messages:
         places = _listing(describer.incomplete_messages)
@@ -136,7 +135,7 @@ def _describe(
 
 def _changed(trace: Trace, exit: Exit) -> list[str]:
     try:
-        changes = writes.writes_of(trace, Emitter(trace, {}, exit.state))
+        changes = writes.writes_of(trace, FormBuilder(trace, exit.state))
     except Refusal:  # What it stores cannot be rebuilt, which a saved model has no need to do.
         return ["its own state"]
     return [name_of(change.label) for change in changes]

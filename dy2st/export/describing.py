@@ -1,10 +1,11 @@
-"""Writing the recipes of `values` for what a trace returns, taps and raises."""
+"""The manifest's back end: from the forms of a trace's results, taps and errors to recipes."""
 
 import builtins
 import dataclasses
 import functools
 import operator
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -14,29 +15,35 @@ import numpy as np
 from dy2st.errors import Reason, Refusal
 from dy2st.export import values
 from dy2st.export.values import Recipe
-from dy2st.ir.jax_compat import Tracer, owner_of
-from dy2st.runtime import free_sizes, text
-from dy2st.staging.exits import Exit, Raised
-from dy2st.staging.tails import tail_of
-from dy2st.staging.trace import PYTHON, Trace
-from dy2st.state.adapters.base import Attribute, Contents
-from dy2st.state.journal import SPOILED, Snapshot
-from dy2st.state.provenance import describe, is_users
-from dy2st.state.stand_ins import (
-    UNBOUND,
-    Choice,
-    Cut,
-    Deferred,
-    NumpyBuffer,
-    NumpyView,
-    TupleTail,
-    force,
+from dy2st.host import conversions
+from dy2st.host.expressions import (
+    Applied,
+    Built,
+    Chosen,
+    Constant,
+    CopyOrOriginal,
+    Form,
+    Once,
+    Output,
+    Spliced,
 )
+from dy2st.ir.jax_compat import Tracer, owner_of
+from dy2st.runtime.objects import text
+from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.forms import FormBuilder
+from dy2st.staging.trace import Trace
+from dy2st.state.adapters.base import Adapter, Attribute
+from dy2st.state.journal import Snapshot
+from dy2st.state.provenance import describe, is_users
+from dy2st.values.choices import Choice
+from dy2st.values.numpy_arrays import NumpyView
+from dy2st.values.plain import UNBOUND
+from dy2st.values.protocol import StandIn
 
 UNKNOWN_TEXT = "<not saved>"
 
 _TEXT_NAMES: dict[Any, str] = {
-    text._join: "concatenate",
+    text.join: "concatenate",
     operator.add: "+",
     operator.mod: "%",
     **{function: function.__name__ for function in (format, str, repr, ascii, round)},
@@ -45,6 +52,27 @@ _TEXT_NAMES: dict[Any, str] = {
 
 class Unsavable(Exception):
     """No recipe gives this value. The argument says what it is."""
+
+
+class _SavedForms(FormBuilder):
+    """A saved model has no outside: what it returns of its own state is taken apart too."""
+
+    def _source_of(self, value: object) -> None:
+        return None
+
+    def _stand_in(self, value: StandIn) -> Form:
+        if isinstance(value, NumpyView):  # It shares memory with nothing that a caller has.
+            return Applied(conversions.numpy_array, self.array(value.data), Constant(value.dtype))
+        return super()._stand_in(value)
+
+    def _atom(self, value: object) -> Form:
+        return Constant(value)
+
+    def _object(self, obj: object, adapter: Adapter) -> Form:
+        is_dataclass = dataclasses.is_dataclass(obj) and not isinstance(obj, type)
+        if not (is_dataclass or isinstance(obj, tuple | list | dict)):
+            return Constant(obj)
+        return super()._object(obj, adapter)
 
 
 class Describer:
@@ -92,7 +120,7 @@ class Describer:
             options = [self._args(option, has_own_text) for option in error.options]
             return {"choice": self.slot(error.tag), "options": options}
         if not has_own_text:
-            return self._value(self._contents(error)["args"])
+            return self._value(self._forms().parts(error)["args"])
         try:
             message = text.show(self.trace, str, error) if is_users(type(error)) else str(error)
         except (Refusal, Exception):
@@ -112,23 +140,127 @@ class Describer:
             self._slots[key] = len(self.arrays) - 1, array
         return self._slots[key][0]
 
-    def _contents(self, obj: Any) -> Contents:
-        contents = self.trace.journal.read(obj, self._state)
-        if SPOILED in contents:
-            raise contents[SPOILED]
-        return contents
+    def _forms(self) -> FormBuilder:
+        forms = _SavedForms(self.trace, self._state)
+        forms.is_plain = self._place is not None
+        return forms
 
-    def _value(self, value: Any, exact: bool = False) -> Recipe:
-        """With `exact`, as for text, a Python number or NumPy array comes back as what it was."""
-        value, exact = force(value), exact or self._place is not None
-        if recipe := values.constant(value):
-            return recipe
+    def _value(self, value: object) -> Recipe:
+        return self._recipe(self._forms().of(value), is_plain=self._place is not None)
+
+    def _recipe(self, form: Form, is_plain: bool) -> Recipe:
+        """If `is_plain`, as in text, a NumPy array comes back as one, and not as JAX's."""
         try:
-            return self._array(value, exact) or self._composite(value, exact)
+            match form:
+                case Constant(value):
+                    return self._constant(value, is_plain)
+                case Output(array):
+                    return {"array": self.slot(array)}
+                case Once(inner) | CopyOrOriginal(inner):
+                    return self._recipe(inner, is_plain)
+                case Chosen(tag, options):
+                    recipes = [self._recipe(option, is_plain) for option in options]
+                    return {"choice": self._slot_of(tag), "options": recipes}
+                case Built():
+                    return self._built(form, is_plain)
+                case Applied():
+                    return self._applied(form, is_plain)
+            raise Unsavable("a list of tuples whose length depends on an array")
         except Unsavable:
             if self._place is None:
                 raise
             return self._unknown()
+
+    def _slot_of(self, form: Form) -> int:
+        assert isinstance(form, Output | Constant)
+        return self.slot(form.array if isinstance(form, Output) else form.value)
+
+    def _constant(self, value: object, is_plain: bool) -> Recipe:
+        if recipe := values.constant(value):
+            return recipe
+        if isinstance(value, np.ndarray | np.generic):
+            return self._numpy(Constant(value), value.dtype, is_plain)
+        if isinstance(value, jax.Array):
+            return {"array": self.slot(value)}
+        if value is UNBOUND and self._tap:
+            return {"missing": self._tap}
+        raise Unsavable("an item that only some paths set" if value is UNBOUND else describe(value))
+
+    def _numpy(self, data: Form, dtype: np.dtype[Any], is_plain: bool) -> Recipe:
+        if dtype.kind in "OSUMm":
+            raise Unsavable(f"an array of {dtype}")
+        slot = self._slot_of(data)
+        return {"numpy": slot, "dtype": str(dtype)} if is_plain else {"array": slot}
+
+    def _applied(self, form: Applied, is_plain: bool) -> Recipe:
+        match form.function, form.args:
+            case conversions.known, [array]:
+                return {"array": self._slot_of(array)}
+            case conversions.python_number, [array]:
+                return {"number": self._slot_of(array)}
+            case conversions.numpy_scalar | conversions.numpy_array, [
+                data,
+                Constant(np.dtype() as dtype),
+            ]:
+                return self._numpy(data, dtype, is_plain)
+            case conversions.cut, [buffer, length, Constant(axis), Constant(empty), _]:
+                arrays = {"cut": self._slot_of(buffer), "length": self._slot_of(length)}
+                return arrays | {"axis": axis, "empty": None if empty is None else str(empty)}
+        return self._text_from(form)
+
+    def _built(self, form: Built, is_plain: bool) -> Recipe:
+        def each(forms: Iterable[Form]) -> list[Recipe]:
+            return [self._recipe(part, is_plain) for part in forms]
+
+        cls, attributes, keys, items = form.cls, {}, [], []
+        for key, part in form.parts:
+            if isinstance(key, Constant) and type(key.value) is Attribute:
+                attributes[key.value.name] = part
+            else:
+                keys.append(key)
+                items.append(part)
+        if dataclasses.is_dataclass(cls):
+            fields = [field.name for field in dataclasses.fields(cls)]
+            parts = [attributes.get(n) or Constant(getattr(cls, n, UNBOUND)) for n in fields]
+            return {"dataclass": each(parts), "name": cls.__name__, "fields": fields}
+        if issubclass(cls, dict):
+            if values.slots_of(key_recipes := each(keys)):
+                raise Unsavable("a dict whose keys depend on arrays")
+            return {"dict": each(items), "keys": key_recipes}
+        match items:
+            case [*first, Spliced(Applied(function=conversions.rows, args=args))]:
+                return self._rows(*args) | {"after": each(first)}
+        if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            return {"namedtuple": each(items), "name": cls.__name__, "fields": list(cls._fields)}
+        return {"tuple" if issubclass(cls, tuple) else "list": each(items)}
+
+    def _rows(self, buffer: Form, length: Form, are_numbers: Any, are_weak: Any) -> Recipe:
+        kind = "numbers" if are_numbers.value else "weak arrays" if are_weak.value else "arrays"
+        return {"rows": self._slot_of(buffer), "length": self._slot_of(length), "of": kind}
+
+    def _text_from(self, form: Applied) -> Recipe:
+        function, before = form.function, len(self.incomplete_messages)
+        name, keywords = _TEXT_NAMES.get(function), tuple[str, ...]()
+        if isinstance(function, functools.partial) and len(function.args) == 2:
+            method, keywords = function.args  # A method of `str`, with its keywords' names.
+            template = form.args[0].value if isinstance(form.args[0], Constant) else None
+            if method is str.join:
+                name = "str.join"
+            elif (
+                method is str.format
+                and type(template) is str
+                and values.is_plain_template(template)
+            ):
+                name = "str.format"
+        if name is None:
+            raise Unsavable("text that is computed from arrays")
+        parts = [self._recipe(arg, is_plain=True) for arg in form.args]
+        if name == "str.format":
+            count, keys = len(parts) - len(keywords), [values.constant(k) for k in keywords]
+            parts[1:] = [{"tuple": parts[1:count]}, {"dict": parts[count:], "keys": keys}]
+        if len(self.incomplete_messages) > before and name not in ("concatenate", "+", "str.join"):
+            return self._unknown()  # The placeholder may not fit a format such as `.2f`.
+        return {"text": parts, "function": name}
 
     def _unknown(self) -> Recipe:
         self.incomplete_messages.append(str(self._place))
@@ -136,92 +268,3 @@ class Describer:
 
     def _text(self, value: Any) -> Recipe:
         return self._value(value) if text.is_text(value) else self._unknown()
-
-    def _array(self, value: Any, exact: bool) -> Recipe | None:
-        flavour = PYTHON if free_sizes.is_free(value) else self.trace.flavour(value)
-        if isinstance(value, NumpyBuffer):
-            value, flavour = self._contents(value)["data"], value.dtype
-        elif isinstance(value, NumpyView):
-            value, flavour = value.data, value.dtype
-        elif isinstance(value, np.ndarray | np.generic):
-            flavour = value.dtype
-        elif flavour is None and not isinstance(value, jax.Array):
-            return None
-        if isinstance(flavour, np.dtype) and flavour.kind in "OSUMm":
-            raise Unsavable(f"an array of {flavour}")
-        if not exact or flavour is None:
-            return {"array": self.slot(value)}
-        if flavour is PYTHON:
-            return {"number": self.slot(value)}
-        return {"numpy": self.slot(value), "dtype": str(flavour)}
-
-    def _composite(self, value: Any, exact: bool) -> Recipe:
-        def each(parts: Any) -> list[Recipe]:
-            return [self._value(part, exact) for part in parts]
-
-        if value is UNBOUND and self._tap:
-            return {"missing": self._tap}
-        if isinstance(value, Choice):
-            return {"choice": self.slot(value.tag), "options": each(value.options)}
-        if isinstance(value, Cut):
-            arrays = {"cut": self.slot(value.buffer), "length": self.slot(value.length)}
-            return arrays | {
-                "axis": value.axis,
-                "empty": None if value.empty is None else str(value.empty),
-            }
-        if isinstance(value, Deferred):
-            return self._deferred(value)
-        if value is UNBOUND:
-            raise Unsavable("an item that only some paths set")
-        is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
-        if not (is_dataclass or isinstance(value, tuple | list | dict)):
-            raise Unsavable(describe(value))
-        contents, name = self._contents(value), type(value).__name__
-        items = {key: part for key, part in contents.items() if type(key) is not Attribute}
-        if is_dataclass:
-            fields = [field.name for field in dataclasses.fields(value)]
-            parts = [contents.get(Attribute(field), UNBOUND) for field in fields]
-            parts = [
-                getattr(value, field) if part is UNBOUND else part
-                for field, part in zip(fields, parts, strict=True)
-            ]
-            return {"dataclass": each(parts), "name": name, "fields": fields}
-        if isinstance(value, dict):
-            keys = each(items)
-            if values.slots_of(keys):
-                raise Unsavable("a dict whose keys depend on arrays")
-            return {"dict": each(items.values()), "keys": keys}
-        if (tail := tail_of([*items.values()])) is not None:
-            if isinstance(tail, TupleTail):
-                raise Unsavable("a list of tuples whose length depends on an array")
-            kind = "weak arrays" if tail.buffer.weak_type else "arrays"
-            return {
-                "rows": self.slot(tail.buffer),
-                "length": self.slot(tail.length),
-                "after": each([*items.values()][:-1]),
-                "of": "numbers" if tail.flavour is PYTHON else kind,
-            }
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            return {"namedtuple": each(value), "name": name, "fields": list(value._fields)}
-        return {"tuple" if isinstance(value, tuple) else "list": each(items.values())}
-
-    def _deferred(self, value: Deferred) -> Recipe:
-        function, args = value.function, value.args
-        name = _TEXT_NAMES.get(function)
-        if isinstance(function, functools.partial) and len(function.args) == 2:
-            method, keywords = function.args  # A method of `str`, with its keywords' names.
-            count = len(args) - len(keywords)
-            if method is str.join:
-                name = "str.join"
-            elif (
-                method is str.format and type(args[0]) is str and values.is_plain_template(args[0])
-            ):
-                named = dict(zip(keywords, args[count:], strict=True))
-                name, args = "str.format", (args[0], args[1:count], named)
-        if name is None:
-            raise Unsavable("text that is computed from arrays")
-        before = len(self.incomplete_messages)
-        parts = [self._value(arg, exact=True) for arg in args]
-        if len(self.incomplete_messages) > before and name not in ("concatenate", "+", "str.join"):
-            return self._unknown()  # The placeholder may not fit a format such as `.2f`.
-        return {"text": parts, "function": name}

@@ -14,8 +14,8 @@ from dy2st.export.manifest import LoadError, Manifest
 from dy2st.export.signature import Inputs, collector
 from dy2st.export.stablehlo import Module
 from dy2st.export.values import Recipe
+from dy2st.host.conversions import known
 from dy2st.input_spec import InputSpec
-from dy2st.ir.host_values import known
 from dy2st.ir.jax_compat import Tracer, runs_now
 from dy2st.ir.primitives.host_call import Order, call_on_host
 

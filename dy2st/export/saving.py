@@ -18,7 +18,7 @@ from dy2st.export.signature import Signature, Sizes, readings, sizes_in
 from dy2st.export.weights import Weights
 from dy2st.function.static import Static
 from dy2st.input_spec import is_key, match_parameters
-from dy2st.staging.tails import checked_bound
+from dy2st.staging.bounded_lists import checked_bound
 from dy2st.state.provenance import Wrapper
 
 _JITTED: Any = type(jax.jit(abs))

@@ -1,6 +1,6 @@
 """Refusing the tests on free sizes that could not be staged.
 
-Rewritten code stages its tests (`runtime.free_sizes`). Code that is traced as it is, such as a
+Rewritten code sees a `FreeSize`, and stages its tests. Code that is traced as it is, such as a
 function under `jax.jit`, reaches JAX's symbolic size itself, which answers `size == 1` with False
 and is always true. While a model is traced, those methods look at who is asking.
 """
@@ -8,7 +8,6 @@ and is always true. While a model is traced, those methods look at who is asking
 import contextlib
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
@@ -17,7 +16,9 @@ import jax
 import numpy as np
 
 from dy2st.errors import Reason, Refusal, Site, current_site
-from dy2st.runtime import free_sizes, library, probes
+from dy2st.ir.jax_compat import is_free
+from dy2st.runtime.foreign import library
+from dy2st.runtime.kinds import free_sizes
 from dy2st.staging.trace import Trace
 from dy2st.state.provenance import is_users
 
@@ -26,13 +27,6 @@ _JITTED = type(jax.jit(abs))
 _ALWAYS_OPEN = ("__hash__", "__format__", "__str__")
 _METHODS = ("__eq__", "__ne__", "__bool__", *_ALWAYS_OPEN)
 _HELPERS = sys.stdlib_module_names | {"numpy"}
-# These act for the user's code, on values that it has handed to a built-in or a container.
-_DELEGATES = {
-    f"dy2st.runtime.{name}"
-    for name in ("items", "objects", "builtin_functions", "iteration", "loops", "numpy_arrays")
-}
-_SIGNS_OF_TRACING = (_SIZE.__name__, "Tracer", "slice indices")
-_CALLS_LIBRARIES = ("dy2st.runtime.numpy_arrays", "dy2st.runtime.free_sizes")
 
 
 def _module(frame: FrameType) -> str:
@@ -51,15 +45,14 @@ def _asker(frame: FrameType) -> FrameType:
 
 
 def _acts_for_user(frame: FrameType) -> bool:
-    if frame.f_code is library._invoke.__code__:
+    if frame.f_code is library.invoke.__code__:
         return type(frame.f_locals["function"]) is not _JITTED  # It hashes static arguments.
-    module = _module(frame)
-    return not module.startswith("jax.") and (module in _DELEGATES or _is_users(frame))
+    return _is_users(frame)
 
 
 def _is_open(size: Any, other: Any = 0) -> bool:
     """Whether the two may or may not be equal."""
-    if free_sizes.is_free(other) or type(other) is int:
+    if is_free(other) or type(other) is int:
         return free_sizes.equality(size, other) is None
     return isinstance(other, int | float | np.number | np.ndarray | jax.Array)
 
@@ -100,17 +93,10 @@ def check_errors_are_real(trace: Trace) -> None:
 
     Else the model would be saved with it, or with the path of a handler that caught it.
     """
-    for error, kind in trace.tracebacks.values():
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        ours = [f for f in frames if _module(f).startswith("dy2st.") or _is_users(f)]
-        # The core takes a library's error as certain if it recurs on made-up arrays of one size.
-        is_probed = any(frame.f_code is probes.certain_error.__code__ for frame in frames)
-        is_librarys = bool(ours) and (
-            ours[-1].f_code is library._invoke.__code__ or _module(ours[-1]) in _CALLS_LIBRARIES
-        )
-        text = next((arg for arg in error.args if type(arg) is str), "")
-        if is_probed or is_librarys or any(sign in text for sign in _SIGNS_OF_TRACING):
-            example = " (with each free size as 2)" if is_probed else ""
-            subject = f"this line raised {type(error).__name__}{example}: {text.rstrip('.')}"
+    for error, kind in trace.errors.tracebacks.values():
+        if id(error) in trace.errors.from_libraries:
+            text = next((arg for arg in error.args if type(arg) is str), "")
+            name = type(error).__name__
+            subject = f"this line raised {name} (with each free size as 2): {text.rstrip('.')}"
             site = kind.traceback[-1] if kind.traceback else None
             raise Refusal(Reason.LIBRARY_ERROR, subject, site)

@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dy2st.ir.host_values import cut, known, rows
+from dy2st.host.conversions import cut, known, rows
 
 Recipe = dict[str, Any]
 Builder = Callable[[Sequence[Any]], Any]

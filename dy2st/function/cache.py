@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2st.errors import ConversionError, Reason, Refusal, Site
-from dy2st.function.fast_call import MISS
 from dy2st.function.programs import (
     AlwaysRaises,
     EagerEntry,
@@ -18,11 +17,13 @@ from dy2st.function.programs import (
     with_pins,
 )
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
-from dy2st.runtime import calls
+from dy2st.host.expressions import Aspect, Guard
+from dy2st.host.fast_call import MISS
+from dy2st.staging.bounded_lists import GROWTH, Overflow
 from dy2st.staging.effects import effects_reached, effects_to_skip
-from dy2st.staging.tails import GROWTH, Overflow
-from dy2st.staging.trace import FIRST_CAPACITY, current
-from dy2st.state.reads import Aspect, Guard
+from dy2st.staging.records import FIRST_CAPACITY
+from dy2st.staging.trace import current
+from dy2st.values import operations
 
 MAX_PROGRAMS = 64
 _RETRIES = 2
@@ -35,6 +36,8 @@ Run = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
 class Cache:
+    """One function's entries, the most recently used first. A subclass says how to fall back."""
+
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options
         self.entries: tuple[Entry, ...] = ()
@@ -48,8 +51,8 @@ class Cache:
         self._warned: set[Any] = set()
 
     def run(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if trace := current():
-            return calls.call(trace, target, args, kwargs)
+        if current():
+            return operations.call(target, args, kwargs)
         try:
             if entries := self.entries:
                 try:
@@ -151,7 +154,7 @@ class Cache:
         return entry
 
     def _trace(self, tracing: Tracing, is_retry: bool) -> Entry:
-        tracing.capacity = self._capacity
+        tracing.options.capacity = self._capacity
         try:
             return self._program(tracing)
         except AlwaysRaises as raises:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 from dy2st.errors import ConversionError, Refusal
@@ -14,9 +14,11 @@ from dy2st.ir.jax_compat import runs_now
 from dy2st.rewrite.build import cells_of, rebuild, rewritten_code
 from dy2st.rewrite.nodes import RUNTIME
 from dy2st.rewrite.source import NotRewritable
-from dy2st.runtime import calls, derivative_rules
-from dy2st.runtime.functions import runtime_cell, unwrapped
-from dy2st.staging.trace import FIRST_CAPACITY, current
+from dy2st.runtime import hooks
+from dy2st.staging.records import FIRST_CAPACITY, TraceOptions
+from dy2st.staging.trace import current
+from dy2st.state.wrappers import unwrapped
+from dy2st.values import operations
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -33,12 +35,13 @@ def convert(fn: F) -> F:
 
     @functools.wraps(target, updated=("__dict__",) if inspect.isfunction(target) else ())
     def converted(*args: Any, **kwargs: Any) -> Any:
-        if trace := current():
-            return calls.call(trace, target, args, kwargs)
+        if current():
+            return operations.call(target, args, kwargs)
         if runs_now():
             return rewritten(*args, **kwargs)
         try:
-            tracing = Tracing(Invocation(target, args, kwargs), capacity=bound or FIRST_CAPACITY)
+            options = TraceOptions(capacity=bound or FIRST_CAPACITY)
+            tracing = Tracing(Invocation(target, args, kwargs), options)
             program = Program(
                 tracing, Options(full_graph=True, max_list_length=bound), compiled=False
             )
@@ -58,7 +61,4 @@ def _rewritten(target: Any) -> Any:
         code = rewritten_code(target.__code__, target.__globals__)
     except NotRewritable:
         return target
-    return rebuild(target, code, {RUNTIME: runtime_cell()} | cells_of(target))
-
-
-derivative_rules.converter.append(convert)
+    return rebuild(target, code, {RUNTIME: CellType(hooks)} | cells_of(target))

@@ -9,8 +9,8 @@ import jax
 
 from dy2st.function.programs import Options
 from dy2st.function.static import Static, StaticFunction, StaticObject
-from dy2st.runtime.functions import unwrapped
-from dy2st.staging.tails import checked_bound
+from dy2st.staging.bounded_lists import checked_bound
+from dy2st.state.wrappers import unwrapped
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")

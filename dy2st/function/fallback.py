@@ -12,6 +12,8 @@ _OF_THE_LINE_ITSELF = (Reason.NEEDS_VALUE, Reason.IMPURE_CALL)
 
 
 class FunctionCache(Cache):
+    """What is refused runs in Python with compiled pieces, or with `full_graph` is an error."""
+
     def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, options)
         self.eager_calls = 0

@@ -9,8 +9,8 @@ from dy2st.function import writes
 from dy2st.function.cache import Cache
 from dy2st.function.programs import EagerEntry, Entry, Options, Program
 from dy2st.function.tracing import Invocation, Tracing
+from dy2st.host.expressions import Guard
 from dy2st.ir.jax_compat import is_eager
-from dy2st.state.reads import Guard
 
 MAX_BUILDS = 4
 MAX_BUILDS_WITH_LOOP = 8
@@ -29,6 +29,8 @@ class LeftToPython(Exception):
 
 
 class PieceCache(Cache):
+    """Raises `LeftToPython` where a program would be refused, or would not pay."""
+
     def __init__(self, whole: Cache) -> None:
         options = Options(max_list_length=whole.options.max_list_length)
         super().__init__(f"a piece of {whole.name}", options)
@@ -58,7 +60,7 @@ class PieceCache(Cache):
         return entry
 
     def _program(self, tracing: Tracing) -> Entry:
-        tracing.is_piece = True
+        tracing.options.is_piece = True
         program = Program(tracing, self.options)
         trace = tracing.trace
         if program.warnings:
@@ -67,10 +69,10 @@ class PieceCache(Cache):
         guards = len(program.steps) // _GUARDS_PER_OPERATION
         copies = sum(isinstance(real, np.ndarray) for real in inputs)
         cost = _CALL_COST + _NUMPY_INPUT_COST * copies + guards
-        self._has_loop |= trace.has_loop
-        if trace.has_loop or len(program.graph.jaxpr.eqns) >= cost:
+        self._has_loop |= trace.notes.has_loop
+        if trace.notes.has_loop or len(program.graph.jaxpr.eqns) >= cost:
             return program
-        if self.trace_count or (trace.notes and not guards):
+        if self.trace_count or (trace.notes.by_site and not guards):
             return EagerEntry(tracing, self._idle, lenient=self._builds > 1)
         raise LeftToPython("it has too little to compile")
 

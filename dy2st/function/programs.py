@@ -9,18 +9,25 @@ import jax
 import numpy as np
 
 from dy2st.errors import ConversionError, Reason, Refusal, Site
-from dy2st.function import fast_call, writes
-from dy2st.function.fast_call import Epilogue, FastCall, Step, has_type
+from dy2st.function import writes
+from dy2st.function.epilogue import build_epilogue
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
+from dy2st.host import fast_call
+from dy2st.host.codegen import Namespace, Writer, output_names
+from dy2st.host.endings import Epilogue
+from dy2st.host.expressions import Aspect, Code, Form, Guard, Source, Step, calling, sources_of
+from dy2st.host.fast_call import FastCall
+from dy2st.host.numpy_inputs import private_copy
 from dy2st.ir.jax_compat import Graph, Tracer, runs_now
+from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.primitives.host_call import Order
 from dy2st.staging import effects
+from dy2st.staging.bounded_lists import unbounded
 from dy2st.staging.exits import Exit, Raised
-from dy2st.staging.tails import unbounded
+from dy2st.staging.records import TraceOptions
 from dy2st.state.call_values import Pin
-from dy2st.state.reads import Aspect, Guard, Source
 from dy2st.state.shadows import Input
-from dy2st.state.stand_ins import force
+from dy2st.values.lazy import force
 
 # A jaxpr has these built in, while `jax.jit` expects to be traced again when they change.
 _SETTINGS = (
@@ -35,6 +42,8 @@ _SETTINGS = (
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `to_static`."""
+
     input_spec: Any = None
     full_graph: bool = False
     donate_argnames: tuple[str, ...] = ()
@@ -67,41 +76,38 @@ class Entry:
     call: FastCall
 
     def __init__(self, tracing: Tracing) -> None:
-        reads = tracing.trace.shadows.reads
-        self.constants, self.quote = reads.constants, reads.quote
-        self.notes = tracing.trace.notes
+        self.namespace = Namespace()
+        self.notes = tracing.trace.notes.by_site
         self.steps: list[Step] = []
         self.body: list[str] = []
+        self._used: list[Source] = []
         self._array_guards: list[Guard] = []
 
     def _collect_guards(self, tracing: Tracing) -> None:
-        shadows, quote = tracing.trace.shadows, self.quote
-        for entry in shadows.inputs.values():
-            name, label, real = entry.source.name, entry.source.label, entry.real
+        reads = tracing.trace.shadows.reads
+        for entry in tracing.trace.shadows.inputs.values():
+            source, label, real = entry.source, entry.source.label, entry.real
             if type(real) is np.ndarray:
-                shadows.reads.guard(f"{name}.shape == {quote(real.shape)}", label, Aspect.SHAPE)
+                reads.guard(Code("{}.shape == {}", source, real.shape), label, Aspect.SHAPE)
             elif isinstance(real, jax.Array):
-                fast = (
-                    "" if isinstance(real, Tracer) else f"type({name}) is {quote(type(real))} or "
-                )
-                shadows.reads.guard(
-                    f"{fast}isinstance({name}, {quote(jax.Array)})", label, Aspect.TYPE
-                )
-                expected = quote(jax.typeof(real))
-                code = f"{name}.aval is {expected} or {quote(has_type)}({name}, {expected})"
+                is_array = calling(isinstance, source, jax.Array)
+                if not isinstance(real, Tracer):
+                    is_array = Code("type({}) is {} or {}", source, type(real), is_array)
+                reads.guard(is_array, label, Aspect.TYPE)
+                code = Code("{0}.aval is {1} or {2}({0}, {1})", source, jax.typeof(real), has_type)
                 self._array_guards.append(Guard(code, label, Aspect.SHAPE))
-        self.steps = list(shadows.reads.steps.values())
+        self.steps = list(reads.steps.values())
 
     def _settings_guard(self) -> Guard:
-        code = f"{self.quote(_settings)}() == {self.quote(_settings())}"
+        code = Code("{}() == {}", _settings, _settings())
         return Guard(code, "JAX's configuration", Aspect.VALUE)
 
     def _compile(self) -> None:
-        self.call = fast_call.compile_call(self.steps, self.body, self.constants)
+        self.call = fast_call.compile_call(self.namespace, self.steps, self.body, self._used)
 
     def failed_guards(self, invocation: Invocation) -> list[Guard]:
         steps = [*self.steps, *(guard for guard in self._array_guards if guard not in self.steps)]
-        return fast_call.failed_guards(steps, self.constants, dict(vars(invocation)))
+        return fast_call.failed_guards(self.namespace, steps, dict(vars(invocation)))
 
     def tighten(self, invocation: Invocation) -> bool:
         """After a `Mismatch`, check in Python what differed, which is then cheaper to find out.
@@ -116,6 +122,8 @@ class Entry:
 
 
 class EagerEntry(Entry):
+    """Calls that are known not to compile. Its guards spare them another trace."""
+
     def __init__(
         self, tracing: Tracing, run: Callable[..., Any], lenient: bool, raises: bool = False
     ) -> None:
@@ -130,11 +138,13 @@ class EagerEntry(Entry):
             self.steps = [s for s in self.steps if not (isinstance(s, Guard) and s.aspect in loose)]
         else:
             self.steps += self._array_guards + ([self._settings_guard()] if raises else [])
-        self.body = [f"return {self.quote(run)}(target, args, kwargs)"]
+        self.body = [f"return {self.namespace.quote(run)}(target, args, kwargs)"]
         self._compile()
 
 
 class Program(Entry):
+    """A graph under `jax.jit`, with the host code before and after it."""
+
     def __init__(self, tracing: Tracing, options: Options, compiled: bool = True) -> None:
         """Trace the call. Unless `compiled`, the graph is replayed into the caller's own trace."""
         self.site: Site | None = site_of(tracing.invocation.target)
@@ -146,12 +156,12 @@ class Program(Entry):
         is_ordered = any(entry.source is effects.TOKEN for entry in inputs)
         is_sharded = options.in_shardings is not None or options.out_shardings is not None
         if is_ordered and (is_sharded or not _on_one_device(*(entry.real for entry in inputs))):
-            tracing.prepare = lambda trace: setattr(trace, "order", Order.SEVERAL_DEVICES)
+            tracing.options.order = Order.SEVERAL_DEVICES
             self.graph, epilogue = tracing.run(lambda exits: self._finish(tracing, exits))
             inputs, is_ordered = list(tracing.trace.shadows.inputs.values()), False
         super().__init__(tracing)
         trace = tracing.trace
-        self.warnings, self.writes = list(trace.warnings), epilogue.writes
+        self.warnings = list(trace.notes.warnings)
         self.is_reusable = not any(isinstance(c, Tracer) for c in self.graph.constants)
         name = getattr(self.site, "function", "program")
         self.flat = _flat_function(self.graph, [entry.tracer for entry in inputs], name, is_ordered)
@@ -159,13 +169,19 @@ class Program(Entry):
         self._collect_guards(tracing)
         self._array_guards.append(self._settings_guard())
         if is_ordered:
-            arrays = ", ".join(e.source.name for e in inputs if e.source is not effects.TOKEN)
-            code = f"{self.quote(_on_one_device)}({arrays})"
+            code = calling(
+                _on_one_device, *(e.source for e in inputs if e.source is not effects.TOKEN)
+            )
             self._array_guards.append(Guard(code, "the sharding", Aspect.VALUE))
-        self.body = self._run_lines(tracing, inputs, epilogue, compiled) + epilogue.lines
+        self.body = self._run_lines(tracing, inputs, epilogue, compiled)
+        self.body += fast_call.epilogue_lines(self.namespace, epilogue)
+        self._used = [entry.source for entry in inputs]
+        self._used += [*sources_of(epilogue.forms()), *trace.notes.host_sources]
         if self._unbounded:
-            error = f"{self.quote(ConversionError)}({self.quote(self._unbounded)})"
-            self.body.insert(0, f"if not {self.quote(runs_now)}(): raise {error}")
+            error = (
+                f"{self.namespace.quote(ConversionError)}({self.namespace.quote(self._unbounded)})"
+            )
+            self.body.insert(0, f"if not {self.namespace.quote(runs_now)}(): raise {error}")
         self._compile()
 
     def _finish(self, tracing: Tracing, exits: list[Exit]) -> tuple[list[Any], Epilogue]:
@@ -181,22 +197,20 @@ class Program(Entry):
             for entry in trace.shadows.inputs.values()
             if is_plain and isinstance(entry.real, jax.Array)
         }
-        epilogue = fast_call.build_epilogue(trace, exits, forwarded, self.site)
+        epilogue = build_epilogue(trace, exits, forwarded, self.site)
         writes.guard_distinct_objects(trace)
         if refusal and not options.max_list_length:
             self._unbounded = str(refusal)
         if options.out_shardings is not None and not isinstance(exits[-1].kind, Raised):
             result = jax.tree.map(force, exits[-1].value)
-            self._out_shardings = _by_leaf(options.out_shardings, result, epilogue.tracers)
-        return epilogue.tracers, epilogue
+            self._out_shardings = _by_leaf(options.out_shardings, result, epilogue.arrays())
+        return epilogue.arrays(), epilogue
 
     def _jit_options(self, tracing: Tracing, inputs: list[Input]) -> dict[str, Any]:
         options, result = self._options, dict[str, Any]()
         if options.donate_argnames:
-            steps = tracing.trace.shadows.reads.steps.values()
-            sources = {step.name: step for step in steps if isinstance(step, Source)}
             donors = [tracing.arguments.get(name) for name in options.donate_argnames]
-            roots = [fast_call.root_of(entry.source, sources) for entry in inputs]
+            roots = [entry.source.root() for entry in inputs]
             result["donate_argnums"] = tuple(i for i, root in enumerate(roots) if root in donors)
         if options.in_shardings is not None:
             given = options.in_shardings
@@ -210,13 +224,13 @@ class Program(Entry):
     def _run_lines(
         self, tracing: Tracing, inputs: list[Input], epilogue: Epilogue, compiled: bool
     ) -> list[str]:
-        quote = self.quote
-        outputs = ", ".join(name for name, _ in epilogue.outputs.values())
-        arrays = ", ".join(entry.source.name for entry in inputs)
+        quote, text = self.namespace.quote, Writer(self.namespace).text
+        outputs = ", ".join(output_names(epilogue.arrays()).values())
+        arrays = ", ".join(text(_as_operand(entry)) for entry in inputs)
         run = f"[{outputs}] = {quote(self.jitted if compiled else self.flat)}({arrays})"
         if not any(entry.source is effects.TOKEN for entry in inputs):
             return [run]
-        values = ", ".join(f"{name!r}: {name}" for name in tracing.trace.host_sources)
+        values = ", ".join(f"{s.name!r}: {s.name}" for s in tracing.trace.notes.host_sources)
         return [
             f"call = {quote(effects.begin_call)}({{{values}}})",
             "token = call.token",
@@ -225,6 +239,17 @@ class Program(Entry):
             "finally:",
             f"    {quote(effects.end_call)}(call, not {quote(runs_now)}())",
         ]
+
+
+def _as_operand(entry: Input) -> Form:
+    return calling(private_copy, entry.source) if type(entry.real) is np.ndarray else entry.source
+
+
+def has_type(value: Any, expected: ArrayType) -> bool:
+    found = jax.typeof(value)
+    fields = ("shape", "dtype", "weak_type")
+    is_alike = all(getattr(found, name) == getattr(expected, name) for name in fields)
+    return is_alike and tuple(found.sharding.spec) == tuple(expected.sharding.spec)
 
 
 def _on_one_device(*arrays: Any) -> bool:
@@ -267,6 +292,6 @@ def with_pins(
     """Build an entry, holding more and more changing numbers fixed until libraries accept them."""
     while True:
         try:
-            return build(Tracing(invocation, set(changing) - pinned))
+            return build(Tracing(invocation, TraceOptions(set(changing) - pinned)))
         except Pin as pin:
             pinned |= pin.labels

@@ -23,7 +23,7 @@ from dy2st.rewrite.build import deep_trees, is_rewritten
 from dy2st.rewrite.nodes import Node
 from dy2st.rewrite.outline import Cuts, Outline, Stretch
 from dy2st.rewrite.source import NotRewritable
-from dy2st.runtime.functions import runtime_cell
+from dy2st.runtime import hooks
 from dy2st.staging.trace import current
 from dy2st.state.provenance import is_kept, is_users
 
@@ -206,10 +206,12 @@ class _Function:
 
 
 class _Piece:
+    """A run of statements that is compiled by itself, for as long as it has a `cache`."""
+
     def __init__(self, owner: _Function, stretch: Stretch) -> None:
         self.owner, self.stretch = owner, stretch
         self.cache: PieceCache | None = PieceCache(owner.splitter.whole)
-        self._runtime = runtime_cell()
+        self._runtime = CellType(hooks)
 
     @functools.cached_property
     def _traced(self) -> CodeType:

@@ -15,7 +15,7 @@ from dy2st.function.switch import local_flag, process_flag
 from dy2st.function.tracing import Invocation, Tracing, python_function
 from dy2st.input_spec import CallCheck
 from dy2st.rewrite.source import NotRewritable
-from dy2st.staging.trace import FIRST_CAPACITY
+from dy2st.staging.records import FIRST_CAPACITY, TraceOptions
 from dy2st.state.provenance import Wrapper, is_users
 
 _is_enabled = local_flag.get
@@ -66,7 +66,7 @@ class Static(Wrapper):
 
     def _inspect(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, list[Any]]:
         capacity = self._cache.options.max_list_length or FIRST_CAPACITY
-        tracing = Tracing(self._invocation(args, kwargs), capacity=capacity)
+        tracing = Tracing(self._invocation(args, kwargs), TraceOptions(capacity=capacity))
         try:
             program = Program(tracing, self._cache.options.whole())
         except Refusal as refusal:
@@ -75,6 +75,8 @@ class Static(Wrapper):
 
 
 class StaticFunction(Static):
+    """A decorated function, with its cache of programs."""
+
     def __init__(self, target: Any, options: Options) -> None:
         functools.update_wrapper(self, target, updated=())
         if isinstance(target, FunctionType):

@@ -1,27 +1,30 @@
 """Running a function once on shadows and tracers."""
 
 import contextlib
+import functools
 import gc
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import GeneratorType
 from typing import Any, TypeVar
 
 from dy2st.errors import Escape, Reason, Refusal, Site
+from dy2st.host.expressions import Aspect, Code, Source
 from dy2st.ir.jax_compat import Graph
 from dy2st.ir.passes.library_effects import without_marks
 from dy2st.ir.primitives.inputs import with_inputs
-from dy2st.runtime import hooks, patches
-from dy2st.runtime.calls import call
-from dy2st.runtime.functions import shadow_function
+from dy2st.runtime import hooks
+from dy2st.runtime.foreign import patches
+from dy2st.runtime.foreign.functions import shadow_function
+from dy2st.runtime.foreign.tracer_text import noting_tracer_text
 from dy2st.staging.exits import NORMAL, Exit, Jump
-from dy2st.staging.trace import FIRST_CAPACITY, Trace, active
-from dy2st.state.reads import Aspect, Source
-
-__all__ = ["Invocation", "Tracing", "hooks", "lock", "python_function"]
+from dy2st.staging.records import TraceOptions
+from dy2st.staging.trace import Trace
+from dy2st.values import operations
+from dy2st.values.operations import active
 
 T = TypeVar("T")
 
@@ -33,6 +36,8 @@ _EXTRA_FRAMES = 8000
 
 @dataclass
 class Invocation:
+    """One call: what is called, and with what."""
+
     target: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -75,11 +80,7 @@ class Tracing:
     """One trace of one call. `trace` holds what was read, even if the trace was refused."""
 
     invocation: Invocation
-    changing: Collection[str] = ()
-    prepare: Callable[[Trace], None] | None = None
-    """Called on the new trace before the function runs."""
-    capacity: int = FIRST_CAPACITY
-    is_piece: bool = False
+    options: TraceOptions = field(default_factory=TraceOptions)
     trace: Trace = field(init=False)
     arguments: dict[str, Source] = field(default_factory=dict)
 
@@ -89,10 +90,7 @@ class Tracing:
         results: list[T] = []
 
         def traced() -> list[Any]:
-            trace = self.trace = Trace(shadow_function, self.changing)
-            trace.capacity, trace.is_piece = self.capacity, self.is_piece
-            if self.prepare:
-                self.prepare(trace)
+            trace = self.trace = Trace(functools.partial(shadow_function, hooks), self.options)
             with _activated(trace):
                 last = trace.capture(lambda: Jump(NORMAL, self._call()))
                 outputs, result = finish([*trace.region.exits, last])
@@ -115,37 +113,39 @@ class Tracing:
         trace, invocation = self.trace, self.invocation
         reads, shadows = trace.shadows.reads, trace.shadows
         names = invocation.parameter_names()
-        reads.guard(f"len(args) == {len(names)}", "the argument list", Aspect.SIZE)
+        reads.guard(Code("len(args) == {}", len(names)), "the argument list", Aspect.SIZE)
         keywords = (
-            f"[*kwargs] == {reads.quote([*invocation.kwargs])}"
+            Code("[*kwargs] == {}", [*invocation.kwargs])
             if invocation.kwargs
-            else "not kwargs"
+            else Code("not kwargs")
         )
         reads.guard(keywords, "the argument list", Aspect.SIZE)
         for index, name in enumerate(names):
-            self.arguments[name] = reads.define(f"args[{index}]", name)
+            self.arguments[name] = reads.define(Code("args[{}]", index), name)
         args = tuple(
             shadows.of(v, self.arguments[n]) for n, v in zip(names, invocation.args, strict=True)
         )
         kwargs = {}
         for name, value in invocation.kwargs.items():
-            source = self.arguments[name] = reads.define(f"kwargs[{reads.quote(name)}]", name)
+            source = self.arguments[name] = reads.define(Code("kwargs[{}]", name), name)
             kwargs[name] = shadows.of(value, source)
         is_function = inspect.isfunction(invocation.target)
-        source = reads.define("target", invocation.target.__name__ if is_function else "self")
-        return call(trace, shadows.of(invocation.target, source), args, kwargs)
+        source = reads.define(Code("target"), invocation.target.__name__ if is_function else "self")
+        return operations.call(shadows.of(invocation.target, source), args, kwargs)
 
 
 @contextlib.contextmanager
 def _activated(trace: Trace) -> Iterator[None]:
     reset = active.set(trace)
     try:
-        yield
+        with noting_tracer_text(trace):
+            yield
     finally:
         try:
             _close_generators(trace)
         finally:
             patches.restore_methods(trace)
+            trace.journal.close()
             active.reset(reset)
 
 

@@ -1,60 +1,55 @@
-"""The host code that stores what a program changed into the caller's objects."""
+"""What a program changed in the caller's objects, as writes for the host."""
 
+from collections.abc import Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dy2st.errors import ConversionError, Reason, Refusal, Site
+from dy2st.host.endings import STORED, Write
+from dy2st.host.expressions import Aspect, Code, Constant, Form, calling
 from dy2st.ir.jax_compat import Tracer, runs_now
-from dy2st.staging.emitter import Emitter
+from dy2st.staging.forms import FormBuilder
 from dy2st.staging.merge import same_contents
-from dy2st.staging.tails import is_tail
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
-from dy2st.state.adapters.base import Attribute, Contents
+from dy2st.state.adapters.base import Attribute
 from dy2st.state.adapters.callables import VALUE
 from dy2st.state.adapters.containers import DictAdapter, ListAdapter
-from dy2st.state.reads import Aspect
 from dy2st.state.shadows import Origin, Variable
-from dy2st.state.stand_ins import UNBOUND, NumpyBuffer, may_be_missing, same
+from dy2st.state.walk import reachable
+from dy2st.values.bounded_lists import BoundedList
+from dy2st.values.choices import may_be_missing
+from dy2st.values.lazy import same
+from dy2st.values.numpy_arrays import NumpyBuffer
+from dy2st.values.plain import UNBOUND
+from dy2st.values.protocol import Contents
 
 state_is_scratch: ContextVar[bool] = ContextVar("dy2st_state_is_scratch", default=False)
 """Set by a caller that will put all state back, so that a tracer stored in it cannot leak."""
 
 
-@dataclass
-class Write:
-    label: str
-    holder: str
-    value: str
-    """An expression, evaluated before anything is stored."""
-    statement: str
-    """Stores the value, which it calls `{}`."""
-
-
-def writes_of(trace: Trace, emitter: Emitter) -> list[Write]:
+def writes_of(trace: Trace, forms: FormBuilder) -> list[Write]:
     shadows, writes = trace.shadows, []
     variables = {id(variable.cell): variable for variable in shadows.variables.values()}
     for key, (obj, _) in list(trace.root.start.saved.items()):
         if key in variables:
-            writes += _variable_writes(emitter, variables[key])
+            writes += _variable_writes(forms, variables[key])
         elif origin := shadows.origins.get(key):
-            contents = emitter.contents(obj)
+            contents = forms.parts(obj)
             if not same_contents(contents, origin.initial):
                 origin.identity_matters = origin.is_written = True
-                writes += _object_writes(emitter, origin, contents)
+                writes += _object_writes(forms, origin, contents)
     return writes
 
 
-def _variable_writes(emitter: Emitter, variable: Variable) -> list[Write]:
-    value = emitter.contents(variable.cell)[VALUE]
+def _variable_writes(forms: FormBuilder, variable: Variable) -> list[Write]:
+    value = forms.parts(variable.cell)[VALUE]
     if same(value, variable.initial):
         return []
-    holder, quote = emitter.quote(variable.holder), emitter.quote
-    statement = f"{quote(set_variable)}({holder}, {quote(variable.name)}, {{}})"
-    return [Write(variable.name, holder, emitter.emit(value), statement)]
+    store = calling(set_variable, variable.holder, variable.name, STORED)
+    return [Write(variable.name, Constant(variable.holder), forms.of(value), store)]
 
 
 def set_variable(holder: Any, name: str, value: Any) -> None:
@@ -68,34 +63,39 @@ def set_variable(holder: Any, name: str, value: Any) -> None:
         type.__delattr__(holder, name)
 
 
-def _object_writes(emitter: Emitter, origin: Origin, contents: Contents) -> list[Write]:
-    quote, initial, shadow = emitter.quote, origin.initial, origin.shadow
-    name, label, adapter = origin.source.name, origin.source.label, adapter_for(shadow)
+def _object_writes(forms: FormBuilder, origin: Origin, contents: Contents) -> list[Write]:
+    initial, holder, label = origin.initial, origin.source, origin.source.label
+    adapter = adapter_for(origin.shadow)
     assert adapter
-    if isinstance(shadow, NumpyBuffer):
-        return [Write(label, name, emitter.data(shadow), f"{name}[...] = {{}}")]
+
+    def listed(values: Iterable[object]) -> Form:
+        items = [forms.of(value) for value in values]
+        return Code(f"[{'{}, ' * len(items)}]", *items)
+
+    if isinstance(origin.shadow, NumpyBuffer):
+        data = forms.array(contents["data"])
+        return [Write(label, holder, data, Code("{}[...] = {}", holder, STORED))]
     old_items, items = ([k for k in c if type(k) is not Attribute] for c in (initial, contents))
     changed = {k: v for k, v in contents.items() if k not in initial or not same(v, initial[k])}
-    writes = []
-    if any(is_tail(contents.get(key)) for key in old_items):  # Some old items may be gone.
-        values = ", ".join(map(emitter.emit, contents.values()))
-        return [Write(label, name, f"[{values}]", f"{name}[:] = {{}}")]
-    if isinstance(adapter, ListAdapter) and items[: len(old_items)] == old_items != items:
-        tail = ", ".join(emitter.emit(changed.pop(key)) for key in items[len(old_items) :])
-        extend = f"{quote(adapter.native_base.extend)}({name}, {{}})"
-        writes.append(Write(label, name, f"[{tail}]", extend))
-    elif items != old_items and not (
-        isinstance(adapter, DictAdapter) and items[: len(old_items)] == old_items
-    ):
-        rewrite = f"{quote(adapter.write)}({name}, {{}})"
-        return [Write(label, name, emitter.dict_of(contents), rewrite)]
+    keeps_items, writes = items[: len(old_items)] == old_items, []
+    if any(isinstance(contents.get(key), BoundedList) for key in old_items):  # Some may be gone.
+        return [Write(label, holder, listed(contents.values()), Code("{}[:] = {}", holder, STORED))]
+    if isinstance(adapter, ListAdapter) and keeps_items and items != old_items:
+        added = listed(changed.pop(key) for key in items[len(old_items) :])
+        writes.append(
+            Write(label, holder, added, calling(adapter.native_base.extend, holder, STORED))
+        )
+    elif items != old_items and not (isinstance(adapter, DictAdapter) and keeps_items):
+        pairs = [form for pair in forms.pairs(contents) for form in pair]
+        whole = Code("{{" + "{}: {}, " * len(contents) + "}}", *pairs)
+        return [Write(label, holder, whole, calling(adapter.write, holder, STORED))]
     changed |= {key: UNBOUND for key in initial if key not in contents}
     for key, value in changed.items():
         is_certain = value is not UNBOUND and not may_be_missing(value)
-        statement = adapter.write_code(origin.real, name, key, quote) if is_certain else None
-        statement = statement or f"{quote(adapter.put)}({name}, {emitter.key(key)}, {{}})"
+        store = adapter.write_code(origin.real, holder, key) if is_certain else None
+        store = store or calling(adapter.put, holder, forms.key(key), STORED)
         part = f".{key.name}" if type(key) is Attribute and key is not VALUE else ""
-        writes.append(Write(label + part, name, emitter.emit(value), statement))
+        writes.append(Write(label + part, holder, forms.of(value), store))
     return writes
 
 
@@ -107,16 +107,17 @@ def guard_distinct_objects(trace: Trace) -> None:
         by_type.setdefault(type(origin.real), []).append(origin)
     for origins in by_type.values():
         if origins[1:] and any(origin.identity_matters for origin in origins):
-            ids = ", ".join(f"id({origin.source.name})" for origin in origins)
-            reads.guard(f"len({{{ids}}}) == {len(origins)}", origins[0].source.label, Aspect.ALIAS)
+            sources = [origin.source for origin in origins]
+            template = "len({{" + "id({}), " * len(sources) + "}}) == {}"
+            reads.guard(Code(template, *sources, len(sources)), sources[0].label, Aspect.ALIAS)
     arrays = by_type.get(np.ndarray, [])
     for written in (origin for origin in arrays if origin.is_written):
-        name, label = written.source.name, written.source.label
-        reads.guard(f"{name}.flags.writeable", label, Aspect.TYPE)
+        source, label = written.source, written.source.label
+        reads.guard(Code("{}.flags.writeable", source), label, Aspect.TYPE)
         for other in (origin for origin in arrays if origin is not written):
             overlap = bool(np.may_share_memory(written.real, other.real))
-            test = f"{reads.quote(np.may_share_memory)}({name}, {other.source.name})"
-            reads.guard(f"{test} == {overlap}", label, Aspect.ALIAS)
+            test = calling(np.may_share_memory, source, other.source)
+            reads.guard(Code("{} == {}", test, overlap), label, Aspect.ALIAS)
             if overlap:
                 raise Refusal(Reason.UNCERTAIN_ALIAS, f"part of {other.source.label}")
 
@@ -129,15 +130,7 @@ def check_no_leak(site: Site | None, labels: list[str], holders: Any, values: An
         adapter = adapter_for(holder)
         if adapter and adapter.accepts_tracers(holder):
             continue
-        if not runs_now() or _holds_tracer(value, set()):
+        if not runs_now() or any(isinstance(part, Tracer) for part in reachable([value])):
             raise ConversionError(
                 str(Refusal(Reason.UNDER_TRANSFORMATION, f"writing to {label}", site))
             )
-
-
-def _holds_tracer(value: Any, seen: set[int]) -> bool:
-    adapter = adapter_for(value)
-    if not adapter or id(value) in seen:
-        return isinstance(value, Tracer)
-    seen.add(id(value))
-    return any(_holds_tracer(part, seen) for part in adapter.read(value).values())

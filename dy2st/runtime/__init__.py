@@ -1,5 +1,5 @@
 """What rewritten code calls. With no trace active, each hook does just what Python would.
 
-The modules here call each other as the constructs of a language nest, so they import one another
-as modules, not by name.
+The constructs of a language nest, so the modules here reach each other through the tables of
+`dy2st.values.operations`. Importing `hooks` registers all their rules.
 """

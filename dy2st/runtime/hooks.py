@@ -1,32 +1,32 @@
 """The namespace that rewritten code knows as `_dy2st`."""
-# ruff: noqa: F401
 
+# ruff: noqa: F401
 import builtins
-from typing import Any
 
 from dy2st.errors import Escape
-from dy2st.runtime import attributes, items, numpy_arrays
-from dy2st.runtime.attributes import super_
-from dy2st.runtime.calls import callee
-from dy2st.runtime.conditions import (
-    and_,
-    body,
-    both,
-    chain,
-    choose,
-    either,
-    if_,
-    not_,
-    or_,
-    sequence,
-    testable,
+from dy2st.runtime import rules
+from dy2st.runtime.objects.attributes import super_
+from dy2st.runtime.objects.direct import callee
+from dy2st.runtime.objects.iteration import consume, delegate, each, unpack
+from dy2st.runtime.objects.logic import and_, both, chain, choose, either, not_, or_, testable
+from dy2st.runtime.objects.operators import binary
+from dy2st.runtime.objects.text import field, text
+from dy2st.runtime.objects.tracking import key, mapping, new
+from dy2st.runtime.objects.variables import (
+    assign,
+    define_global,
+    imported,
+    load_free,
+    load_local,
+    module,
 )
-from dy2st.runtime.exceptions import Handler, exception, try_
-from dy2st.runtime.frames import Frame, lambda_body, returning
-from dy2st.runtime.iteration import consume, delegate, each, unpack
-from dy2st.runtime.loops import for_, while_
-from dy2st.runtime.managers import manager, with_
-from dy2st.runtime.matching import (
+from dy2st.runtime.objects.views import updating, view
+from dy2st.runtime.statements.conditions import body, if_, sequence
+from dy2st.runtime.statements.exceptions import Handler, exception, try_
+from dy2st.runtime.statements.frames import Frame, lambda_body, returning
+from dy2st.runtime.statements.loops import for_, while_
+from dy2st.runtime.statements.managers import manager, with_
+from dy2st.runtime.statements.matching import (
     AnyOf,
     Capture,
     Equal,
@@ -37,29 +37,12 @@ from dy2st.runtime.matching import (
     Star,
     matches,
 )
-from dy2st.runtime.objects import key, mapping, new
-from dy2st.runtime.operators import binary, unary
-from dy2st.runtime.text import field, text
-from dy2st.runtime.variables import assign, define_global, imported, load_free, load_local, module
-from dy2st.runtime.views import updating, view
 from dy2st.staging import exits
-from dy2st.staging.trace import current
-from dy2st.state.stand_ins import StandIn
+from dy2st.values.operations import unary
 
 AssertionError = builtins.AssertionError
 BREAK, CONTINUE = exits.Jump(exits.BREAK), exits.Jump(exits.CONTINUE)
 
 
-def Return(value: Any) -> exits.Jump:
+def Return(value: object) -> exits.Jump:
     return exits.Jump(exits.RETURN, value)
-
-
-def _interpret(name: str, *operands: Any) -> Any:
-    """Serves library code that operates on a stand-in."""
-    if name in ("binary", "unary", "new"):
-        return globals()[name](*operands)
-    home = {"get_attribute": attributes, "view_data": numpy_arrays}.get(name, items)
-    return getattr(home, name)(current(), *operands)
-
-
-StandIn.interpret = staticmethod(_interpret)

@@ -17,10 +17,11 @@ from dy2st.staging.merge import Merge, Values
 from dy2st.staging.plans import resolve
 from dy2st.staging.regions import Traced, trace_region
 from dy2st.staging.trace import Trace, all_of
-from dy2st.staging.trips import Axis, TripValue, apply_exactly
+from dy2st.staging.trips import Axis, ExactPerTrip, apply_exactly
 from dy2st.state.journal import Snapshot
 from dy2st.state.provenance import describe
-from dy2st.state.stand_ins import PLAIN, Choice
+from dy2st.values.choices import Choice
+from dy2st.values.plain import PLAIN
 
 MAX_GUARDS = 500
 _MAX_UNROLLED_SELECTS = 32  # XLA can take minutes to fuse a longer chain of them.
@@ -30,18 +31,18 @@ _MAX_NESTED_GUARDS = 24
 def branch(
     trace: Trace, test: Any, then: Block, orelse: Block, dead: Collection[int] = ()
 ) -> Jump | None:
-    """Stage an `if`. `test` is a traced boolean or a `TripValue`."""
+    """Stage an `if`. `test` is a traced boolean or a `ExactPerTrip`."""
     since, holds = trace.journal.now(), resolve(test, {})
     arms = [
         trace_region(trace, orelse, entered=lambda: ~holds, dead=dead),
         trace_region(trace, then, entered=lambda: holds, dead=dead),
     ]
-    if not isinstance(test, TripValue):
+    if not isinstance(test, ExactPerTrip):
         return _join(trace, holds, arms, since, dead)
 
     def on_host(values: Values) -> Any:
         operands = [values.get(arm.exits[-1], arm) for arm in arms]
-        samples = [v.sample if isinstance(v, TripValue) else v for v in operands]
+        samples = [v.sample if isinstance(v, ExactPerTrip) else v for v in operands]
         if len(values) == 2 and type(samples[0]) is type(samples[1]) and type(samples[0]) in PLAIN:
             return apply_exactly(_pick, [test, *operands])
         return None
@@ -128,7 +129,7 @@ def land(
     except BaseException as error:
         if not any(exit.kind == kind for exit in trace.parked_since(start)):
             raise
-        jump = trace.as_jump(error)
+        jump = trace.errors.as_jump(error)
     jump = jump or Jump(NORMAL)
     arrivals = [exit for exit in trace.parked_since(start) if exit.kind == kind]
     if not arrivals:
@@ -204,7 +205,9 @@ def _select(
     trace: Trace, index: Any, arms: list[Traced], run: Callable[[Traced], list[Any]]
 ) -> list[Any]:
     are_cheap = all(not arm.graph or is_cheap(arm.graph) for arm in arms)
-    if are_cheap and (trace.unrolled < _MAX_UNROLLED_SELECTS or not any(a.computes for a in arms)):
+    if are_cheap and (
+        trace.budget.unrolled < _MAX_UNROLLED_SELECTS or not any(a.computes for a in arms)
+    ):
         for number, arm in enumerate(arms):
             if arm.graph and arm.computes:
                 arm.graph = masked(arm.graph, functools.cache(lambda n=number: index == n))
@@ -261,3 +264,10 @@ def deliver(
     value = merge.plans[main].install(trace, outputs)
     _spoil_iterators(trace, merge.groups[main])
     return trace.resume(main, value)
+
+
+def for_each_option(trace: Trace, operands: Sequence[object], use: Callable[..., Any]) -> Any:
+    """Call `use(*operands)` for each option of the first operand that is a `Choice`."""
+    index, choice = next((i, v) for i, v in enumerate(operands) if isinstance(v, Choice))
+    before, after = operands[:index], operands[index + 1 :]
+    return split(trace, choice, lambda option: use(*before, option, *after))

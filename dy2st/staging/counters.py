@@ -12,18 +12,22 @@ from dy2st.errors import Refusal
 from dy2st.staging.exits import NORMAL, Exit, Jump, Raised
 from dy2st.staging.regions import trace_region
 from dy2st.staging.trace import Trace
-from dy2st.staging.trips import MAX_TABLE, Axis, TripValue, Unroll
-from dy2st.state.call_values import CallValue
-from dy2st.state.stand_ins import NUMBERS, Symbol, force, same
+from dy2st.staging.trips import MAX_TABLE, Axis, ExactPerTrip, Unroll
+from dy2st.state.call_values import ExactPerCall
+from dy2st.values.lazy import force, same
+from dy2st.values.plain import NUMBERS
+from dy2st.values.scalars import Exact
 
 Location = tuple[int, Any]
 
 
 class Counters:
+    """The counters of one rolled loop, each at a `Location`: an object's id and a key."""
+
     def __init__(self, trace: Trace, axis: Axis) -> None:
         self.trace, self.axis = trace, axis
         self.holders: dict[Location, Any] = {}
-        self.values: dict[Location, TripValue] = {}
+        self.values: dict[Location, ExactPerTrip] = {}
         self.final: dict[Location, Any] = {}
 
     def install(self) -> None:
@@ -64,8 +68,8 @@ class Counters:
             return False
         for location, obj in self.holders.items():
             start = force(journal.read(obj)[location[1]])
-            start = start.concrete() if isinstance(start, Symbol) else start
-            self.values[location] = TripValue.along(self.axis, [start])
+            start = start.concrete() if isinstance(start, Exact) else start
+            self.values[location] = ExactPerTrip.along(self.axis, [start])
             self.values[location].provisional = True
         return True
 
@@ -82,16 +86,16 @@ class Counters:
             for trip in range(self.axis.size):
                 known = {id(self.values[place]): values[-1] for place, values in series.items()}
                 *news, is_going = (
-                    value.at({self.axis: trip}, known) if isinstance(value, TripValue) else value
+                    value.at({self.axis: trip}, known) if isinstance(value, ExactPerTrip) else value
                     for value in (*updates.values(), goes_on)
                 )
                 for values, new in zip(series.values(), news, strict=True):
-                    new = new.concrete() if isinstance(new, CallValue) else new
+                    new = new.concrete() if isinstance(new, ExactPerCall) else new
                     if type(new) is not type(values[0]):
                         raise Irregular
                     values.append(new)
                 if (
-                    is_going.concrete() if isinstance(is_going, CallValue) else is_going
+                    is_going.concrete() if isinstance(is_going, ExactPerCall) else is_going
                 ) is not True:
                     break
         except Exception:
@@ -102,15 +106,15 @@ class Counters:
         series = self._run(updates)
         for location, values in series.items():
             self.final[location] = values.pop()
-            self.values[location] = TripValue.along(self.axis, _compact(values))
+            self.values[location] = ExactPerTrip.along(self.axis, _compact(values))
 
     def _verify(self, location: Location, update: Any) -> None:
         """The recurrence was read off one path through the trip, which others may not share."""
         expected = [*self.values[location].table()[1:], self.final[location]]
-        if isinstance(update, TripValue) and update.axes != (self.axis,):
+        if isinstance(update, ExactPerTrip) and update.axes != (self.axis,):
             raise Unroll(update.axes[0], "a Python number is updated in an inner loop")
-        update = update.concrete() if isinstance(update, CallValue) else update
-        found = update.table() if isinstance(update, TripValue) else [update] * len(expected)
+        update = update.concrete() if isinstance(update, ExactPerCall) else update
+        found = update.table() if isinstance(update, ExactPerTrip) else [update] * len(expected)
         if not all(map(same, expected, found)):
             raise Irregular
 
@@ -120,7 +124,7 @@ def predict_trips(trace: Trace, trip: Callable[[], Jump | None], scratch: set[in
 
     `trip` runs the body and gives the condition after it as the value of a `NORMAL` jump.
     """
-    axis, operations = Axis(MAX_TABLE, trace.region.depth), trace.operations
+    axis, operations = Axis(MAX_TABLE, trace.region.depth), trace.budget.operations
     counters = Counters(trace, axis)
 
     def run(position: Any) -> Jump | None:
@@ -132,12 +136,16 @@ def predict_trips(trace: Trace, trip: Callable[[], Jump | None], scratch: set[in
         for _ in range(2):
             exits = trace_region(trace, run, jax.typeof(0)).exits
             ends = [exit for exit in exits if not isinstance(exit.kind, Raised)]
-            if len(ends) != 1 or ends[0].kind is not NORMAL or operations == trace.operations:
+            if (
+                len(ends) != 1
+                or ends[0].kind is not NORMAL
+                or operations == trace.budget.operations
+            ):
                 return None
             if not counters.holders and not counters._discover(ends[0], scratch):
                 return None
         goes_on = ends[0].value
-        if not (isinstance(goes_on, TripValue) and goes_on.axes == (axis,)):
+        if not (isinstance(goes_on, ExactPerTrip) and goes_on.axes == (axis,)):
             return None
         count = len(next(iter(counters._run(counters._updates(ends[0]), goes_on).values()))) - 1
     except Unroll as unroll:
@@ -154,7 +162,7 @@ class Irregular(Exception):
 
 
 def _is_number(value: Any) -> bool:
-    return type(value.sample if isinstance(value, Symbol) else value) in NUMBERS
+    return type(value.sample if isinstance(value, Exact) else value) in NUMBERS
 
 
 def _compact(values: list[Any]) -> Any:

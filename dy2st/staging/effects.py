@@ -11,18 +11,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal, current_site, with_traceback
-from dy2st.ir.jax_compat import Tracer, below_autodiff, is_free, owner_of
+from dy2st.host.codegen import compile_action
+from dy2st.host.expressions import Code, Source, arrays_of, sources_of
+from dy2st.ir.jax_compat import Tracer, below_autodiff, owner_of
 from dy2st.ir.primitives.host_call import call_on_host
-from dy2st.staging.emitter import Emitter, compile_host_code
 from dy2st.staging.exits import Exit, Raised
-from dy2st.staging.trace import PYTHON, Trace, active, all_of
-from dy2st.staging.trips import TripValue
-from dy2st.state.adapters import adapter_for
+from dy2st.staging.forms import FormBuilder
+from dy2st.staging.trace import Trace, all_of
+from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.journal import Snapshot
-from dy2st.state.reads import Source
-from dy2st.state.stand_ins import Deferred, force
+from dy2st.state.provenance import describe
+from dy2st.state.walk import copied, parts_of
+from dy2st.values.deferred import Deferred
+from dy2st.values.operations import active
+from dy2st.values.protocol import Contents
+from dy2st.values.scalars import FreeSize, Number, as_number
 
-TOKEN = Source("token", "", "the call's number")
+TOKEN = Source("token", Code("token"), "the call's number")
 
 
 @dataclass(eq=False)
@@ -65,36 +70,35 @@ def end_call(call: Call, runs_later: bool) -> None:
         raise call.error
 
 
-def frozen(trace: Trace, value: Any, made: dict[int, Any] | None = None) -> Any:
+def frozen(trace: Trace, value: object) -> Any:
     """A copy of `value` as it is now, for the host to look at later."""
-    made = {} if made is None else made
-    value = force(value)
-    if isinstance(value, TripValue):
-        return value.deferred()
-    if is_free(value):
-        return trace.with_flavour(jnp.asarray(value), PYTHON)
-    if isinstance(value, Tracer):
-        if id(value) in trace.exact_values:
-            return trace.exact_values[id(value)][1]
-        jax_trace = owner_of(value)
-        if below_autodiff(jax_trace) is jax_trace:
-            return value
-        return trace.with_flavour(jax.lax.stop_gradient(value), trace.flavour(value))
-    adapter = adapter_for(value)
-    if not adapter or isinstance(value, Deferred) or _shows_only_identity(trace, value):
-        return value
-    if id(value) not in made:
-        trace.journal.check(value)
-        trace.journal.last_read[id(value)] = trace.journal.now()
+    journal = trace.journal
+
+    def read(value: object) -> Contents | None:
+        is_rounded = isinstance(value, Number) and value.all_digits is not None
+        is_kept = isinstance(value, Deferred) or _shows_only_identity(trace, value) or is_rounded
+        if is_kept or (parts := parts_of(value)) is None:
+            return None
+        if hasattr(type(value), "__del__"):  # The host's copy would be finalized.
+            raise Refusal(Reason.UNSUPPORTED, f"showing {describe(value)}, which has a finalizer,")
+        journal.check(value)
+        journal.last_read[id(value)] = journal.now()
         trace.shadows.guard_keys(value)
-        if adapter.mutable:
-            made[id(value)] = adapter.create(adapter.layout(value), {})
-            trace.journal.register(made[id(value)])
-        parts = {key: frozen(trace, part, made) for key, part in adapter.read(value).items()}
-        if not adapter.mutable:
-            return adapter.create(adapter.layout(value), parts)
-        adapter.write(made[id(value)], parts)
-    return made[id(value)]
+        return parts
+
+    def leaf(value: Any) -> object:
+        if isinstance(value, ExactPerTrip):
+            return value.deferred()
+        if isinstance(value, Number):
+            return value.all_digits
+        if isinstance(value, FreeSize):
+            return as_number(jnp.asarray(value.size), int)
+        has_gradient = isinstance(value, Tracer) and below_autodiff(
+            owner_of(value)
+        ) is not owner_of(value)
+        return jax.lax.stop_gradient(value) if has_gradient else value
+
+    return copied(value, leaf, read, journal.register)
 
 
 def _shows_only_identity(trace: Trace, value: Any) -> bool:
@@ -105,10 +109,10 @@ def _shows_only_identity(trace: Trace, value: Any) -> bool:
 
 def stage_effect(trace: Trace, function: Callable[..., Any], *args: Any) -> None:
     """Have the host run `function(*args)` at this point of each run."""
-    if trace.dropped_effects is not None:
-        trace.dropped_effects.append(current_site())
+    if trace.options.dropped_effects is not None:
+        trace.options.dropped_effects.append(current_site())
         return
-    if trace.is_piece and not trace.is_in_loop():  # A callback costs more than a cut.
+    if trace.options.is_piece and not trace.is_in_loop():  # A callback costs more than a cut.
         raise Refusal(Reason.UNSUPPORTED, "an effect between compiled pieces")
     action = Deferred(function, [frozen(trace, arg) for arg in args])
     _stage(trace, action, None, trace.reached())
@@ -122,18 +126,16 @@ def stage_raise(trace: Trace, exit: Exit) -> None:
     def throw(error: BaseException) -> None:
         raise with_traceback(error, sites)
 
-    trace.raises_by_callback = True
+    trace.notes.raises_by_callback = True
     _stage(trace, Deferred(throw, [exit.value]), exit.state, all_of([trace.reached(), exit.taken]))
 
 
 def _stage(trace: Trace, action: Deferred, state: Snapshot | None, mask: Any) -> None:
-    emitter = Emitter(trace, {}, state)
-    result = emitter.emit(action)
-    names, arrays = zip(*emitter.outputs.values(), strict=True) if emitter.outputs else ((), ())
-    lines = [f"{name} = values[{name!r}]" for name in emitter.sources] + [*emitter.lines, result]
-    host_code = compile_host_code(trace, ", ".join(["values", *names]), lines)
-    trace.host_sources |= emitter.sources
-    trace.operations += 1
+    form = FormBuilder(trace, state).of(action)
+    arrays, sources = arrays_of([form]), sources_of([form])
+    host_code = compile_action(form, arrays, sources)
+    trace.notes.host_sources |= dict.fromkeys(sources)
+    trace.budget.operations += 1
 
     are_weak = [array.weak_type and not array.shape for array in arrays]
 
@@ -156,4 +158,6 @@ def _stage(trace: Trace, action: Deferred, state: Snapshot | None, mask: Any) ->
             active.reset(reset)
 
     token = trace.shadows.input(TOKEN, np.int32(0))
-    call_on_host(run, jnp.asarray(True) if mask is None else mask, [token, *arrays], trace.order)
+    call_on_host(
+        run, jnp.asarray(True) if mask is None else mask, [token, *arrays], trace.options.order
+    )

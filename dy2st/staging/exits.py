@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from dy2st.errors import Site
 from dy2st.state.journal import Snapshot
-from dy2st.state.stand_ins import Marker
+from dy2st.values.plain import Marker
 
 NORMAL, BREAK, CONTINUE, RETURN = map(Marker, ("NORMAL", "BREAK", "CONTINUE", "RETURN"))
 

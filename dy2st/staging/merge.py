@@ -15,29 +15,39 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import Tracer, owner_of, spec
-from dy2st.staging.array_types import flavour_of, is_key, promoted, type_of
+from dy2st.ir.jaxprs import ArrayType
+from dy2st.staging.array_types import common_scalar_type, is_key, promoted, scalar_type_of, type_of
+from dy2st.staging.bounded_lists import even_out
 from dy2st.staging.exits import Exit, Raised
-from dy2st.staging.plans import Computed, Copy, Forced, Keep, OneOf, Plan, Recipe, Slot, Take
-from dy2st.staging.tails import even_out, tail_of
-from dy2st.staging.trace import PYTHON, Trace
+from dy2st.staging.plans import Computed, Copy, Forced, Keep, Merged, OneOf, Plan, Slot, Take
+from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
-from dy2st.state.adapters.base import Attribute, Contents
+from dy2st.state.adapters.base import Attribute
 from dy2st.state.adapters.callables import VALUE, cell_value
 from dy2st.state.journal import SPOILED
 from dy2st.state.provenance import describe
 from dy2st.state.reads import compares_by_value
 from dy2st.state.shadows import Unread
-from dy2st.state.stand_ins import NUMBERS, UNBOUND, Choice, Symbol, force, peek, same
+from dy2st.values.bounded_lists import tail_of
+from dy2st.values.choices import Choice
+from dy2st.values.lazy import force, peek, same
+from dy2st.values.plain import NUMBERS, UNBOUND
+from dy2st.values.protocol import Contents, StandIn
+from dy2st.values.scalars import Exact, Number, Scalar
 
 Values = dict[Exit, Any]
 
 
 class _Option(NamedTuple):
+    """One value that a location may have along one exit."""
+
     exit: Exit
     value: Any
 
 
 class Merge:
+    """Compares the state along some exits. Gives a `Plan` for each kind, and their slots."""
+
     def __init__(
         self,
         trace: Trace,
@@ -51,7 +61,7 @@ class Merge:
         """Distinct objects are merged into one if some were born after `since`.
 
         `dead` gives, for a kind of exit, the ids of objects that do not matter along it. `on_host`
-        may merge Python values without arrays, and `leave_loop` replaces each `Symbol`. If
+        may merge Python values without arrays, and `leave_loop` replaces each `Exact`. If
         `lists_grow`, distinct lists merge whatever their lengths.
         """
         self.trace, self.journal, self.since = trace, trace.journal, since
@@ -78,19 +88,15 @@ class Merge:
                 if id(cell) in own or id(cell) in dead or not isinstance(part, Take):
                     continue
                 value, slot = peek(cell_value(cell)), self.slots[part.slot]
-                if isinstance(value, Tracer) and part.slot == (
-                    (id(cell), VALUE),
-                    value.shape,
-                    value.dtype,
-                    value.weak_type,
-                ):
+                kind = type_of(value) if isinstance(value, Tracer | Scalar) else None
+                if kind and part.slot == _slot_key((id(cell), VALUE), kind):
                     slot.values.update(dict.fromkeys(group, value))
-                    plan.changes.append((cell, {VALUE: Take(part.slot, self.trace.flavour(value))}))
+                    plan.changes.append((cell, {VALUE: Take(part.slot, scalar_type_of(value))}))
                     own.add(id(cell))
 
     def _plan(self, group: list[Exit], dead: Collection[int]) -> Plan:
         plan = self._current = Plan()
-        self._memo: dict[Hashable, Recipe] = {}
+        self._memo: dict[Hashable, Merged] = {}
         journal = self.journal
         touched = {
             key: obj
@@ -115,7 +121,7 @@ class Merge:
 
     def _contents(
         self, obj: Any, versions: Mapping[Exit, Contents], path: tuple[Any, ...]
-    ) -> dict[Any, Recipe]:
+    ) -> dict[Any, Merged]:
         spoiled = [contents[SPOILED] for contents in versions.values() if SPOILED in contents]
         if type(obj) is list and not spoiled:
             lists = [list(contents.values()) for contents in versions.values()]
@@ -135,7 +141,7 @@ class Merge:
             for key in keys
         }
 
-    def _unify(self, values: Values, path: tuple[Any, ...]) -> Recipe:
+    def _unify(self, values: Values, path: tuple[Any, ...]) -> Merged:
         first = next(iter(values.values()))
         if isinstance(first, Unread) and all(value is first for value in values.values()):
             return Keep(first)
@@ -154,7 +160,7 @@ class Merge:
         value = force(value)
         return (
             self._leave_loop(exit, value)
-            if self._leave_loop and isinstance(value, Symbol)
+            if self._leave_loop and isinstance(value, Exact)
             else value
         )
 
@@ -164,7 +170,7 @@ class Merge:
         adapter = None if isinstance(value, Tracer) else adapter_for(value)
         if adapter and not adapter.mutable:
             parts = [peek(part) for part in adapter.read(value).values()]
-            has_symbol = self._leave_loop and any(isinstance(part, Symbol) for part in parts)
+            has_symbol = self._leave_loop and any(isinstance(part, Exact) for part in parts)
             return not has_symbol and all(self._can_keep(part, exits) for part in parts)
         is_copyable = adapter or isinstance(value, Tracer)
         return not (is_copyable and any(self._is_inner(exit, value) for exit in exits))
@@ -199,7 +205,7 @@ class Merge:
             return "array", array_type.shape, array_type.dtype if is_key(array_type) else None
         adapter = adapter_for(value)
         if not adapter:
-            is_value = not isinstance(value, Symbol) and compares_by_value(value)
+            is_value = not isinstance(value, StandIn) and compares_by_value(value)
             return "atom", type(value), value if is_value else id(value)
         keys = self.journal.read(value, option.exit.state)
         self.trace.shadows.guard_keys(value)
@@ -210,7 +216,7 @@ class Merge:
             shape += tuple(id(c) for c in cells if not self._is_inner(option.exit, c))
         return ("object" if adapter.mutable else "record", *shape)
 
-    def _alike(self, kind: Any, values: Values, path: tuple[Any, ...]) -> Recipe:
+    def _alike(self, kind: Any, values: Values, path: tuple[Any, ...]) -> Merged:
         first = next(iter(values.values()))
         if all(same(value, first) for value in values.values()) and self._can_keep(first, values):
             return Keep(first)
@@ -220,10 +226,10 @@ class Merge:
         if identity in self._memo:
             return self._memo[identity]
         if kind[0] == "array":
-            recipe = self._slot(values, path)
-            if all(isinstance(value, Tracer) for value in values.values()):
-                self._memo[identity] = recipe
-            return recipe
+            merged = self._slot(values, path)
+            if all(isinstance(value, Tracer | Scalar) for value in values.values()):
+                self._memo[identity] = merged
+            return merged
         inner = [v for exit, v in values.items() if self._is_inner(exit, v)]
         outer = [v for exit, v in values.items() if not self._is_inner(exit, v)]
         copy = Copy(kind[1], kind[2], outer, inner)
@@ -236,49 +242,48 @@ class Merge:
 
     def _identity(self, values: Values, path: tuple[Any, ...]) -> Hashable:
         """So that the caller gets its own object back, and not a copy, if the path kept that."""
-        trace, numbers = self.trace, self.trace.outside_numbers
+        trace, numbers = self.trace, self.trace.merges.outside_numbers
         tags: Values = {}
         for exit, value in values.items():
             if id(value) in trace.shadows.origins:
                 tags[exit] = numbers.setdefault(id(value), len(numbers) + 1)
             else:
-                tags[exit] = trace.identities.get(id(value), 0)
+                tags[exit] = trace.merges.identities.get(id(value), 0)
         is_needed = any(isinstance(tag, Tracer) or tag for tag in tags.values())
         return self._tag_slot((*path, Copy), tags) if is_needed else None
 
     def _tag_slot(self, path: tuple[Any, ...], tags: Values) -> Hashable:
-        key = (path, (), np.dtype("int32"), False)
-        self.slots.setdefault(key, Slot(spec((), np.int32))).values.update(tags)
+        return self._fill_slot(path, spec((), np.int32), tags)
+
+    def _fill_slot(self, path: tuple[Any, ...], array_type: ArrayType, values: Values) -> Hashable:
+        key = _slot_key(path, array_type)
+        self.slots.setdefault(key, Slot(array_type)).values.update(values)
         self._current.slots[key] = None
         return key
 
     def _slot(self, values: Values, path: tuple[Any, ...]) -> Take:
         types = [type_of(value) for value in values.values()]
         dtype, weak = promoted(types)
-        flavours = [flavour_of(self.trace, value) for value in values.values()]
-        numpy = [flavour for flavour in flavours if isinstance(flavour, np.dtype)]
-        flavour: Any = None if any(f is None for f in flavours) else PYTHON
-        if numpy and flavour:
-            flavour = np.result_type(*numpy, *([dtype] if numpy[0].kind != dtype.kind else []))
-        is_lifted = any(isinstance(_unboxed(v), (*NUMBERS, Symbol)) for v in values.values())
+        is_lifted = any(isinstance(_unboxed(v), (*NUMBERS, Exact)) for v in values.values())
         if (is_lifted or any(t.dtype != dtype for t in types)) and not self._follows_arrays(values):
             self._current.inexact = "a Python number" if is_lifted else "an array's dtype"
-        key = (path, types[0].shape, dtype, weak)
-        slot = self.slots.setdefault(key, Slot(spec(types[0].shape, dtype, weak)))
-        slot.values.update({exit: _unboxed(value) for exit, value in values.items()})
-        self._current.slots[key] = None
-        return Take(key, flavour)
+        unboxed = {exit: _unboxed(value) for exit, value in values.items()}
+        key = self._fill_slot(path, spec(types[0].shape, dtype, weak), unboxed)
+        return Take(key, common_scalar_type(values.values(), dtype))
 
     def _follows_arrays(self, values: Values) -> bool:
         """Whether a loop's trips leave this a value that array-valued control flow made anyway."""
         made = [value for exit, value in values.items() if exit.region]
-        trace = self.trace
-        is_made = all(trace.flavour(v) is PYTHON or id(v) in trace.merged for v in made)
+        merged = self.trace.merges.arrays
+        is_made = all(
+            isinstance(v, Number) or id(v.array if isinstance(v, Scalar) else v) in merged
+            for v in made
+        )
         return bool(self._leave_loop and made and is_made)
 
     def _one_of(
         self, values: Values, classes: dict[Hashable, list[_Option]], path: tuple[Any, ...]
-    ) -> Recipe:
+    ) -> Merged:
         index = {kind: position for position, kind in enumerate(classes)}
         tags: Values = {}
         for exit, value in values.items():
@@ -296,6 +301,10 @@ class Merge:
         ]
         self._current.inexact = "a value's type"
         return OneOf(Take(key), options)
+
+
+def _slot_key(path: tuple[Any, ...], array_type: ArrayType) -> Hashable:
+    return path, array_type.shape, array_type.dtype, array_type.weak_type
 
 
 def _unboxed(value: Any) -> Any:

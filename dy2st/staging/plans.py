@@ -1,4 +1,4 @@
-"""Recipes for the state after several paths have met, in terms of the outputs of a `lax` call."""
+"""Plans for the state after several paths have met, in terms of the outputs of a `lax` call."""
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
@@ -6,11 +6,16 @@ from typing import Any, NamedTuple
 
 from jax import lax
 
-from dy2st.ir.jax_compat import ArrayType, cast, zeros
+from dy2st.ir.jax_compat import cast, zeros
+from dy2st.ir.jaxprs import ArrayType
 from dy2st.staging.exits import Exit
 from dy2st.staging.trace import Trace
-from dy2st.state.adapters.base import Adapter, Contents
-from dy2st.state.stand_ins import PLAIN, Choice, Symbol, peek
+from dy2st.state.adapters.base import Adapter
+from dy2st.values.choices import Choice
+from dy2st.values.lazy import peek
+from dy2st.values.plain import PLAIN
+from dy2st.values.protocol import Contents
+from dy2st.values.scalars import ScalarType, staged, standing_for
 
 
 class Computed(NamedTuple):
@@ -25,7 +30,7 @@ class Forced:
     """A value that must cross as an array even if all paths agree. With no `value`, only a type."""
 
     type: ArrayType
-    flavour: Any
+    scalar_type: ScalarType | None
     value: Any = None
 
     @property
@@ -60,43 +65,52 @@ class Slot:
 def resolve(value: Any, replayed: Mapping[int, Any]) -> Any:
     if isinstance(value, Computed):
         return value.function(*(resolve(arg, replayed) for arg in value.args))
-    return value.staged() if isinstance(value, Symbol) else replayed.get(id(value), value)
+    value = staged(value)
+    return replayed.get(id(value), value)
 
 
 class Keep(NamedTuple):
+    """A value that all paths agree on."""
+
     value: Any
 
 
 class Take(NamedTuple):
+    """The array in a slot, or the number that it stands for."""
+
     slot: Hashable
-    flavour: Any = None
+    scalar_type: ScalarType | None = None
 
 
 class OneOf(NamedTuple):
-    tag: "Recipe"
-    options: list["Recipe"]
+    """A `Choice`."""
+
+    tag: "Merged"
+    options: list["Merged"]
 
 
 @dataclass(eq=False)
 class Copy:
+    """A new object, whose parts are merged from those of each path's own object."""
+
     adapter: Adapter
     layout: Hashable
     kept: list[Any]
     replaced: list[Any]
-    parts: dict[Any, "Recipe"] = field(default_factory=dict)
+    parts: dict[Any, "Merged"] = field(default_factory=dict)
     identity: Hashable = None
     """The slot that says which outside object it is, if it may be one."""
 
 
-Recipe = Keep | Take | OneOf | Copy
+Merged = Keep | Take | OneOf | Copy
 
 
 @dataclass(eq=False)
 class Plan:
     """The state along all exits of one kind."""
 
-    changes: list[tuple[Any, dict[Any, Recipe]]] = field(default_factory=list)
-    value: Recipe = Keep(None)
+    changes: list[tuple[Any, dict[Any, Merged]]] = field(default_factory=list)
+    value: Merged = Keep(None)
     slots: dict[Hashable, None] = field(default_factory=dict)
     inexact: str | None = None
     """Names a value that had to become an array, or change its dtype, to fit."""
@@ -108,27 +122,28 @@ class Plan:
         made: dict[Copy, Any] = {}
         journal = trace.journal
 
-        def each(parts: dict[Any, Recipe]) -> Contents:
+        def each(parts: dict[Any, Merged]) -> Contents:
             return {key: one(part) for key, part in parts.items()}
 
-        def one(recipe: Recipe) -> Any:
-            if isinstance(recipe, Keep):
-                return recipe.value
-            if isinstance(recipe, Take):
-                trace.merged[id(outputs[recipe.slot])] = outputs[recipe.slot]
-                return trace.with_flavour(outputs[recipe.slot], recipe.flavour)
-            if isinstance(recipe, OneOf):
-                return Choice(one(recipe.tag), [one(option) for option in recipe.options])
-            if recipe not in made and not recipe.adapter.mutable:
-                return recipe.adapter.create(recipe.layout, each(recipe.parts))
-            if recipe not in made:
-                obj = made[recipe] = recipe.adapter.create(recipe.layout, {})
+        def one(merged: Merged) -> Any:
+            if isinstance(merged, Keep):
+                return merged.value
+            if isinstance(merged, Take):
+                trace.merges.arrays[id(outputs[merged.slot])] = outputs[merged.slot]
+                return standing_for(merged.scalar_type, outputs[merged.slot])
+            if isinstance(merged, OneOf):
+                return Choice(one(merged.tag), [one(option) for option in merged.options])
+            if merged not in made and not merged.adapter.mutable:
+                return merged.adapter.create(merged.layout, each(merged.parts))
+            if merged not in made:
+                obj = made[merged] = merged.adapter.create(merged.layout, {})
                 journal.register(obj)
-                journal.restore(obj, each(recipe.parts))
-                journal.link(obj, recipe.kept, recipe.replaced, self)
-                if recipe.identity:
-                    trace.identities[id(obj)] = outputs[recipe.identity]
-            return made[recipe]
+                journal.register_copy(obj)
+                journal.restore(obj, each(merged.parts))
+                journal.link(obj, merged.kept, merged.replaced, self)
+                if merged.identity:
+                    trace.merges.identities[id(obj)] = outputs[merged.identity]
+            return made[merged]
 
         return [(obj, each(parts)) for obj, parts in self.changes], one(self.value)
 
@@ -143,21 +158,21 @@ class Plan:
         """For each location, a value that is equal between plans that treat it alike."""
         numbering: dict[Copy, int] = {}
 
-        def of(recipe: Recipe) -> Any:
-            if isinstance(recipe, Keep):
-                value = peek(recipe.value)
+        def of(merged: Merged) -> Any:
+            if isinstance(merged, Keep):
+                value = peek(merged.value)
                 return repr(value) if type(value) in PLAIN else type(value)
-            if isinstance(recipe, Take):
-                return recipe.slot, str(recipe.flavour)
-            if isinstance(recipe, OneOf):
-                return [of(recipe.tag), *map(of, recipe.options)]
-            if recipe in numbering:
-                return numbering[recipe]
-            numbering[recipe] = len(numbering)
+            if isinstance(merged, Take):
+                return merged.slot, merged.scalar_type
+            if isinstance(merged, OneOf):
+                return [of(merged.tag), *map(of, merged.options)]
+            if merged in numbering:
+                return numbering[merged]
+            numbering[merged] = len(numbering)
             return (
-                recipe.layout,
-                recipe.identity,
-                [(key, of(part)) for key, part in recipe.parts.items()],
+                merged.layout,
+                merged.identity,
+                [(key, of(part)) for key, part in merged.parts.items()],
             )
 
         return {

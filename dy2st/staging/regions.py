@@ -1,12 +1,16 @@
 """Tracing a block once into its own jaxpr, and then undoing what it changed."""
 
+import functools
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+
 from dy2st.errors import Reason, Refusal
-from dy2st.ir.jax_compat import ArrayType, Graph, Tracer, current_jax_trace, owner_of
+from dy2st.ir.jax_compat import Graph, Tracer, current_jax_trace, owner_of
+from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.passes.library_effects import without_marks
 from dy2st.ir.passes.speedups import without_point_scatters
 from dy2st.staging.exits import Exit, Jump
@@ -14,7 +18,9 @@ from dy2st.staging.trace import Region, Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import Snapshot
 from dy2st.state.shadows import Unread
-from dy2st.state.stand_ins import PLAIN, Lazy, force
+from dy2st.state.walk import reachable
+from dy2st.values.lazy import Lazy, force
+from dy2st.values.protocol import Contents
 
 MAX_NESTING = 200
 
@@ -87,28 +93,26 @@ def trace_region(
 
 def _own_tracers(
     trace: Trace, region: Region, exits: list[Exit], dead: Collection[int]
-) -> dict[int, Any]:
+) -> dict[int, jax.Array]:
     """The tracers made in `region` that can be reached from outside it."""
-    journal, found = trace.journal, {}
+    journal, found = trace.journal, dict[int, jax.Array]()
+
+    def read(state: Snapshot, value: object) -> Contents | None:
+        if isinstance(value, Lazy):
+            return None if isinstance(value, Unread) else {0: force(value)}
+        adapter = None if isinstance(value, Tracer) else adapter_for(value)
+        if not adapter or (adapter.mutable and journal.birth(value) <= region.start.time):
+            return None
+        return journal.read(value, state) | {region: trace.merges.identities.get(id(value))}
+
     for exit in exits:
-        pending, seen = [exit.taken, exit.value], set()
+        roots = [exit.taken, exit.value]
         for key, (obj, _) in region.start.saved.items():
             if key not in dead:
-                pending += journal.read(obj, exit.state).values()
-        for value in pending:
-            if type(value) in PLAIN or id(value) in seen:
-                continue
-            seen.add(id(value))
-            if isinstance(value, Lazy):
-                if not isinstance(value, Unread):
-                    pending.append(force(value))
-            elif isinstance(value, Tracer):
-                if owner_of(value) is region.jax_trace:
-                    found[id(value)] = value
-            elif adapter := adapter_for(value):
-                if not adapter.mutable or journal.birth(value) > region.start.time:
-                    pending += journal.read(value, exit.state).values()
-                    pending.append(trace.identities.get(id(value)))
+                roots += journal.read(obj, exit.state).values()
+        for value in reachable(roots, functools.partial(read, exit.state)):
+            if isinstance(value, Tracer) and owner_of(value) is region.jax_trace:
+                found[id(value)] = value
     return found
 
 
@@ -119,8 +123,8 @@ def advance(trace: Trace, iterator: Any, subject: str) -> None:
     if id(iterator) in trace.shadows.atoms:
         raise Refusal(Reason.IMPURE_CALL, f"advancing {subject} made outside the function")
     since = trace.region.start.time
-    if trace.owner and trace.owner.region is trace.region:
-        since, trace.owner.advanced[id(iterator)] = trace.owner.since, iterator
+    if trace.calls.owner and trace.calls.owner.region is trace.region:
+        since, trace.calls.owner.advanced[id(iterator)] = trace.calls.owner.since, iterator
     if birth < since:
         raise Refusal(Reason.ITERATOR, subject)
     for exit in trace.region.exits:

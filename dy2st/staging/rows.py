@@ -1,42 +1,50 @@
 """What a rolled loop appends to lists: the outputs of its `scan`, cut into rows only if needed."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import jax
 from jax import lax
 from jax.extend import core
 
 from dy2st.ir.jax_compat import Tracer, current_jax_trace, owner_of
+from dy2st.staging.array_types import scalar_type_of
 from dy2st.staging.exits import Exit
-from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import Trace
-from dy2st.staging.trips import Axis, TripValue
+from dy2st.staging.trips import Axis, ExactPerTrip
 from dy2st.state.adapters import adapter_for
-from dy2st.state.stand_ins import Lazy, Tail, force, same
+from dy2st.state.walk import copied, reachable
+from dy2st.values.bounded_lists import BoundedList, tail_of
+from dy2st.values.lazy import Lazy, force, same
+from dy2st.values.protocol import Contents
+from dy2st.values.scalars import Number, Scalar, ScalarType, standing_for
 
 
-class Row(Lazy):
-    __slots__ = ("flavour", "home", "index", "stacked", "trace")
+class ScanRow(Lazy):
+    """What one trip of a rolled loop appended: `stacked[index]`."""
 
-    def __init__(self, trace: Trace, stacked: Any, index: int, flavour: Any) -> None:
-        self.trace, self.stacked, self.index, self.flavour = trace, stacked, index, flavour
+    __slots__ = ("home", "index", "scalar_type", "stacked")
+
+    def __init__(self, stacked: jax.Array, index: int, scalar_type: ScalarType | None) -> None:
+        self.stacked, self.index, self.scalar_type = stacked, index, scalar_type
         self.home = current_jax_trace()
 
     def compute(self) -> Any:
         with core.set_current_trace(self.home):  # The row is kept, so it must outlive any branch.
             row = lax.index_in_dim(self.stacked, self.index, keepdims=False)
-        return self.trace.with_flavour(row, self.flavour)
+        return standing_for(self.scalar_type, row)
 
 
-def stretches(items: Sequence[Any]) -> list[Any] | None:
+def runs_of_rows(items: Sequence[Any]) -> list[Any] | None:
     """If `items` holds rows, arrays that concatenate to its stack: one per run of rows."""
-    if not any(isinstance(item, Row) for item in items):
+    if not any(isinstance(item, ScanRow) for item in items):
         return None
     parts: list[Any] = []
     start = 0
     while start < len(items):
         first, end = items[start], start + 1
-        if not isinstance(first, Row):
+        if not isinstance(first, ScanRow):
             parts.append([force(first)])
         else:
             step = -1 if end < len(items) and _follows(items[end], first, -1) else 1
@@ -48,8 +56,17 @@ def stretches(items: Sequence[Any]) -> list[Any] | None:
     return parts
 
 
-def _follows(item: Any, row: Row, step: int) -> bool:
-    return isinstance(item, Row) and item.stacked is row.stacked and item.index == row.index + step
+def _follows(item: Any, row: ScanRow, step: int) -> bool:
+    return (
+        isinstance(item, ScanRow) and item.stacked is row.stacked and item.index == row.index + step
+    )
+
+
+@dataclass
+class _Uncut:
+    """Marks an item that is to become a `ScanRow`."""
+
+    item: object
 
 
 class Appends:
@@ -64,25 +81,19 @@ class Appends:
                 items = list(trace.journal.read(obj, exit.state).values())
                 if len(items) > len(obj) and all(map(same, obj, items)):
                     self.lists[key] = obj, items[len(obj) :]
-        for _, items in self.lists.values():
-            for item in items:
-                self._collect(item)
+        appended = [item for _, items in self.lists.values() for item in items]
+        for value in reachable(appended, self._parts):
+            if isinstance(value, Tracer) and owner_of(value) is exit.region.jax_trace:
+                self.tracers[id(value)] = value
 
     def _parts(self, value: Any) -> dict[Any, Any] | None:
+        if isinstance(value, Lazy):
+            return {0: force(value)}
         adapter = adapter_for(value)
         is_inner = self.trace.journal.birth(value) > self.exit.region.start.time
         if adapter and (is_inner or not adapter.mutable):
             return self.trace.journal.read(value, self.exit.state)
         return None
-
-    def _collect(self, value: Any) -> None:
-        value = force(value)
-        if isinstance(value, Tracer):
-            if owner_of(value) is self.exit.region.jax_trace:
-                self.tracers[id(value)] = value
-        else:
-            for part in (self._parts(value) or {}).values():
-                self._collect(part)
 
     def extend(self, stacked: Mapping[int, Any]) -> None:
         """Fill the lists, given the `scan`'s output for each of `tracers`."""
@@ -90,43 +101,51 @@ class Appends:
         for obj, items in self.lists.values():
             self.trace.journal.before_write(obj)
             for trip in range(self.axis.size):
-                made: dict[int, Any] = {}
-                obj += [self._on_trip(item, trip, stacked, made, lazy=True) for item in items]
+                obj += self._on_trip(items, trip, stacked)
 
-    def _on_trip(
-        self, value: Any, trip: int, stacked: Mapping[int, Any], made: dict[int, Any], lazy: bool
-    ) -> Any:
-        value = force(value)
-        if id(value) in stacked:
-            row = Row(self.trace, stacked[id(value)], trip, self.trace.flavour(value))
-            return row if lazy else force(row)
-        if isinstance(value, TripValue) and self.axis:
-            return value.at({self.axis: trip}, {})
-        parts, adapter = self._parts(value), adapter_for(value)
-        if parts is None or adapter is None:
-            return value
-        if id(value) not in made:
-            lazy = isinstance(value, list | dict)
-            parts = {k: self._on_trip(v, trip, stacked, made, lazy) for k, v in parts.items()}
-            made[id(value)] = adapter.create(adapter.layout(value), parts)
-            self.trace.journal.register(made[id(value)])
-        return made[id(value)]
+    def _on_trip(self, items: list[Any], trip: int, stacked: Mapping[int, Any]) -> list[Any]:
+        """A copy of the items. In a list or a dict, a row is cut only when it is read."""
+
+        def read(value: object) -> Contents | None:
+            parts = dict(enumerate(items)) if value is items else self._parts(value)
+            if parts is None or not isinstance(value, list | dict):
+                return parts
+            return {
+                key: _Uncut(part) if id(_array_in(part)) in stacked else part
+                for key, part in parts.items()
+            }
+
+        def leaf(value: object) -> object:
+            if isinstance(value, ExactPerTrip) and self.axis:
+                return value.at({self.axis: trip}, {})
+            if isinstance(value, _Uncut):
+                item = force(value.item)
+                return ScanRow(stacked[id(_array_in(item))], trip, scalar_type_of(item))
+            return force(ScanRow(stacked[id(value)], trip, None)) if id(value) in stacked else value
+
+        return list(copied(items, leaf, read, self.trace.journal.register))
 
 
 class FreeAppends(Appends):
     """The same for a loop over a free size. Each list must get one array a trip."""
 
-    def __init__(self, trace: Trace, exit: Exit, count: Any) -> None:
+    def __init__(self, trace: Trace, exit: Exit, count: Number) -> None:
         super().__init__(trace, exit, None)
         self.count = count
         self.lists = {
             key: (obj, items)
             for key, (obj, items) in self.lists.items()
-            if len(items) == 1 and id(force(items[0])) in self.tracers and tail_of(obj) is None
+            if len(items) == 1 and id(_array_in(items[0])) in self.tracers and tail_of(obj) is None
         }
 
     def extend(self, stacked: Mapping[int, Any]) -> None:
         for obj, [item] in self.lists.values():
             self.trace.journal.before_write(obj)
-            row = force(item)
-            obj.append(Tail(stacked[id(row)], self.count, self.trace.flavour(row)))
+            rows = stacked[id(_array_in(item))]
+            tail = BoundedList(rows, self.count.array, scalar_type_of(force(item)))
+            tail.size_behind = self.count.size_behind
+            obj.append(tail)
+
+
+def _array_in(value: object) -> object:
+    return value.array if isinstance(value := force(value), Scalar) else value

@@ -16,9 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Escape
+from dy2st.host.expressions import calling
 from dy2st.ir.jax_compat import cast
-from dy2st.state.call_values import CallValue, apply_to_call_values
-from dy2st.state.stand_ins import NUMBERS, PLAIN, Deferred, Symbol, same
+from dy2st.state.call_values import ExactPerCall, apply_to_call_values
+from dy2st.values.deferred import Deferred
+from dy2st.values.lazy import same
+from dy2st.values.plain import NUMBERS, PLAIN
+from dy2st.values.scalars import Exact
 
 MAX_TABLE = 2**20
 _LIMIT = 2**31 - 1
@@ -38,11 +42,13 @@ class Axis:
 
 
 class Unroll(Escape):
+    """The loop along `axis` cannot be rolled. The statement that tried catches this."""
+
     def __init__(self, axis: Axis, reason: str) -> None:
         self.axis, self.reason = axis, reason
 
 
-class TripValue(Symbol):
+class ExactPerTrip(Exact):
     """`function(*args)`, or with no function, `args[0][position]` along one axis."""
 
     def __init__(
@@ -56,12 +62,12 @@ class TripValue(Symbol):
         self.bounds: tuple[int, int] | None = None
         self.provisional = False
         """It depends on a counter whose values are still being worked out."""
-        self.inputs: dict[int, CallValue] = {}
+        self.inputs: dict[int, ExactPerCall] = {}
         """The changing numbers that it is computed from, too."""
         self._table: list[Any] | None = None
 
     @classmethod
-    def along(cls, axis: Axis, values: Sequence[Any]) -> "TripValue":
+    def along(cls, axis: Axis, values: Sequence[Any]) -> "ExactPerTrip":
         value = cls((axis,), None, [values], values[0])
         if isinstance(values, range):
             value.bounds = _fitting([values[0], values[-1]])
@@ -74,7 +80,7 @@ class TripValue(Symbol):
         raise self.unroll("a value that follows its index is needed as a Python value")
 
     def at(self, positions: Mapping[Axis, int], known: dict[int, Any]) -> Any:
-        """Its value on the given trips, still a `TripValue` if it has other axes."""
+        """Its value on the given trips, still a `ExactPerTrip` if it has other axes."""
         if id(self) not in known:
             if not any(axis in positions for axis in self.axes):
                 return self
@@ -82,7 +88,7 @@ class TripValue(Symbol):
                 known[id(self)] = self.args[0][positions[self.axes[0]]]
             else:
                 args = [
-                    a.at(positions, known) if isinstance(a, TripValue) else a for a in self.args
+                    a.at(positions, known) if isinstance(a, ExactPerTrip) else a for a in self.args
                 ]
                 known[id(self)] = apply_exactly(self.function, args)
         return known[id(self)]
@@ -104,8 +110,8 @@ class TripValue(Symbol):
         return self._table
 
     def _spread(self, arg: Any) -> Any:
-        if not isinstance(arg, TripValue):
-            return itertools.repeat(arg.sample if isinstance(arg, CallValue) else arg)
+        if not isinstance(arg, ExactPerTrip):
+            return itertools.repeat(arg.sample if isinstance(arg, ExactPerCall) else arg)
         if arg.axes == self.axes:
             return arg._values()
         shape = [axis.size if axis in arg.axes else 1 for axis in self.axes]
@@ -126,7 +132,7 @@ class TripValue(Symbol):
             dtype = jax.dtypes.canonicalize_dtype(kind)  # This trace is thrown away.
             return cast(self.axes[0].position + 1, dtype, weak=kind in (int, float, complex))
         if self.bounds and self.function:
-            return self.function(*(a.staged() if isinstance(a, Symbol) else a for a in self.args))
+            return self.function(*(a.staged() if isinstance(a, Exact) else a for a in self.args))
         if self.bounds:
             values, position = self.args[0], self.axes[0].position
             position = position if values.step == 1 else position * values.step
@@ -150,24 +156,24 @@ class TripValue(Symbol):
             return _as_array(remake(numbers).table(), kind, sample.dtype)
 
         shadows = inputs[0].shadows
-        code = f"{shadows.reads.quote(compute)}({', '.join(v.source.name for v in inputs)})"
+        code = calling(compute, *(value.source for value in inputs))
         return shadows.input(shadows.reads.define(code, inputs[0].source.label), sample)
 
-    def _maker(self, order: list[int], axes: dict[Axis, Axis]) -> Callable[[Any], "TripValue"]:
+    def _maker(self, order: list[int], axes: dict[Axis, Axis]) -> Callable[[Any], "ExactPerTrip"]:
         """How to make it from other numbers. The result refers to nothing of the trace."""
 
         def part(arg: Any) -> Callable[[Any], Any]:
-            if isinstance(arg, TripValue):
+            if isinstance(arg, ExactPerTrip):
                 return arg._maker(order, axes)
             return (
                 operator.itemgetter(order.index(id(arg)))
-                if isinstance(arg, CallValue)
+                if isinstance(arg, ExactPerCall)
                 else lambda _: arg
             )
 
         own, function = tuple(axes[axis] for axis in self.axes), self.function
         parts = [part(arg) for arg in self.args]
-        return lambda numbers: TripValue(own, function, [make(numbers) for make in parts], None)
+        return lambda numbers: ExactPerTrip(own, function, [make(numbers) for make in parts], None)
 
     def deferred(self) -> Deferred:
         """Its exact value on the host, at run time."""
@@ -181,15 +187,15 @@ class TripValue(Symbol):
 
 def apply_exactly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """Apply a pure function to plain values and symbols of either kind, in Python."""
-    varying = [arg for arg in args if isinstance(arg, TripValue)]
-    changing = {id(arg): arg for arg in args if isinstance(arg, CallValue)}
+    varying = [arg for arg in args if isinstance(arg, ExactPerTrip)]
+    changing = {id(arg): arg for arg in args if isinstance(arg, ExactPerCall)}
     if not varying:
         return apply_to_call_values(function, args) if changing else function(*args)
     axes = tuple(sorted({axis for arg in varying for axis in arg.axes}, key=lambda a: a.depth))
-    result = TripValue(axes, function, args, None)
+    result = ExactPerTrip(axes, function, args, None)
     result.inputs = changing | {key: value for arg in varying for key, value in arg.inputs.items()}
     try:
-        result.sample = function(*(a.sample if isinstance(a, Symbol) else a for a in args))
+        result.sample = function(*(a.sample if isinstance(a, Exact) else a for a in args))
         result.provisional = any(arg.provisional for arg in varying)
         result.bounds = None if result.provisional or result.inputs else _bounds(function, args)
         if result.provisional:
@@ -214,7 +220,7 @@ def _as_array(values: list[Any], kind: type, dtype: Any) -> Any:
 
 
 def int_bounds(value: Any) -> tuple[int, int] | None:
-    if isinstance(value, TripValue) and type(value.sample) is int and not value.provisional:
+    if isinstance(value, ExactPerTrip) and type(value.sample) is int and not value.provisional:
         return value.bounds or _fitting(value.table())
     return _fitting([value]) if type(value) is int else None
 

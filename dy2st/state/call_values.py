@@ -5,17 +5,17 @@ trace came to depend on becomes a guard: the outcome of a test, say, but not the
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
 from dy2st.errors import Escape
-from dy2st.state.reads import Aspect, Source
-from dy2st.state.stand_ins import NUMBERS, PLAIN, Symbol
-
-if TYPE_CHECKING:
-    from dy2st.state.shadows import Shadows
+from dy2st.host.expressions import Aspect, Code, Form, Source, calling
+from dy2st.state.reads import Reads
+from dy2st.values.plain import NUMBERS, PLAIN
+from dy2st.values.protocol import Forms
+from dy2st.values.scalars import Exact
 
 
 class Pin(Escape):
@@ -25,8 +25,18 @@ class Pin(Escape):
         self.labels = labels
 
 
-class CallValue(Symbol):
-    def __init__(self, shadows: "Shadows", source: Source, sample: Any) -> None:
+class Recorder(Protocol):
+    """What a changing number needs of its trace's `Shadows`."""
+
+    reads: Reads
+
+    def input(self, source: Source, real: Any) -> Any: ...
+
+
+class ExactPerCall(Exact):
+    """A number that the host reads, or computes, anew for each call. `sample` is this call's."""
+
+    def __init__(self, shadows: Recorder, source: Source, sample: Any) -> None:
         self.shadows, self.source, self.sample = shadows, source, sample
         self.labels = {source.label}
         """The outside numbers that it is computed from."""
@@ -36,12 +46,15 @@ class CallValue(Symbol):
         self.shadows.reads.guard_value(self.source, self.sample)
         return self.sample
 
+    def on_host(self, forms: Forms) -> Form:
+        return self.source
+
     def staged(self) -> Any:
         if type(self.sample) is int:
             limits = np.iinfo(jax.dtypes.canonicalize_dtype(int))
             if not limits.min <= self.sample <= limits.max:
                 return self.concrete()
-            code = f"{limits.min} <= {self.source.name} <= {limits.max}"
+            code = Code("{} <= {} <= {}", int(limits.min), self.source, int(limits.max))
             self.shadows.reads.guard(code, self.source.label, Aspect.VALUE)
         elif not isinstance(self.sample, (*NUMBERS, np.number)):
             return self.concrete()
@@ -49,18 +62,17 @@ class CallValue(Symbol):
 
 
 def apply_to_call_values(function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """Apply a pure function to plain values and at least one `CallValue`."""
-    first = next(arg for arg in args if isinstance(arg, CallValue))
+    """Apply a pure function to plain values and at least one `ExactPerCall`."""
+    first = next(arg for arg in args if isinstance(arg, ExactPerCall))
     try:
-        sample = function(*(arg.sample if isinstance(arg, CallValue) else arg for arg in args))
+        sample = function(*(arg.sample if isinstance(arg, ExactPerCall) else arg for arg in args))
         is_plain = type(sample) in PLAIN or isinstance(sample, np.generic)
     except Exception:
         is_plain = False
     if not is_plain:
-        return function(*(arg.concrete() if isinstance(arg, CallValue) else arg for arg in args))
-    reads = first.shadows.reads
-    names = [arg.source.name if isinstance(arg, CallValue) else reads.quote(arg) for arg in args]
-    source = reads.define(f"{reads.quote(function)}({', '.join(names)})", first.source.label)
-    result = CallValue(first.shadows, source, sample)
-    result.labels = {label for arg in args if isinstance(arg, CallValue) for label in arg.labels}
+        return function(*(arg.concrete() if isinstance(arg, ExactPerCall) else arg for arg in args))
+    operands = [arg.source if isinstance(arg, ExactPerCall) else arg for arg in args]
+    source = first.shadows.reads.define(calling(function, *operands), first.source.label)
+    result = ExactPerCall(first.shadows, source, sample)
+    result.labels = {label for arg in args if isinstance(arg, ExactPerCall) for label in arg.labels}
     return result

@@ -7,13 +7,16 @@ from typing import Any
 
 from dy2st.errors import Reason, Refusal
 from dy2st.state.adapters import adapter_for
-from dy2st.state.adapters.base import Contents
 from dy2st.state.provenance import describe
-from dy2st.state.stand_ins import Marker
+from dy2st.values.plain import Marker
+from dy2st.values.protocol import Contents
 
 SPOILED = Marker("SPOILED")
 """A key of `Contents` whose value says why the rest can no longer be trusted. Most such objects
 are never used again, so the refusal waits for a use."""
+
+
+_never_finalized: list[object] = []
 
 
 @dataclass(eq=False)
@@ -25,6 +28,12 @@ class Snapshot:
 
 
 class Journal:
+    """Knows when each object was born, and saves it before it changes.
+
+    An object born after a snapshot needs no saving for it. A merged copy has *twins*: the objects
+    that it may be at run time. Writing to one spoils the others.
+    """
+
     def __init__(self) -> None:
         self._clock = itertools.count(1)
         self._births: dict[int, tuple[Any, int]] = {}
@@ -35,6 +44,7 @@ class Journal:
         """The object of each `__dict__` that the user's code has got hold of."""
         self.snapshots: list[Snapshot] = []
         self.last_read: dict[int, int] = {}
+        self._copies_with_finalizers: list[object] = []
 
     def now(self) -> int:
         return next(self._clock)
@@ -48,6 +58,18 @@ class Journal:
 
     def register_outside(self, obj: Any) -> None:
         self._births[id(obj)] = obj, 0
+
+    def register_copy(self, obj: object) -> None:
+        """Note that dy2st made `obj` as a copy. It shares its original's resources, so its
+        `__del__` must never run."""
+        if hasattr(type(obj), "__del__"):
+            self._copies_with_finalizers.append(obj)
+            _never_finalized.append(obj)
+
+    def close(self) -> None:
+        """Empty the copies that live for ever, which would keep the caller's objects alive."""
+        for obj in self._copies_with_finalizers:
+            self.restore(obj, {})
 
     def is_known(self, obj: Any) -> bool:
         return id(obj) in self._births

@@ -18,16 +18,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
+from dy2st.host.expressions import Aspect, Code, Source
 from dy2st.state import provenance
 from dy2st.state.adapters import adapter_for
-from dy2st.state.adapters.base import Adapter, Attribute, Contents
+from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter, has_default, instance_dict, is_spellable
-from dy2st.state.call_values import CallValue
+from dy2st.state.call_values import ExactPerCall
 from dy2st.state.journal import Journal
-from dy2st.state.reads import Aspect, Reads, Source, compares_by_value
-from dy2st.state.stand_ins import PLAIN, UNBOUND, Lazy, NumpyBuffer
+from dy2st.state.reads import Reads, compares_by_value
+from dy2st.values.lazy import Lazy
+from dy2st.values.numpy_arrays import NumpyBuffer
+from dy2st.values.plain import PLAIN, UNBOUND
+from dy2st.values.protocol import Contents
 
 MAX_READS = 300_000
+ShadowFunction = Callable[["Shadows", FunctionType, Source], Any]
+"""Gives the form that an outside function takes in a trace."""
 
 
 @dataclass(eq=False)
@@ -45,6 +51,8 @@ class Origin:
 
 @dataclass(eq=False)
 class Input:
+    """An outside array, and the tracer that stands for it."""
+
     source: Source
     tracer: Any
     real: Any
@@ -61,6 +69,8 @@ class Variable:
 
 
 class Unread(Lazy):
+    """A part of an outside object that the trace has not looked at, and so does not depend on."""
+
     __slots__ = ("key", "locate", "real", "shadows")
 
     def __init__(self, shadows: "Shadows", locate: Callable[[Any], Source], key: Any, real: Any):
@@ -71,11 +81,13 @@ class Unread(Lazy):
 
 
 class Shadows:
+    """All outside values that one trace has met, and what it uses in their place."""
+
     def __init__(
         self,
         journal: Journal,
         new_input: Callable[[Any, int], Any],
-        shadow_function: Callable[["Shadows", FunctionType, Source], Any],
+        shadow_function: ShadowFunction,
         changing: Collection[str],
     ) -> None:
         self.journal, self.reads = journal, Reads()
@@ -110,10 +122,10 @@ class Shadows:
         if issubclass(cls, jax.core.Tracer) or (cls not in PLAIN and isinstance(real, jax.Array)):
             return self.input(source, real)
         if source.label in self._changing and (cls in (int, float) or issubclass(cls, np.number)):
-            return CallValue(self, source, real)
+            return ExactPerCall(self, source, real)
         if known := self._by_real.get(id(real)):
             if known.source is not source:
-                reads.guard(f"{source.name} is {known.source.name}", source.label, Aspect.ALIAS)
+                reads.guard(Code("{} is {}", source, known.source), source.label, Aspect.ALIAS)
             return known.shadow
         if issubclass(cls, provenance.Wrapper):
             reads.guard_type(source, cls)
@@ -151,7 +163,7 @@ class Shadows:
         if real.dtype.kind not in "biufc" and not jnp.issubdtype(real.dtype, np.floating):
             raise Refusal(Reason.OPAQUE_OBJECT, f"{source.label}, an array of {real.dtype},")
         self.reads.guard_type(source, np.ndarray)
-        code = f"{source.name}.dtype == {self.reads.quote(real.dtype)}"
+        code = Code("{}.dtype == {}", source, real.dtype)
         self.reads.guard(code, source.label, Aspect.SHAPE)
         data = self.input(source, real)
         shadow = NumpyBuffer(data, real.dtype, real.flags.writeable)
@@ -165,14 +177,14 @@ class Shadows:
             reads.guard_value(reads.attribute(source, "maxlen"), real.maxlen)
 
         def locate(key: Any) -> Source:
-            code = adapter.read_code(real, source.name, key, reads.quote)
+            code = adapter.read_code(real, source, key)
             return reads.define(code, _label(source, real, key))
 
         contents = adapter.read(real)
         if isinstance(real, dict | set):
             self._check_keys([key for key in contents if type(key) is not Attribute], source)
         if not adapter.mutable:
-            if code := adapter.keys_guard(real, source.name, reads.quote):
+            if code := adapter.keys_guard(real, source):
                 reads.guard(code, source.label, Aspect.SIZE)
             parts = {key: self.of(value, locate(key)) for key, value in contents.items()}
             shadow = adapter.create(layout, parts)
@@ -185,8 +197,7 @@ class Shadows:
             initial |= {k: initial[k].compute() for k in initial if type(k) is str}
         # A copy of a set keeps its order, which adding the same items one by one may not.
         shadow = real.copy() if type(real) is set else adapter.create(layout, initial)
-        if hasattr(type(real), "__del__"):
-            _never_finalized.append(shadow)
+        self.journal.register_copy(shadow)
         return self.remember(shadow, real, source, adapter.read(shadow))
 
     def _settings(
@@ -196,16 +207,18 @@ class Shadows:
         reads, attributes, settings = self.reads, instance_dict(real) or {}, {}
         names = [n for n, v in attributes.items() if Attribute(n) in contents and _is_setting(v)]
         if names[1:] and has_default(type(real), "__getattribute__"):
-            getter = reads.quote_shared(tuple(names), operator.itemgetter(*names))
-            values = reads.quote(tuple(attributes[name] for name in names))
-            reads.guard(f"{getter}({source.name}.__dict__) == {values}", source.label, Aspect.VALUE)
+            getter = reads.shared(tuple(names), operator.itemgetter(*names))
+            values = tuple(attributes[name] for name in names)
+            reads.guard(
+                Code("{}({}.__dict__) == {}", getter, source, values), source.label, Aspect.VALUE
+            )
             settings = {Attribute(name): attributes[name] for name in names}
         for key, value in contents.items():
             is_table = type(value) is dict and id(value) not in self._by_real
             if is_table and key.name == "_var_metadata" and all(map(_is_setting, value.values())):
                 place = locate(key)
-                table = reads.quote_shared(frozenset(value.items()), dict(value))
-                reads.guard(f"{place.code} == {table}", place.label, Aspect.VALUE)
+                table = reads.shared(frozenset(value.items()), dict(value))
+                reads.guard(Code("{} == {}", place.code, table), place.label, Aspect.VALUE)
                 settings[key] = self.remember(dict(value), value, place, dict(value))
                 self.origins[id(settings[key])].keys_guarded = True
         return settings
@@ -224,7 +237,7 @@ class Shadows:
             origin.keys_guarded = True
             if type(origin.real) is FunctionType:
                 return
-            if code := adapter.keys_guard(origin.real, origin.source.name, self.reads.quote):
+            if code := adapter.keys_guard(origin.real, origin.source):
                 self.reads.guard(code, origin.source.label, Aspect.SIZE)
 
     def guard_absent(self, shadow: Any, name: str) -> None:
@@ -235,7 +248,7 @@ class Shadows:
             and isinstance(adapter, InstanceAdapter)
             and Attribute(name) not in origin.initial
         ):
-            code = adapter.absence_guard(origin.real, origin.source.name, name, self.reads.quote)
+            code = adapter.absence_guard(origin.real, origin.source, name)
             if code:
                 self.reads.guard(code, origin.source.label, Aspect.SIZE)
 
@@ -250,11 +263,9 @@ class Shadows:
             prefix = "" if type(holder) is dict else holder.__name__ + "."
 
             def locate(is_present: bool) -> Source:
-                mapping, key = self.reads.quote(names), self.reads.quote(name)
-                if is_present:
-                    return self.reads.define(f"{mapping}[{key}]", prefix + name)
-                code = f"{mapping}.get({key}, {self.reads.quote(UNBOUND)})"
-                return self.reads.define(code, prefix + name)
+                template = "{}[{}]" if is_present else "{}.get({}, {})"
+                missing = () if is_present else (UNBOUND,)
+                return self.reads.define(Code(template, names, name, *missing), prefix + name)
 
             real = names.get(name, UNBOUND)
             real = real.original if isinstance(real, Patch) else real
@@ -272,10 +283,6 @@ class Patch:
     """A base for what temporarily stands in a class for its attribute `original`."""
 
     original: Any
-
-
-# A shadow shares its original's resources, so its `__del__` must never run.
-_never_finalized: list[Any] = []
 
 
 def _is_setting(value: Any) -> bool:

@@ -79,7 +79,7 @@ def test_each_limit_is_refused_under_a_cap_on_time_and_memory(tmp_path):
 
 
 def test_too_many_operations_are_refused(monkeypatch):
-    monkeypatch.setattr(dy2st.runtime.library, "MAX_OPERATIONS", 100)
+    monkeypatch.setattr(dy2st.runtime.foreign.library, "MAX_OPERATIONS", 100)
 
     def f(x):
         for name in "a" * 101:

@@ -383,6 +383,6 @@ def test_a_saved_model_cuts_its_lists_and_reports_overflow(tmp_path):
 
 
 def test_growth_past_the_memory_limit_is_an_error(monkeypatch):
-    monkeypatch.setattr(dy2st.staging.tails, "MAX_BYTES", 1000)
+    monkeypatch.setattr(dy2st.staging.bounded_lists, "MAX_BYTES", 1000)
     with pytest.raises(dy2st.ConversionError, match="memory for a list"):
         dy2st.to_static(countdown)(jnp.array(100))

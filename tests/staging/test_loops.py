@@ -69,7 +69,7 @@ def test_nested_loops_are_not_traced_exponentially(tmp_path, load_module):
             tracing.Invocation(load_module("\n".join(lines)).f, (jnp.array(3),), {})
         )
         run.run(lambda exits: ([], None))
-        return run.trace.operations
+        return run.trace.budget.operations
 
     assert operations(12) < 6 * operations(6)
 

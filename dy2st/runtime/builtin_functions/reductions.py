@@ -7,26 +7,20 @@ import jax
 import jax.numpy as jnp
 
 from dy2st.ir.jax_compat import Tracer
-from dy2st.runtime import (
-    calls,
-    conditions,
-    free_sizes,
-    growing_lists,
-    iteration,
-    numbers,
-    operators,
-)
-from dy2st.runtime.builtin_functions.registry import UNHANDLED, handles
+from dy2st.runtime.builtin_functions.registry import handles
+from dy2st.runtime.kinds import bounded_lists
+from dy2st.runtime.objects import iteration
+from dy2st.runtime.objects.logic import choose
 from dy2st.staging.branches import branch, land, run_steps
 from dy2st.staging.exits import RETURN, Jump
-from dy2st.staging.tails import tail_of
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import apply_exactly
-from dy2st.state.stand_ins import (
-    PLAIN,
-    UNBOUND,
-    NumpyArray,
-)
+from dy2st.values import operations
+from dy2st.values.bounded_lists import tail_of
+from dy2st.values.numpy_arrays import NumpyArray
+from dy2st.values.operations import DECLINED
+from dy2st.values.plain import PLAIN, UNBOUND
+from dy2st.values.scalars import FreeSize, as_number, is_exact, with_free_sizes
 
 
 @handles(min, max)
@@ -34,28 +28,30 @@ def _extreme(
     which: Any, trace: Trace, /, *args: Any, key: Any = None, default: Any = UNBOUND
 ) -> Any:
     if not args or (args[1:] and default is not UNBOUND):
-        return UNHANDLED
+        return DECLINED
     if not args[1:] and key is None and default is UNBOUND and tail_of(args[0]) is not None:
-        return growing_lists.extreme(trace, which, args[0])
+        return bounded_lists.extreme(trace, which, args[0])
     if not args[1:] and key is None and _is_long_vector(args[0]):
         vector = args[0]  # Python never moves on to a NaN, nor away from one.
         found = (jnp.nanmin if which is min else jnp.nanmax)(vector)
         return jnp.where(jnp.isnan(vector[0]), vector[0], found)
-    values = args if args[1:] else list(iteration.iterate(trace, args[0]))
-    if key is None and values and all(map(numbers.is_exact, values)):
+    values = args if args[1:] else list(operations.iterate(args[0]))
+    if key is None and values and all(map(is_exact, values)):
         return apply_exactly(which, values) if values[1:] else values[0]
-    if key is None and any(map(free_sizes.is_free, values)):
-        if all(free_sizes.is_free(value) or type(value) is int for value in values):
-            return functools.reduce(jax.core.min_dim if which is min else jax.core.max_dim, values)
+    if key is None and FreeSize in map(type, values):
+        if all(type(value) in (int, FreeSize) for value in values):
+            sizes = [value if type(value) is int else value.size for value in values]
+            pick = jax.core.min_dim if which is min else jax.core.max_dim
+            return with_free_sizes(functools.reduce(pick, sizes))
     if not values:
         return which(()) if default is UNBOUND else default
     pairs = [
-        (value if key is None else calls.call(trace, key, (value,), {}), value) for value in values
+        (value if key is None else operations.call(key, (value,), {}), value) for value in values
     ]
     best = pairs[0]
     for pair in pairs[1:]:
-        is_better = operators.binary("<" if which is min else ">", pair[0], best[0])
-        best = conditions.choose(is_better, lambda: pair, lambda: best)  # noqa: B023
+        is_better = operations.binary("<" if which is min else ">", pair[0], best[0])
+        best = choose(is_better, lambda: pair, lambda: best)  # noqa: B023
     return best[1]
 
 
@@ -66,28 +62,26 @@ def _is_long_vector(value: Any) -> bool:
 @handles(sum)
 def _sum(trace: Trace, values: Any, /, start: Any = 0) -> Any:
     if tail_of(values) is not None:
-        total = operators.binary("+", start, growing_lists.total(trace, values))
-        return conditions.choose(
-            growing_lists.length(trace, values) > 0, lambda: total, lambda: start
-        )
+        total = operations.binary("+", start, bounded_lists.total(trace, values))
+        return choose(values, lambda: total, lambda: start)
     if _is_long_vector(values) and values.dtype.kind == "f":
-        return operators.binary("+", start, values.sum())
-    terms = list(iteration.iterate(trace, values))
+        return operations.binary("+", start, values.sum())
+    terms = list(operations.iterate(values))
     if all(type(term) in PLAIN for term in (start, *terms)):
         return sum(terms, start)
-    return functools.reduce(functools.partial(operators.binary, "+"), terms, start)
+    return functools.reduce(functools.partial(operations.binary, "+"), terms, start)
 
 
 @handles(any, all)
 def _search(which: Any, trace: Trace, values: Any, /) -> Any:
     data, wanted = values.data if isinstance(values, NumpyArray) else values, which is any
     if tail_of(values) is not None:
-        data = growing_lists.filled(growing_lists.scalars(trace, values), not wanted)
+        data = bounded_lists.filled(bounded_lists.scalars(trace, values), not wanted)
     if isinstance(data, Tracer) and data.ndim == 1:
-        return numbers.as_number(trace, data.any() if wanted else data.all(), bool)
+        return as_number(data.any() if wanted else data.all(), bool)
 
     def step(value: Any) -> Jump | None:
-        test = conditions.truth(trace, value)
+        test = operations.truth(value)
         if isinstance(test, bool):
             return Jump(RETURN, wanted) if test is wanted else None
         arms = [lambda: Jump(RETURN, wanted), lambda: None]

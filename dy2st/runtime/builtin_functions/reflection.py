@@ -5,47 +5,39 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 
 from dy2st.ir.jax_compat import Tracer
-from dy2st.runtime import (
-    attributes,
-    free_sizes,
-    iteration,
-    objects,
-    probes,
-)
-from dy2st.runtime.builtin_functions.registry import UNHANDLED, handles
+from dy2st.runtime.builtin_functions.registry import handles
+from dy2st.runtime.objects import probes, tracking
 from dy2st.staging.branches import land
 from dy2st.staging.exits import RETURN, Jump, Raised
 from dy2st.staging.trace import Trace
-from dy2st.state.stand_ins import (
-    UNBOUND,
-    Cut,
-    Deferred,
-    NumpyArray,
-    Symbol,
-)
+from dy2st.values import operations
+from dy2st.values.operations import DECLINED
+from dy2st.values.plain import UNBOUND
+from dy2st.values.protocol import StandIn
 
 
 @handles(type)
-def type_(trace: Trace, value: Any, /) -> Any:
-    if isinstance(value, NumpyArray):
-        return np.ndarray
-    if isinstance(value, iteration.Indexed):
-        return range
-    is_stand_in = isinstance(value, Tracer | Symbol | Deferred | Cut) or free_sizes.is_free(value)
-    return type(probes.dummy(trace, value) if is_stand_in else value)
+def _type(trace: Trace, value: object, /) -> type:
+    cls = value.eager_type if isinstance(value, StandIn) else type(value)
+    return _array_class() if issubclass(cls, Tracer) or cls is jax.Array else cls
+
+
+@functools.cache
+def _array_class() -> type:
+    with probes.eagerly():
+        return type(jax.device_put(0))
 
 
 @handles(isinstance)
-def _isinstance(trace: Trace, value: Any, kinds: Any, /) -> bool:
-    if isinstance(value, Tracer) and trace.flavour(value) is None and kinds is jax.Array:
-        return True
-    if isinstance(value, NumpyArray | iteration.Indexed):
-        return isinstance(np.zeros(0) if isinstance(value, NumpyArray) else range(0), kinds)
-    is_stand_in = isinstance(value, Tracer | Symbol | Deferred | Cut) or free_sizes.is_free(value)
-    return isinstance(probes.dummy(trace, value) if is_stand_in else value, kinds)
+def _isinstance(trace: Trace, value: object, kinds: Any, /) -> bool:
+    if not isinstance(value, StandIn | Tracer):
+        return isinstance(value, kinds)
+    try:
+        return issubclass(_type(trace, value), kinds)
+    except TypeError:  # As for a protocol with attributes, which only an instance can be held to.
+        return isinstance(probes.example(trace, value), kinds)
 
 
 @handles(callable)
@@ -55,24 +47,22 @@ def _callable(trace: Trace, value: Any, /) -> bool:
 
 @handles(super, slice)
 def _plain_call(function: Any, trace: Trace, /, *args: Any) -> Any:
-    return function(*args) if args else UNHANDLED
+    return function(*args) if args else DECLINED
 
 
 @handles(getattr)
 def _getattr(trace: Trace, obj: Any, name: Any, default: Any = UNBOUND, /) -> Any:
-    get = functools.partial(attributes.get_attribute, trace, obj, _name(name))
+    get = functools.partial(operations.get_attribute, obj, _name(name))
     return get() if default is UNBOUND else _or_default(trace, get, default)
 
 
 @handles(hasattr)
 def _hasattr(trace: Trace, obj: Any, name: Any, /) -> Any:
-    return _or_default(
-        trace, lambda: (attributes.get_attribute(trace, obj, _name(name)), True)[1], False
-    )
+    return _or_default(trace, lambda: (operations.get_attribute(obj, _name(name)), True)[1], False)
 
 
 def _name(name: Any) -> str:
-    name = objects.key(name)
+    name = tracking.key(name)
     if not isinstance(name, str):
         raise TypeError(f"attribute name must be string, not {type(name).__name__!r}")
     return name
@@ -97,12 +87,10 @@ def _or_default(trace: Trace, get: Callable[[], Any], default: Any) -> Any:
 @handles(setattr, delattr)
 def _setattr(function: Any, trace: Trace, obj: Any, name: Any, value: Any = UNBOUND, /) -> Any:
     if (value is UNBOUND) is not (function is delattr):
-        return UNHANDLED
-    return attributes.set_attribute(trace, obj, _name(name), value)
+        return DECLINED
+    return operations.set_attribute(obj, _name(name), value)
 
 
 @handles(vars)
 def _vars(trace: Trace, obj: Any, /) -> Any:
-    return (
-        attributes.get_attribute(trace, obj, "__dict__") if hasattr(obj, "__dict__") else vars(obj)
-    )
+    return operations.get_attribute(obj, "__dict__") if hasattr(obj, "__dict__") else vars(obj)

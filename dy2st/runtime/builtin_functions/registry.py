@@ -1,14 +1,11 @@
-"""Which handler stands in for which built-in function. A handler may decline with `UNHANDLED`."""
+"""Which handler stands in for which built-in function. A handler may decline with `DECLINED`."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-from dy2st.state.stand_ins import (
-    Marker,
-)
+from dy2st.values.operations import DECLINED
 
-UNHANDLED = Marker("UNHANDLED")
 HANDLERS: dict[Any, Callable[..., Any]] = {}
 
 
@@ -34,4 +31,4 @@ def _if_arguments_fit(handler: Any, /, *args: Any, **kwargs: Any) -> Any:
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
-        return UNHANDLED  # Python's own function then gives the right message.
+        return DECLINED  # Python's own function then gives the right message.

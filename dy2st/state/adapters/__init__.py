@@ -13,12 +13,14 @@ from typing import Any
 import jax
 
 from dy2st.rewrite.build import is_rewritten
-from dy2st.state import provenance, stand_ins
-from dy2st.state.adapters import callables, containers, holders, instances
-from dy2st.state.adapters.base import Adapter
+from dy2st.state import provenance
+from dy2st.state.adapters import callables, containers, instances
+from dy2st.state.adapters.base import Adapter, CompoundAdapter
 from dy2st.state.adapters.linen import linen_adapter
 from dy2st.state.adapters.nnx import nnx_adapter
 from dy2st.state.adapters.pytrees import pytree_adapter
+from dy2st.values.plain import PLAIN
+from dy2st.values.protocol import Compound, StandIn
 
 _LIBRARIES = (nnx_adapter, linen_adapter)
 
@@ -29,6 +31,7 @@ _FLAX_ATOMS = ("Missing", "HashableMapping", "JitWrapped")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 _FUNCTION = callables.FunctionAdapter()
+_COMPOUND = {mutable: CompoundAdapter(mutable) for mutable in (False, True)}
 _BY_NATIVE_BASE: dict[type, Adapter] = {
     object: instances.InstanceAdapter(),
     types.SimpleNamespace: instances.InstanceAdapter(types.SimpleNamespace),
@@ -48,16 +51,9 @@ _BY_NATIVE_BASE: dict[type, Adapter] = {
     types.CellType: callables.CellAdapter(),
 }
 _exact: dict[type, Adapter | None] = {
-    **dict.fromkeys(stand_ins.PLAIN),
+    **dict.fromkeys(PLAIN),
     **_BY_NATIVE_BASE,
     object: None,
-    stand_ins.Choice: holders.ChoiceAdapter(),
-    stand_ins.Tail: holders.TailAdapter(),
-    stand_ins.TupleTail: holders.TupleTailAdapter(),
-    stand_ins.Cut: holders.TailAdapter(),
-    stand_ins.Deferred: holders.DeferredAdapter(),
-    stand_ins.NumpyBuffer: holders.BufferAdapter(),
-    stand_ins.NumpyView: holders.ViewAdapter(),
 }
 _found: weakref.WeakKeyDictionary[type, Adapter | None] = weakref.WeakKeyDictionary()
 
@@ -74,10 +70,12 @@ def adapter_for(value: Any) -> Adapter | None:
 
 
 def _find(cls: type) -> Adapter | None:
+    if issubclass(cls, Compound):
+        return _COMPOUND[cls.is_mutable]
     for find in _LIBRARIES:
         if adapter := find(cls):
             return adapter
-    if issubclass(cls, enum.Enum | jax.core.Tracer):
+    if issubclass(cls, enum.Enum | jax.core.Tracer | StandIn):
         return None
     native = next(base for base in cls.__mro__ if _is_native(base))
     if issubclass(cls, BaseException):

@@ -1,11 +1,10 @@
 """The interface through which all of dy2st takes objects apart and puts them together."""
 
-from collections.abc import Callable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-Contents = dict[Any, Any]
-Quote = Callable[[Any], str]
-"""Gives a name under which generated code can refer to an object."""
+from dy2st.host.expressions import Code, Source
+from dy2st.values.protocol import Compound, Contents
 
 
 class Attribute(NamedTuple):
@@ -36,21 +35,21 @@ class Adapter:
         """Replace all contents."""
         raise NotImplementedError
 
-    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
-        """An expression for one value of the object called `name`."""
-        return f"{quote(self.read)}({name})[{quote(key)}]"
+    def read_code(self, obj: Any, holder: Source, key: Hashable) -> Code:
+        """How a later call gets one value of the object that it finds at `holder`."""
+        return Code("{}({})[{}]", self.read, holder, key)
 
-    def write_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str | None:
-        """A statement that stores the value `{}`, if there is a faster one than calling `put`."""
+    def write_code(self, obj: Any, holder: Source, key: Hashable) -> Code | None:
+        """A statement that stores `STORED`, if there is a faster one than calling `put`."""
         return None
 
     def put(self, obj: Any, key: Any, value: Any) -> None:
         """Store one value, or remove it if it is `UNBOUND`."""
         raise NotImplementedError
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
         """An expression that is true while the object has the keys that it has now."""
-        return f"list({quote(self.read)}({name})) == {quote(list(self.read(obj)))}"
+        return Code("list({}({})) == {}", self.read, holder, list(self.read(obj)))
 
     def prepare_for_library(self, obj: Any) -> None:
         """Called on a trace's own object before its library works on it."""
@@ -58,3 +57,22 @@ class Adapter:
     def accepts_tracers(self, obj: Any) -> bool:
         """Whether the object belongs to the caller's transformation, and so cannot leak it."""
         return False
+
+
+class CompoundAdapter(Adapter):
+    """Stand-ins, which take themselves apart."""
+
+    def __init__(self, mutable: bool) -> None:
+        self.mutable = mutable
+
+    def layout(self, obj: Compound) -> tuple[type[Compound], Hashable]:
+        return type(obj), obj.layout()
+
+    def read(self, obj: Compound) -> Contents:
+        return obj.parts()
+
+    def create(self, layout: tuple[type[Compound], Hashable], contents: Contents) -> Compound:
+        return layout[0].rebuilt(layout[1], contents)
+
+    def write(self, obj: Compound, contents: Contents) -> None:
+        obj.set_parts(contents)

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from dy2st.host.expressions import Code, Source, calling
 from dy2st.rewrite.build import cells_of
-from dy2st.state.adapters.base import Adapter, Attribute, Contents, Quote
+from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.containers import FieldsAdapter
-from dy2st.state.stand_ins import UNBOUND
+from dy2st.values.plain import UNBOUND
+from dy2st.values.protocol import Contents
 
 VALUE = Attribute("cell_contents")
 
@@ -28,6 +30,8 @@ def set_cell(cell: CellType, value: Any) -> None:
 
 
 class CellAdapter(Adapter):
+    """A variable that functions share, as an object with one value."""
+
     def read(self, obj: Any) -> Contents:
         return {VALUE: cell_value(obj)}
 
@@ -42,16 +46,18 @@ class CellAdapter(Adapter):
     def put(self, obj: Any, key: Any, value: Any) -> None:
         set_cell(obj, value)
 
-    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+    def read_code(self, obj: Any, holder: Source, key: Any) -> Code:
         is_empty = cell_value(obj) is UNBOUND
-        return f"{quote(cell_value)}({name})" if is_empty else f"{name}.cell_contents"
+        return calling(cell_value, holder) if is_empty else Code("{}.cell_contents", holder)
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
         return None
 
 
 @dataclass(frozen=True)
 class _FunctionLayout:
+    """What two functions must share to differ only in their variables."""
+
     code: CodeType
     name: str
     qualname: str
@@ -82,6 +88,8 @@ class FunctionAdapter(Adapter):
 
 
 class PartialAdapter(FieldsAdapter):
+    """`functools.partial` and its subclasses."""
+
     def __init__(self) -> None:
         super().__init__("func", "args", "keywords")
 

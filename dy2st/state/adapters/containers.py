@@ -3,9 +3,11 @@
 from collections import defaultdict, deque
 from typing import Any
 
-from dy2st.state.adapters.base import Adapter, Attribute, Contents, Quote
+from dy2st.host.expressions import Code, Source, calling
+from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter, instance_dict
-from dy2st.state.stand_ins import UNBOUND
+from dy2st.values.plain import UNBOUND
+from dy2st.values.protocol import Contents
 
 
 def items_of(contents: Contents) -> Contents:
@@ -13,6 +15,8 @@ def items_of(contents: Contents) -> Contents:
 
 
 class _ContainerAdapter(InstanceAdapter):
+    """What all containers share: their items by key, and then any attributes."""
+
     def read_items(self, obj: Any) -> Contents:
         return dict(enumerate(self.native_base.__iter__(obj)))
 
@@ -45,17 +49,17 @@ class _ContainerAdapter(InstanceAdapter):
         if value is UNBOUND:
             self.native_base.__delitem__(obj, key)
 
-    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+    def read_code(self, obj: Any, holder: Source, key: Any) -> Code:
         if type(key) is Attribute:
-            return super().read_code(obj, name, key, quote)
+            return super().read_code(obj, holder, key)
         if type(obj) in (dict, list, tuple):
-            return f"{name}[{quote(key)}]"
-        return f"{quote(self.native_base.__getitem__)}({name}, {quote(key)})"
+            return Code("{}[{}]", holder, key)
+        return calling(self.native_base.__getitem__, holder, key)
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
         if type(obj) is not self.native_base:
-            return Adapter.keys_guard(self, obj, name, quote)
-        return f"len({name}) == {len(obj)}"
+            return Adapter.keys_guard(self, obj, holder)
+        return Code("len({}) == {}", holder, len(obj))
 
 
 class ListAdapter(_ContainerAdapter):
@@ -105,20 +109,22 @@ class DictAdapter(_ContainerAdapter):
             obj.default_factory = contents.pop(self._FACTORY, None)
         super().write(obj, contents)
 
-    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+    def read_code(self, obj: Any, holder: Source, key: Any) -> Code:
         if type(key) is Attribute and key == self._FACTORY:
-            return f"{name}.default_factory"
+            return Code("{}.default_factory", holder)
         if type(key) is not Attribute and hasattr(type(obj), "__missing__"):
-            return f"{quote(dict.get)}({name}, {quote(key)}, {quote(UNBOUND)})"
-        return super().read_code(obj, name, key, quote)
+            return calling(dict.get, holder, key, UNBOUND)
+        return super().read_code(obj, holder, key)
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
         if type(obj) is not dict:
-            return Adapter.keys_guard(self, obj, name, quote)
-        return f"[*{name}] == {quote([*obj])}"
+            return Adapter.keys_guard(self, obj, holder)
+        return Code("[*{}] == {}", holder, [*obj])
 
 
 class SetAdapter(_ContainerAdapter):
+    """A set's members are its keys, and each has the value None."""
+
     def read_items(self, obj: Any) -> Contents:
         return dict.fromkeys(set.__iter__(obj))
 
@@ -130,14 +136,16 @@ class SetAdapter(_ContainerAdapter):
             return super().put(obj, key, value)
         (set.discard if value is UNBOUND else set.add)(obj, key)
 
-    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
-        return super().read_code(obj, name, key, quote) if type(key) is Attribute else "None"
+    def read_code(self, obj: Any, holder: Source, key: Any) -> Code:
+        return super().read_code(obj, holder, key) if type(key) is Attribute else Code("None")
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
-        return Adapter.keys_guard(self, obj, name, quote)
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
+        return Adapter.keys_guard(self, obj, holder)
 
 
 class TupleAdapter(_ContainerAdapter):
+    """Tuples, named or not."""
+
     mutable = False
 
     def create(self, layout: Any, contents: Contents) -> Any:
@@ -146,8 +154,8 @@ class TupleAdapter(_ContainerAdapter):
             InstanceAdapter.write(self, obj, contents)
         return obj
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
-        return f"len({name}) == {tuple.__len__(obj)}"
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
+        return Code("len({}) == {}", holder, tuple.__len__(obj))
 
 
 class FieldsAdapter(Adapter):
@@ -164,8 +172,8 @@ class FieldsAdapter(Adapter):
     def create(self, layout: Any, contents: Contents) -> Any:
         return layout(*contents.values())
 
-    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
-        return f"{name}.{key.name}"
+    def read_code(self, obj: Any, holder: Source, key: Any) -> Code:
+        return Code("{}." + key.name, holder)
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
         return None

@@ -5,8 +5,11 @@ import keyword
 from types import MemberDescriptorType
 from typing import Any
 
-from dy2st.state.adapters.base import Adapter, Attribute, Contents, Quote
-from dy2st.state.stand_ins import UNBOUND
+from dy2st.host.endings import STORED
+from dy2st.host.expressions import Code, Source, calling
+from dy2st.state.adapters.base import Adapter, Attribute
+from dy2st.values.plain import UNBOUND
+from dy2st.values.protocol import Contents
 
 
 def slots_of(cls: Any) -> dict[str, MemberDescriptorType]:
@@ -53,6 +56,8 @@ def _is_direct(cls: type, name: str, hook: str) -> bool:
 
 
 class InstanceAdapter(Adapter):
+    """Reads and writes `__dict__` and slots directly, past any hook of the class's."""
+
     def __init__(self, native_base: type = object) -> None:
         self.native_base: Any = native_base
 
@@ -88,42 +93,42 @@ class InstanceAdapter(Adapter):
             if value is UNBOUND:
                 del attributes[key.name]
 
-    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
+    def read_code(self, obj: Any, holder: Source, key: Any) -> Code:
         if _is_direct(type(obj), key.name, "__getattribute__"):
-            return f"{name}.{key.name}"
+            return Code("{}." + key.name, holder)
         if slot := slots_of(type(obj)).get(key.name):
             is_plain = has_default(type(obj), "__getattribute__")
             if is_plain and getattr(type(obj), key.name) is slot and is_spellable(key.name):
-                return f"{name}.{key.name}"
-            return f"{quote(slot.__get__)}({name})"
-        return f"{self.dict_code(obj, name, quote)}[{quote(key.name)}]"
+                return Code("{}." + key.name, holder)
+            return calling(slot.__get__, holder)
+        return Code("{}[{}]", self.dict_code(obj, holder), key.name)
 
-    def write_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str | None:
+    def write_code(self, obj: Any, holder: Source, key: Any) -> Code | None:
         if type(key) is not Attribute:
             is_simple = type(obj) in (list, dict) and type(key) in (int, str)
-            return f"{name}[{quote(key)}] = {{}}" if is_simple else None
+            return Code("{}[{}] = {}", holder, key, STORED) if is_simple else None
         if _is_direct(type(obj), key.name, "__setattr__"):
-            return f"{name}.{key.name} = {{}}"
+            return Code("{}." + key.name + " = {}", holder, STORED)
         slot = slots_of(type(obj)).get(key.name)
-        return f"{quote(slot.__set__)}({name}, {{}})" if slot else None
+        return calling(slot.__set__, holder, STORED) if slot else None
 
-    def dict_code(self, obj: Any, name: str, quote: Quote) -> str:
+    def dict_code(self, obj: Any, holder: Source) -> Code:
         if has_default(type(obj), "__getattribute__"):
-            return f"{name}.__dict__"
-        return f"{quote(object.__getattribute__)}({name}, '__dict__')"
+            return Code("{}.__dict__", holder)
+        return calling(object.__getattribute__, holder, "__dict__")
 
-    def absence_guard(self, obj: Any, name: str, attribute: str, quote: Quote) -> str | None:
+    def absence_guard(self, obj: Any, holder: Source, attribute: str) -> Code | None:
         if attribute in slots_of(type(obj)):
-            return f"{quote(Attribute(attribute))} not in {quote(self.read)}({name})"
+            return Code("{} not in {}({})", Attribute(attribute), self.read, holder)
         if instance_dict(obj) is None:
             return None
-        return f"{quote(attribute)} not in {self.dict_code(obj, name, quote)}"
+        return Code("{} not in {}", attribute, self.dict_code(obj, holder))
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
         attributes = instance_dict(obj)
         if attributes is None or slots_of(type(obj)):
-            return super().keys_guard(obj, name, quote)
-        return f"[*{self.dict_code(obj, name, quote)}] == {quote([*attributes])}"
+            return super().keys_guard(obj, holder)
+        return Code("[*{}] == {}", self.dict_code(obj, holder), [*attributes])
 
 
 class ExceptionAdapter(InstanceAdapter):
@@ -158,5 +163,5 @@ class ExceptionAdapter(InstanceAdapter):
         elif key == "args" or type(value) in (bool, str) or isinstance(value, BaseException | None):
             BaseException.__setattr__(obj, key, value)
 
-    def read_code(self, obj: Any, name: str, key: Any, quote: Quote) -> str:
-        return Adapter.read_code(self, obj, name, key, quote)
+    def read_code(self, obj: Any, holder: Source, key: Any) -> Code:
+        return Adapter.read_code(self, obj, holder, key)

@@ -6,9 +6,10 @@ A new layer takes its name and its variables from that module, and changes it.
 import sys
 from typing import Any
 
-from dy2st.state.adapters.base import Attribute, Contents
+from dy2st.state.adapters.base import Attribute
 from dy2st.state.adapters.instances import InstanceAdapter
 from dy2st.state.provenance import module_of
+from dy2st.values.protocol import Contents
 
 _CONTEXTS = {"flax.linen.module": "_context", "flax.nnx.bridge.module": "MODULE_CONTEXT"}
 _PACKAGES = ("flax.linen", "flax.nnx.bridge")

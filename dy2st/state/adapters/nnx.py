@@ -4,8 +4,10 @@ import functools
 import sys
 from typing import Any
 
-from dy2st.state.adapters.base import Attribute, Contents, Quote
+from dy2st.host.expressions import Code, Source
+from dy2st.state.adapters.base import Attribute
 from dy2st.state.adapters.instances import InstanceAdapter
+from dy2st.values.protocol import Contents
 
 
 @functools.cache
@@ -37,7 +39,7 @@ class VariableAdapter(InstanceAdapter):
     def _state_holder(self, obj: Any) -> Any:
         return obj
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
         return None
 
     def prepare_for_library(self, obj: Any) -> None:
@@ -56,8 +58,8 @@ class ModuleAdapter(VariableAdapter):
     def _state_holder(self, obj: Any) -> Any:
         return vars(obj).get(self._STATE.name) or self._new_state()
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
-        return f"len({name}.__dict__) == {len(vars(obj))}"
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
+        return Code("len({}.__dict__) == {}", holder, len(vars(obj)))
 
 
 def nnx_adapter(cls: type) -> InstanceAdapter | None:

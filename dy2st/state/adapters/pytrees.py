@@ -5,7 +5,9 @@ from typing import Any
 
 import jax
 
-from dy2st.state.adapters.base import Adapter, Contents, Quote
+from dy2st.host.expressions import Code, Source
+from dy2st.state.adapters.base import Adapter
+from dy2st.values.protocol import Contents
 
 
 def _one_level(obj: Any) -> tuple[list[Any], Any]:
@@ -13,6 +15,8 @@ def _one_level(obj: Any) -> tuple[list[Any], Any]:
 
 
 class PytreeAdapter(Adapter):
+    """Takes an object apart, one level deep, by its own flattening rule."""
+
     mutable = False
 
     def layout(self, obj: Any) -> Hashable:
@@ -24,8 +28,8 @@ class PytreeAdapter(Adapter):
     def create(self, layout: Any, contents: Contents) -> Any:
         return layout.unflatten(contents.values())
 
-    def keys_guard(self, obj: Any, name: str, quote: Quote) -> str | None:
-        return f"{quote(self.layout)}({name}) == {quote(self.layout(obj))}"
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
+        return Code("{}({}) == {}", self.layout, holder, self.layout(obj))
 
 
 def pytree_adapter(value: Any) -> Adapter | None:

@@ -1,0 +1,36 @@
+"""From the exits of a finished trace to what the host does after its program."""
+
+import functools
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+
+from dy2st.errors import Site
+from dy2st.function import writes
+from dy2st.host.endings import Ending, Epilogue
+from dy2st.host.expressions import Output, Source, calling
+from dy2st.staging.bounded_lists import Overflow
+from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.forms import FormBuilder
+from dy2st.staging.trace import Trace
+
+
+def build_epilogue(
+    trace: Trace, exits: list[Exit], forwarded: Mapping[int, Source], site: Site | None
+) -> Epilogue:
+    """The last exit is the one taken when no other is. All others raise."""
+
+    def ending(exit: Exit, is_pending: bool) -> Ending:
+        raised_at = exit.kind.traceback if isinstance(exit.kind, Raised) else None
+        by_callback = FormBuilder(trace, exit.state).of(exit.value) if is_pending else None
+        if raised_at is not None and isinstance(exit.value, Overflow):
+            return Ending(calling(Overflow, trace.options.capacity), [], raised_at, by_callback)
+        forms = FormBuilder(trace, exit.state, forwarded)
+        return Ending(forms.of(exit.value), writes.writes_of(trace, forms), raised_at, by_callback)
+
+    *pending, last = exits
+    codes = [jnp.where(exit.taken, code, 0) for code, exit in enumerate(pending, 1)]
+    code = Output(functools.reduce(jnp.add, codes)) if codes else None
+    endings = [ending(exit, is_pending=True) for exit in pending]
+    check_writes = functools.partial(writes.check_no_leak, site)
+    return Epilogue(ending(last, is_pending=False), endings, code, check_writes)

@@ -1,0 +1,1 @@
+"""The host side of a program, as data: reads, guards, writes and a result."""

@@ -1,0 +1,88 @@
+"""From the arrays that a program gives back to the values that eager mode has."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.dtypes import canonicalize_dtype
+
+from dy2st.errors import ConversionError, Reason, Refusal
+from dy2st.ir.jax_compat import Tracer, cast, runs_now
+
+_ROWS_AT_ONCE = 16
+
+
+def known(array: Any) -> Any:
+    """The array's value, which it has under `grad` but not under `jit` or `vmap`."""
+    if not isinstance(array, Tracer):
+        return array
+    if runs_now():
+        return jax.lax.stop_gradient(array)
+    subject = "a result whose type, shape or text depends on an array"
+    raise ConversionError(str(Refusal(Reason.UNDER_TRANSFORMATION, subject)))
+
+
+def _count(length: Any) -> int:
+    if isinstance(length, Tracer) and not runs_now():
+        raise ConversionError(str(Refusal(Reason.UNCUT_LIST, "a list")))
+    return int(np.asarray(length))
+
+
+def _is_on_host(buffer: Any) -> bool:
+    """Then NumPy can cut it in place, where XLA would compile a slice for each length."""
+    if isinstance(buffer, Tracer) or buffer.committed or buffer.weak_type:
+        return False
+    return all(device.platform == "cpu" for device in buffer.devices())
+
+
+def cut(buffer: Any, length: Any, axis: int, empty: Any, numpy: Any) -> Any:
+    """See `BoundedArray`."""
+    if not (count := _count(length)) and empty is not None:
+        return jnp.zeros(0, canonicalize_dtype(empty)) if numpy is None else np.zeros(0, empty)
+    part = (slice(None),) * axis + (slice(count),)
+    if numpy is not None:
+        return np.asarray(buffer)[part].astype(numpy)
+    return jax.device_put(np.asarray(buffer)[part].copy()) if _is_on_host(buffer) else buffer[part]
+
+
+def rows(buffer: Any, length: Any, are_numbers: bool, are_weak: bool) -> list[Any]:
+    count = _count(length)
+    if are_numbers:
+        return list(np.asarray(known(buffer))[:count].tolist())
+    buffer = cast(buffer, buffer.dtype, are_weak)  # A callback's operands lose their weak type.
+    starts = range(0, count, _ROWS_AT_ONCE)
+    return [row for start in starts for row in _some_rows(buffer, start)][:count]
+
+
+@jax.jit
+def _some_rows(buffer: Any, start: Any) -> list[Any]:
+    """One program serves all lengths. Past the end it repeats the last row."""
+    take = jax.lax.dynamic_index_in_dim
+    return [take(buffer, start + row, keepdims=False) for row in range(_ROWS_AT_ONCE)]
+
+
+def chosen(tag: jax.Array, *options: Callable[[], object]) -> object:
+    return options[int(known(tag))]()
+
+
+def original_or_copy(tag: jax.Array, copy: object, originals: Mapping[int, object]) -> object:
+    """Under a caller's `jit` it stays a copy, as all of that function's results are."""
+    return copy if isinstance(tag, Tracer) else originals.get(int(np.asarray(tag)), copy)
+
+
+def python_number(array: jax.Array) -> object:
+    return np.asarray(known(array)).item()
+
+
+def numpy_scalar(array: jax.Array, dtype: np.dtype[Any]) -> object:
+    return array if isinstance(array, Tracer) else np.asarray(array, dtype)[()]
+
+
+def numpy_array(array: jax.Array, dtype: np.dtype[Any]) -> object:
+    return array if isinstance(array, Tracer) else np.array(array, dtype)
+
+
+def tuples(kind: type[tuple[object, ...]], *columns: list[object]) -> list[object]:
+    return [tuple.__new__(kind, parts) for parts in zip(*columns, strict=True)]

@@ -1,0 +1,1 @@
+"""Calls into code that is not converted."""

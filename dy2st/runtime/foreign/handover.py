@@ -1,0 +1,276 @@
+"""What a library is handed: read whole beforehand and compared afterwards, to find its writes.
+
+The user's functions and methods that it may call back are converted.
+"""
+
+import enum
+import gc
+import operator
+import sys
+from collections.abc import Iterator
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dy2st.errors import Reason, Refusal
+from dy2st.ir.jax_compat import Tracer
+from dy2st.runtime.foreign import patches, purity
+from dy2st.runtime.objects import tracking
+from dy2st.runtime.objects.direct import callee
+from dy2st.runtime.objects.queries import query
+from dy2st.staging.merge import same_contents
+from dy2st.staging.regions import advance
+from dy2st.staging.trace import Trace
+from dy2st.state import provenance
+from dy2st.state.adapters import adapter_for, linen
+from dy2st.state.adapters.base import Adapter
+from dy2st.state.adapters.callables import cell_value
+from dy2st.state.provenance import describe, is_users, package_of
+from dy2st.state.reads import compares_by_value
+from dy2st.state.walk import parts_of, replaced
+from dy2st.values.bounded_lists import BoundedList
+from dy2st.values.lazy import force
+from dy2st.values.plain import PLAIN
+from dy2st.values.protocol import Contents, StandIn
+from dy2st.values.scalars import Exact, FreeSize, Scalar
+
+_INERT_PACKAGES = provenance.ARRAY_LIBRARIES | {"typing", "re", "dy2st", "types", "dataclasses"}
+
+
+class Holder(enum.Enum):
+    """What holds a value, which tells how likely the library is to use it."""
+
+    ARGUMENT = enum.auto()
+    USERS_OBJECT = enum.auto()
+    LIBRARY_OBJECT = enum.auto()
+
+
+class Handover:
+    """One call's arguments, made fit for a library. If `numeric`, stand-ins become arrays."""
+
+    def __init__(self, trace: Trace, numeric: bool) -> None:
+        self.trace, self.numeric = trace, numeric
+        self.symbols: list[Exact] = []
+
+        self.tracers: set[int] = set()
+        self.has_tracers = self.has_numbers = self.has_callbacks = False
+        self.sees_sharing = self.stages_numbers = True
+        self.callback_error: BaseException | None = None
+        self._seen: set[int] = set()
+        self._originals: dict[int, tuple[Any, Any]] = {}
+        self._lent: list[tuple[Any, Adapter, Contents, Contents]] = []
+        # Code after a `raise` that a handler catches is computed anyway, and must give no NaN.
+        self._mask = (
+            trace.alive()
+            if numeric and (trace.errors.handlers or trace.errors.speculating)
+            else None
+        )
+
+    def give(self, value: Any, holder: Holder = Holder.ARGUMENT) -> Any:
+        if type(value := force(value)) in PLAIN:
+            return value
+        if isinstance(value, Tracer):
+            return self._tracer(value)
+        if isinstance(value, StandIn):
+            return self._stand_in(value, holder)
+        adapter = adapter_for(value)
+        if is_users(type(value)) or isinstance(value, type):
+            self.has_callbacks |= patches.convert_methods(self.trace, value)
+            patches.read_class_data(self.trace, value)
+        if not adapter:
+            return self._atom(value, holder)
+        if isinstance(value, FunctionType):  # Converted code tracks its own reads.
+            self.has_callbacks = True
+            self.give((value.__kwdefaults__, vars(value)), Holder.USERS_OBJECT)
+            return value
+        if not isinstance(value, list | tuple | dict | slice | CellType) and adapter.mutable:
+            holder = Holder.USERS_OBJECT if is_users(type(value)) else Holder.LIBRARY_OBJECT
+        if adapter.mutable:
+            return self._lend(value, adapter, holder)
+        parts = adapter.read(value)
+        given = {key: self.give(part, holder) for key, part in parts.items()}
+        is_same = all(map(operator.is_, parts.values(), given.values()))
+        return value if is_same else adapter.create(adapter.layout(value), given)
+
+    def give_hidden_arguments(self, function: Any, args: tuple[Any, ...]) -> None:
+        trace, modules = self.trace, linen.running_modules()
+        for module in modules if modules and linen.may_use_running_module(function, args) else ():
+            is_callers = any(module is other for other in trace.calls.callers_modules)
+            if is_callers or (trace.region.depth and not trace.journal.is_known(module)):
+                raise Refusal(Reason.OPAQUE_OBJECT, "the Linen module around this call")
+            self.give(module, Holder.LIBRARY_OBJECT)
+
+    def _tracer(self, tracer: jax.Array) -> jax.Array:
+        self.has_tracers = True
+        self.tracers.add(id(tracer))
+        if self._mask is not None and jnp.issubdtype(tracer.dtype, jnp.inexact):
+            return lax.select(self._mask, tracer, lax.stop_gradient(tracer))
+        return tracer
+
+    def _standing_for(self, original: Any, array: Any) -> Any:
+        if isinstance(array, Tracer):
+            self._originals[id(array)] = array, original
+            if isinstance(original, Scalar):
+                self.trace.calls.lent[id(array)] = array, original
+        return array
+
+    def passed_on(self, value: Any) -> Any:
+        """A Python number or NumPy array that the library only handed through is one again."""
+
+        def leaf(value: object) -> object:
+            is_lent = id(value) in self._originals and id(value) not in self.tracers
+            return self._originals[id(value)][1] if is_lent else value
+
+        def read(value: object) -> Contents | None:
+            return parts_of(value) if isinstance(value, tuple | list | dict) else None
+
+        return replaced(value, leaf, read) if self._originals else value
+
+    def _stand_in(self, value: StandIn, holder: Holder) -> Any:
+        if isinstance(value, Exact):
+            if holder is Holder.LIBRARY_OBJECT:
+                return value.concrete()
+            self.symbols.append(value)
+            is_staged = self.numeric and self.stages_numbers and holder is Holder.ARGUMENT
+            return self._standing_for(value, value.for_library()) if is_staged else value
+        self.has_tracers = True
+        self.has_numbers |= isinstance(value, Scalar | FreeSize)
+        if isinstance(value, BoundedList):
+            return value if holder is Holder.USERS_OBJECT else value.concrete()
+        if not self.numeric or (
+            holder is Holder.USERS_OBJECT and not hasattr(value, "__jax_array__")
+        ):
+            return value
+        self.trace.journal.check(value)
+        array = value.for_library()
+        if isinstance(value, Scalar) and self._mask is not None:
+            array = self._tracer(array)
+            self.tracers.discard(id(array))
+        return self._standing_for(value, array)
+
+    def routed(self, value: object) -> object:
+        """A library's function that another will call on numbers: `jax.tree.map(jnp.add, ...)`."""
+        is_function = callable(value) and not isinstance(value, type) and not adapter_for(value)
+        is_needed = self.has_numbers and not self.numeric and is_function
+        return Routed(value) if is_needed and purity.takes_arrays(value) else value
+
+    def _atom(self, value: Any, holder: Holder) -> Any:
+        trace = self.trace
+        if isinstance(value, FunctionType) and is_users(value):
+            return self.give(tracking.outside(trace, value, value.__name__), holder)
+        if isinstance(value, FunctionType) and trace.journal.is_known(value):
+            self._give_closure(value)
+            return value
+        if trace.journal.is_known(value) and tracking.may_change_itself(value):
+            advance(trace, value, describe(value))
+        if type(value).__module__ == "decimal":
+            query(trace, _decimal_settings, ())
+        may_be_read = holder is not Holder.USERS_OBJECT and trace.shadows.is_outside(value)
+        if may_be_read and _holds_what_can_change(value):
+            raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
+        if holder is not Holder.ARGUMENT or isinstance(value, type | ModuleType | enum.Enum):
+            return value
+        if isinstance(value, Iterator | bytearray):
+            advance(trace, value, describe(value))
+        elif callable(value):
+            if not self.numeric and not isinstance(value, provenance.Wrapper):
+                return self._callback(value)
+            if not purity.is_pure(value):
+                raise Refusal(Reason.IMPURE_CALL, describe(value))
+        elif trace.shadows.is_outside(value) and not compares_by_value(value):
+            if package_of(value) not in _INERT_PACKAGES and type(value) is not object:
+                raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
+        return value
+
+    def _give_closure(self, function: FunctionType) -> None:
+        """A library's closure, such as `jax.grad(loss)`, may hold the user's objects."""
+        if id(function) in self._seen:
+            return
+        self._seen.add(id(function))
+        for cell in function.__closure__ or ():
+            held = force(cell_value(cell))
+            if type(held) is FunctionType and not adapter_for(held) and not is_users(held):
+                self._give_closure(held)
+            elif adapter_for(held):
+                self.give(held, Holder.LIBRARY_OBJECT)
+
+    def _callback(self, function: Any) -> Any:
+        """For `map(float, xs)` and the like."""
+        if purity.takes_arrays(function) or package_of(function) == "dy2st":
+            return function
+        self.has_callbacks = True
+        return Routed(function)
+
+    def _lend(self, obj: Any, adapter: Adapter, holder: Holder) -> Any:
+        trace = self.trace
+        if id(obj) in self._seen:
+            return obj
+        self._seen.add(id(obj))
+        tracking.opened(trace, obj)
+        if not isinstance(obj, list | dict | CellType) and self.sees_sharing:
+            trace.shadows.observe_identity(obj)
+        trace.journal.protect(obj)
+        adapter.prepare_for_library(obj)
+        contents = adapter.read(obj)
+        given = {key: self.give(part, holder) for key, part in contents.items()}
+        if not same_contents(contents, given):
+            adapter.write(obj, given)
+        self._lent.append((obj, adapter, contents, given))
+        return obj
+
+    def take_back(self) -> None:
+        """Put the stand-ins back, and log what the library changed."""
+        for key in self._originals:
+            self.trace.calls.lent.pop(key, None)
+        for obj, adapter, contents, given in self._lent:
+            now = adapter.read(obj)
+            if not same_contents(now, given):
+                self.trace.journal.before_write(obj)
+                for part in now.values():
+                    tracking.adopt(self.trace, part, boxes=False)
+            originals = {id(given[k]): part for k, part in contents.items() if given[k] is not part}
+            if originals:
+                adapter.write(obj, {k: originals.get(id(part), part) for k, part in now.items()})
+
+    def take_result(self, value: Any) -> Any:
+        """What a converted callback returns."""
+        self._seen.clear()
+        return self.give(value) if self.numeric else value
+
+    def with_numbers(self, result: Any) -> Any:
+        """The library's result, in which what a callback returned may be, as `has_aux` does."""
+        return self.passed_on(result) if self.has_callbacks and type(result) is tuple else result
+
+
+def _holds_what_can_change(value: Any) -> bool:
+    """For an atom that a library can read, such as the user's module or an `np.vectorize`."""
+    if isinstance(value, ModuleType):
+        return is_users(value)
+    is_wrapper = package_of(type(value)) in ("functools", "operator", "numpy") and callable(value)
+    if not is_wrapper or hasattr(value, "cache_info"):
+        return False
+    parts = [*gc.get_referents(value), *getattr(value, "__dict__", {}).values()]
+    parts += [item for part in parts if type(part) is tuple for item in part]
+    return any(type(p) is np.ndarray or (type(p) is FunctionType and is_users(p)) for p in parts)
+
+
+def _decimal_settings() -> str:
+    context = sys.modules["decimal"].getcontext()
+    return f"{context.prec} {context.rounding}"
+
+
+class Routed(provenance.Wrapper):
+    """A library function that library code calls as converted code would."""
+
+    def __init__(self, function: Any) -> None:
+        self.__wrapped__ = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return callee(self.__wrapped__)(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "__wrapped__"), name)

@@ -1,0 +1,33 @@
+"""Noticing text that code which is not converted built from a tracer.
+
+Such code would put `JitTracer<float32[]>` where eager mode has digits. So while a trace runs,
+tracers note what they answer to `repr`, and a string that holds such an answer is refused.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dy2st.ir.jax_compat import Tracer
+from dy2st.staging.trace import Trace
+
+
+@contextmanager
+def noting_tracer_text(trace: Trace) -> Iterator[None]:
+    """The caller holds the tracing lock."""
+    original: Callable[[Any], str] = Tracer.__repr__
+
+    def noted(tracer: Any) -> str:
+        text = original(tracer)
+        trace.calls.tracer_texts.add(text)
+        return text
+
+    Tracer.__repr__ = noted  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        Tracer.__repr__ = original  # type: ignore[method-assign]
+
+
+def shows_a_tracer(trace: Trace, value: object) -> bool:
+    return type(value) is str and any(text in value for text in trace.calls.tracer_texts)

@@ -1,0 +1,106 @@
+"""Operations on JAX arrays. Most go to JAX as they are. Here are those that need a value."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from dy2st.errors import Reason, Refusal
+from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.passes.speedups import as_bit_operation
+from dy2st.runtime.foreign import library
+from dy2st.runtime.kinds import numbers
+from dy2st.runtime.objects import probes
+from dy2st.runtime.objects.direct import Direct
+from dy2st.runtime.objects.indexed import Rows, as_indexed
+from dy2st.runtime.objects.logic import as_bool
+from dy2st.staging.trace import Trace
+from dy2st.staging.trips import ExactPerTrip, apply_exactly, int_bounds
+from dy2st.values import operations
+from dy2st.values.numpy_arrays import NumpyArray
+from dy2st.values.operations import DECLINED, Rank, not_in_place
+from dy2st.values.scalars import with_free_sizes
+
+_ARRAYS = (Tracer, jax.Array)
+
+
+@operations.get_attribute.rule(Tracer, Rank.ARRAY)
+def _get_attribute(trace: Trace, tracer: jax.Array, name: str) -> Any:
+    if name == "__class__":
+        return type(probes.example(trace, tracer))
+    if name in ("item", "tolist"):
+        return numbers.python_values(trace, tracer, name)
+    if name == "block_until_ready":
+        return Direct(lambda: tracer)
+    try:
+        return with_free_sizes(getattr(tracer, name))
+    except AttributeError:
+        getattr(probes.example(trace, tracer), name)  # Raises if eager mode would.
+        raise Refusal(Reason.NEEDS_VALUE, f"the attribute .{name}") from None
+
+
+@operations.truth.rule(Tracer, Rank.ARRAY)
+def _truth(trace: Trace, value: jax.Array) -> jax.Array:
+    if math.prod(value.shape) != 1:
+        bool(probes.example(trace, value))  # Raises the error that eager mode gives.
+    value = value.reshape(()) if value.shape else value
+    return value if value.dtype == bool else value != 0
+
+
+@operations.length.rule(Tracer, Rank.ARRAY)
+def _length(trace: Trace, value: jax.Array) -> Any:
+    return with_free_sizes(value.shape[0]) if value.ndim else len(probes.example(trace, value))
+
+
+@operations.by_position.rule(_ARRAYS, Rank.ARRAY)
+def _by_position(trace: Trace, value: jax.Array) -> Rows | None:
+    return Rows(value) if value.ndim else None
+
+
+@operations.iterate.rule(Tracer | NumpyArray, Rank.ARRAY)
+def _iterate(trace: Trace, value: object) -> Iterator[Any]:
+    return iter(as_indexed(value) or probes.example(trace, value))
+
+
+@operations.contains.rule((*_ARRAYS, NumpyArray), Rank.ARRAY)
+def _contains(trace: Trace, array: object, item: object) -> Any:
+    equal = operations.binary("==", array, item)
+    return as_bool(library.call_library(trace, jnp.any, (equal,), {}))
+
+
+@operations.binary.rule(Tracer, Rank.ARRAY)
+def _by_a_power_of_two(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
+    faster = as_bit_operation(not_in_place(symbol), left, right)
+    return library.call_library(trace, faster, (left, right), {}) if faster else DECLINED
+
+
+@operations.get_item.rule(_ARRAYS, Rank.ARRAY)
+def _get_item(trace: Trace, array: Any, index: Any) -> Any:
+    first = index[0] if type(index) is tuple and index else index
+    rest = index[1:] if type(index) is tuple else ()
+    if isinstance(first, ExactPerTrip) and not rest and array.ndim:
+        bounds = int_bounds(first)
+        if bounds and bounds[0] >= 0 and bounds[1] < array.shape[0]:
+            take = functools.partial(jax.lax.dynamic_index_in_dim, allow_negative_indices=False)
+            return library.call_library(trace, take, (array, first, 0, False), {})
+    if (window := _window(array, first)) and ... not in rest:
+        array = library.call_library(trace, jax.lax.dynamic_slice_in_dim, (array, *window), {})
+        index = (slice(None), *rest)
+    return library.call_library(trace, operator.getitem, (array, index), {})
+
+
+def _window(array: Any, index: Any) -> tuple[ExactPerTrip, int] | None:
+    """The start and width of `array[i : i + width]`, if that is in range on every trip."""
+    if not (
+        isinstance(index, slice) and isinstance(index.start, ExactPerTrip) and index.step is None
+    ):
+        return None
+    starts, stops = int_bounds(index.start), int_bounds(index.stop)
+    if not (starts and stops and array.ndim and starts[0] >= 0 and stops[1] <= array.shape[0]):
+        return None
+    width = apply_exactly(lambda start, stop: stop - start, [index.start, index.stop])
+    return (index.start, width) if type(width) is int and width >= 0 else None

@@ -1,0 +1,357 @@
+"""What can be done with a list whose length depends on an array. All else is refused."""
+
+from collections.abc import Callable, Sequence
+from types import MethodDescriptorType, WrapperDescriptorType
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dy2st.errors import Reason, Refusal
+from dy2st.ir.jax_compat import cast
+from dy2st.runtime.objects import tracking
+from dy2st.runtime.objects.container_methods import EXTENDING
+from dy2st.runtime.objects.indexed import Indexed
+from dy2st.staging.array_types import scalar_type_of, type_of
+from dy2st.staging.bounded_lists import Overflow, columns_of, common_type
+from dy2st.staging.branches import raise_if
+from dy2st.staging.trace import Trace
+from dy2st.values import operations
+from dy2st.values.bounded_lists import BoundedList, BoundedTuples, tail_of
+from dy2st.values.lazy import force, same
+from dy2st.values.operations import DECLINED, Args, Kwargs, Operation, Rank
+from dy2st.values.plain import UNBOUND
+from dy2st.values.scalars import as_number, size_as_number, staged, standing_for
+
+
+def refusal() -> Refusal:
+    return Refusal(Reason.UNKNOWN_CONTENTS, "a list")
+
+
+def _observe(trace: Trace, values: list[Any]) -> None:
+    trace.journal.check(values)
+    trace.shadows.guard_keys(values)
+
+
+def _store(trace: Trace, values: list[Any], tail: BoundedList, start: int = 0) -> None:
+    trace.journal.before_write(values)
+    trace.budget.operations += 1
+    values[start:] = [tail]
+
+
+def _by_column(
+    change: Callable[..., BoundedList], tail: BoundedList, items: Sequence[Any] = ()
+) -> BoundedList:
+    """`change(tail, items)`, which for tuples is done to each of their parts."""
+    if not isinstance(tail, BoundedTuples):
+        return change(tail, items)
+    if not (found := columns_of([tail, *items])):
+        raise refusal()
+    return BoundedTuples(tail.kind, [_by_column(change, first, rest) for first, *rest in found[1]])
+
+
+def _widened(
+    trace: Trace, tail: BoundedList, items: Sequence[Any], may_promote: bool = False
+) -> tuple[BoundedList, list[Any]]:
+    """The tail and some items, in one type."""
+    if (kind := common_type([tail, *items], may_promote)) is None:
+        raise refusal()
+    is_alike = all(_is_like(item, tail) for item in items)
+    buffer, *rows = (
+        cast(staged(part), kind.dtype, kind.weak_type) for part in (tail.buffer, *items)
+    )
+    return BoundedList(buffer, tail.length, tail.items if is_alike else None, tail.grows), rows
+
+
+def _is_like(item: object, tail: BoundedList) -> bool:
+    kind = scalar_type_of(item)
+    return bool(kind and tail.items and kind.is_python and tail.items.is_python)
+
+
+def _like(tail: BoundedList, buffer: Any, length: Any) -> BoundedList:
+    buffer = cast(buffer, tail.buffer.dtype, tail.buffer.weak_type)
+    return BoundedList(buffer, length, tail.items, tail.grows)
+
+
+def whole(trace: Trace, values: list[Any], may_promote: bool = True) -> BoundedList:
+    """All of a list's items as one tail. Those that stay in a list must not be promoted."""
+
+    def prepend(tail: BoundedList, items: Sequence[Any]) -> BoundedList:
+        tail, rows = _widened(trace, tail, items, may_promote)
+        return _like(tail, jnp.concatenate([jnp.stack(rows), tail.buffer]), tail.length + len(rows))
+
+    _observe(trace, values)
+    first: list[Any] = [force(item) for item in values[:-1]]
+    tail: BoundedList = values[-1]
+    return _by_column(prepend, tail, first) if first else tail
+
+
+def length(trace: Trace, values: list[Any]) -> Any:
+    _observe(trace, values)
+    if (size := values[-1].size_behind) is not None:
+        return operations.binary("+", size, len(values) - 1)
+    return as_number(values[-1].length + (len(values) - 1), int)
+
+
+def _with_room(trace: Trace, tail: BoundedList, wanted: Any, most: int) -> Any:
+    """The buffer, with room for `wanted` more items. Outside a loop, that is at most `most`."""
+    buffer, capacity = tail.buffer, tail.buffer.shape[0]
+    if not tail.grows:
+        return jnp.concatenate([buffer, jnp.zeros((most, *buffer.shape[1:]), buffer.dtype)])
+    raise_if(trace, tail.length + wanted > capacity, lambda: Overflow(capacity))
+    return buffer
+
+
+def append(trace: Trace, values: list[Any], item: Any) -> None:
+    def extended(tail: BoundedList, items: Sequence[Any]) -> BoundedList:
+        tail, [new] = _widened(trace, tail, items)
+        buffer = lax.dynamic_update_index_in_dim(_with_room(trace, tail, 1, 1), new, tail.length, 0)
+        return _like(tail, buffer, tail.length + 1)
+
+    _store(trace, values, _by_column(extended, values[-1], [item]), start=-1)
+
+
+def extend(trace: Trace, values: list[Any], other: list[Any]) -> None:
+    """By another list whose length depends on an array."""
+
+    def extended(tail: BoundedList, others: Sequence[Any]) -> BoundedList:
+        [more] = others
+        tail, _ = _widened(trace, tail, [row(trace, more, 0)])
+        buffer = _with_room(trace, tail, more.length, len(more.buffer))
+        moved = more.buffer.at[jnp.arange(len(buffer)) - tail.length].get(mode="clip")
+        buffer = filled(BoundedList(buffer, tail.length), moved.astype(buffer.dtype))
+        return _like(tail, buffer, tail.length + more.length)
+
+    more = whole(trace, other, may_promote=False)
+    if isinstance(more, BoundedTuples) != isinstance(values[-1], BoundedTuples):
+        raise refusal()
+    _store(trace, values, _by_column(extended, values[-1], [more]), start=-1)
+
+
+def insert(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
+    def inserted(tail: BoundedList, items: Sequence[Any]) -> BoundedList:
+        tail, [new] = _widened(trace, tail, items)
+        buffer, position = _with_room(trace, tail, 1, 1), _clipped(tail, index)
+        buffer = filled(BoundedList(buffer, position), jnp.roll(buffer, 1, 0))
+        buffer = lax.dynamic_update_index_in_dim(buffer, new, position, 0)
+        return _like(tail, buffer, tail.length + 1)
+
+    _store(trace, values, _by_column(inserted, whole(trace, values, may_promote=False), [item]))
+
+
+def pop(trace: Trace, values: list[Any], index: Any = -1) -> Any:
+    tail = whole(trace, values, may_promote=False)
+    raise_if(trace, tail.length == 0, lambda: IndexError("pop from empty list"))
+    if type(index) is int and index == -1:
+        _store(trace, values, _by_column(lambda t, _: _like(t, t.buffer, t.length - 1), tail))
+        return row(trace, tail, tail.length - 1)
+    return _remove(trace, values, tail, _position(trace, tail, index, "pop index out of range"))
+
+
+def _remove(trace: Trace, values: list[Any], tail: BoundedList, position: Any) -> Any:
+
+    def shortened(part: BoundedList, _: Sequence[Any]) -> BoundedList:
+        buffer = filled(BoundedList(part.buffer, position), jnp.roll(part.buffer, -1, 0))
+        return _like(part, buffer, part.length - 1)
+
+    _store(trace, values, _by_column(shortened, tail))
+    return row(trace, tail, position)
+
+
+def reverse(trace: Trace, values: list[Any]) -> None:
+    _store(trace, values, get_item(trace, values, slice(None, None, -1))[0])
+
+
+def clear(trace: Trace, values: list[Any]) -> None:
+    _observe(trace, values)
+    trace.journal.before_write(values)
+    values.clear()
+
+
+def copy(trace: Trace, values: list[Any]) -> list[Any]:
+    _observe(trace, values)
+    trace.journal.register(result := values.copy())
+    return result
+
+
+def row(trace: Trace, tail: BoundedList, position: Any) -> Any:
+    if isinstance(tail, BoundedTuples):
+        return tuple.__new__(tail.kind, [row(trace, part, position) for part in tail.columns])
+    return _as_item(tail, lax.dynamic_index_in_dim(tail.buffer, position, keepdims=False))
+
+
+def _as_item(tail: BoundedList, array: Any) -> Any:
+    return standing_for(tail.items, cast(array, array.dtype, tail.buffer.weak_type))
+
+
+def _integer(index: Any) -> Any:
+    kind = type_of(index)
+    if kind is None or kind.shape or kind.dtype.kind not in "iu":
+        raise refusal()
+    return jnp.asarray(staged(index), np.int32)
+
+
+def _position(trace: Trace, tail: BoundedList, index: Any, message: str) -> Any:
+    index = _integer(index)
+    raise_if(trace, (index >= tail.length) | (index < -tail.length), lambda: IndexError(message))
+    return jnp.where(index < 0, index + tail.length, index)
+
+
+def get_item(trace: Trace, values: list[Any], index: Any) -> Any:
+    if type(index) is int and 0 <= index < len(values) - 1:
+        _observe(trace, values)
+        return force(values[index])
+    tail = whole(trace, values, may_promote=not isinstance(index, slice))
+    if isinstance(index, slice):
+        trace.journal.register(result := [_by_column(lambda t, _: _sliced(t, index), tail)])
+        return result
+    return row(trace, tail, _position(trace, tail, index, "list index out of range"))
+
+
+def _clipped(tail: BoundedList, index: Any) -> Any:
+    index = _integer(index)
+    return jnp.clip(jnp.where(index < 0, index + tail.length, index), 0, tail.length)
+
+
+def _sliced(tail: BoundedList, part: slice) -> BoundedList:
+    if type(part.step) is int and part.step == -1 and part.start is None and part.stop is None:
+        return _like(tail, jnp.roll(tail.buffer[::-1], tail.length, 0), tail.length)
+    if part.step is not None:
+        raise refusal()
+    start = _clipped(tail, 0 if part.start is None else part.start)
+    stop = tail.length if part.stop is None else _clipped(tail, part.stop)
+    return _like(tail, jnp.roll(tail.buffer, -start, 0), jnp.maximum(stop - start, 0))
+
+
+def set_item(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
+    """Assign an item, or with `UNBOUND`, delete it."""
+    tail = whole(trace, values, may_promote=False)
+    position = _position(trace, tail, index, "list assignment index out of range")
+    if item is UNBOUND:
+        _remove(trace, values, tail, position)
+        return
+
+    def changed(part: BoundedList, items: Sequence[Any]) -> BoundedList:
+        part, [new] = _widened(trace, part, items)
+        buffer = lax.dynamic_update_index_in_dim(part.buffer, new, position, 0)
+        return _like(part, buffer, part.length)
+
+    _store(trace, values, _by_column(changed, tail, [item]))
+
+
+def filled(tail: BoundedList, fill: Any) -> Any:
+    """The buffer, with `fill` past the list's end."""
+    is_item = lax.broadcasted_iota(np.int32, tail.buffer.shape, 0) < tail.length
+    return jnp.where(is_item, tail.buffer, fill)
+
+
+def scalars(trace: Trace, values: list[Any]) -> BoundedList:
+    if (tail := whole(trace, values)).buffer.ndim != 1:
+        raise refusal()
+    return tail
+
+
+def total(trace: Trace, values: list[Any]) -> Any:
+    tail = whole(trace, values)
+    if tail.buffer.dtype == bool:
+        trues = filled(tail, False).sum(0)
+        return standing_for(tail.items, cast(trues, trues.dtype, weak=True))
+    return _as_item(tail, filled(tail, 0).sum(0, tail.buffer.dtype))
+
+
+def extreme(trace: Trace, which: Any, values: list[Any]) -> Any:
+    """Python never moves on to a NaN, nor away from one."""
+    tail = scalars(trace, values)
+    raise_if(trace, tail.length == 0, lambda: which(()))
+    items = filled(tail, tail.buffer[0])
+    best = (jnp.nanargmin if which is min else jnp.nanargmax)(items)
+    return row(trace, tail, jnp.where(jnp.isnan(items[0]), 0, best))
+
+
+def _matches(trace: Trace, values: list[Any], item: Any) -> Any:
+    tail, [wanted] = _widened(trace, scalars(trace, values), [item], may_promote=True)
+    return filled(BoundedList(tail.buffer == wanted, tail.length), False)
+
+
+def contains(trace: Trace, values: list[Any], item: Any) -> Any:
+    return as_number(_matches(trace, values, item).any(), bool)
+
+
+def count(trace: Trace, values: list[Any], item: Any) -> Any:
+    return as_number(_matches(trace, values, item).sum(), int)
+
+
+_METHODS: dict[tuple[str, int], Callable[..., Any]] = {
+    ("append", 1): append,
+    ("clear", 0): clear,
+    ("copy", 0): copy,
+    ("count", 1): count,
+    ("insert", 2): insert,
+    ("pop", 0): pop,
+    ("pop", 1): pop,
+    ("reverse", 0): reverse,
+}
+"""By name and number of arguments."""
+
+
+class _Items(Indexed):
+    """A bounded list, which must not change while a loop goes through it."""
+
+    def __init__(self, trace: Trace, values: list[Any]) -> None:
+        self.trace, self.values, self.items = trace, values, values.copy()
+        self.count = size_as_number(length(trace, values))
+
+    def at(self, position: Any) -> Any:
+        if len(self.values) != len(self.items) or not all(map(same, self.values, self.items)):
+            raise Refusal(Reason.UNKNOWN_CONTENTS, "a list that changes during its own loop")
+        return row(self.trace, whole(self.trace, self.values), staged(position))
+
+
+def _if_bounded(rule: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda trace, values, *rest: (
+        DECLINED if tail_of(values) is None else rule(trace, values, *rest)
+    )
+
+
+_RULES: dict[Operation[..., Any], Callable[..., Any]] = {
+    operations.get_item: lambda trace, values, index: get_item(
+        trace, values, size_as_number(index)
+    ),
+    operations.set_item: set_item,
+    operations.contains: contains,
+    operations.length: length,
+    operations.by_position: _Items,
+    operations.truth: lambda trace, values: operations.truth(length(trace, values)),
+}
+for _operation, _rule in _RULES.items():
+    _operation.rule(list, Rank.BOUNDED)(_if_bounded(_rule))
+
+
+@operations.binary.rule(list, Rank.BOUNDED)
+def _concatenate(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
+    is_bounded = tail_of(left) is not None or tail_of(right) is not None
+    if not (symbol == "+" and is_bounded and type(left) is type(right)):
+        return DECLINED
+    return operations.binary("+=", copy(trace, left), right)
+
+
+@operations.call.rule((MethodDescriptorType, WrapperDescriptorType), Rank.BOUNDED)
+def _call_method(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if not args or type(values := args[0]) is not list or kwargs:
+        return DECLINED
+    name, given = function.__name__, args[1:]
+    if tail_of(values) is not None and (method := _METHODS.get((name, len(given)))):
+        return method(trace, values, *given)
+    if name not in EXTENDING or len(given) != 1 or all(tail_of(v) is None for v in args):
+        return DECLINED
+    if tail_of(values) is None:
+        tracking.touch(trace, values)
+        trace.journal.before_write(values)
+        values.extend(copy(trace, given[0]))
+    elif tail_of(given[0]) is not None:
+        extend(trace, values, given[0])
+    else:
+        for item in list(operations.iterate(given[0])):
+            append(trace, values, item)
+    return values if name == "__iadd__" else None

@@ -1,0 +1,44 @@
+"""Operations on a `Choice`: each is staged once for each of its options."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dy2st.errors import Reason, Refusal
+from dy2st.runtime.objects.logic import as_bool
+from dy2st.staging.branches import for_each_option, split
+from dy2st.staging.trace import Trace
+from dy2st.values import operations
+from dy2st.values.choices import Choice
+from dy2st.values.operations import FIRST_TWO, Operation, Rank
+
+
+def _for_each_option(operation: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda trace, *operands: for_each_option(trace, operands, operation)
+
+
+_operation: Operation[..., Any]
+for _operation in (
+    operations.get_attribute,
+    operations.set_attribute,
+    operations.binary,
+    operations.unary,
+    operations.length,
+    operations.convert,
+    operations.call,
+):
+    _operation.rule(Choice, Rank.CHOICE)(_for_each_option(_operation))
+for _operation in (operations.get_item, operations.set_item, operations.contains):
+    _operation.rule(Choice, Rank.CHOICE, FIRST_TWO)(_for_each_option(_operation))
+
+
+@operations.truth.rule(Choice, Rank.CHOICE)
+def _truth(trace: Trace, choice: Choice) -> Any:
+    return operations.truth(split(trace, choice, as_bool))
+
+
+@operations.iterate.rule(Choice, Rank.CHOICE)
+def _iterate(trace: Trace, choice: Choice) -> Iterator[Any]:
+    merged = split(trace, choice, lambda option: tuple(operations.iterate(option)))
+    if isinstance(merged, Choice):
+        raise Refusal(Reason.UNKNOWN_CONTENTS, "an iterable")
+    return operations.iterate(merged)

@@ -1,0 +1,72 @@
+"""`range` with bounds that are not fixed."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+
+from dy2st.runtime.builtin_functions.registry import handles
+from dy2st.runtime.objects import probes
+from dy2st.runtime.objects.indexed import Range
+from dy2st.staging.branches import raise_if
+from dy2st.staging.trace import Trace
+from dy2st.staging.trips import apply_exactly
+from dy2st.values import operations
+from dy2st.values.operations import DECLINED, Rank
+from dy2st.values.ranges import StagedRange
+from dy2st.values.scalars import FreeSize, Number, as_number, size_as_number, staged
+
+
+@handles(range)
+def _range(trace: Trace, /, *args: Any) -> Any:
+    bounds = [operations.convert(operator.index, size_as_number(arg)) for arg in args]
+    if not 0 < len(bounds) < 4 or all(type(bound) is int for bound in bounds):
+        return range(*bounds)
+    start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    if isinstance(step, Number):
+        is_zero = operations.truth(operations.binary("==", step, 0))
+        raise_if(trace, is_zero, lambda: ValueError("range() arg 3 must not be zero"))
+    if not any(isinstance(bound, Number) for bound in bounds):
+        count = apply_exactly(lambda *b: len(range(*b)), [start, stop, step])
+    elif (size := _free_length(args)) is not None:
+        count = size_as_number(size)
+    else:
+        range(0, 1, probes.example(trace, step))
+        first, last, stride = map(staged, (start, stop, step))
+        trips = last - first if type(stride) is int and stride == 1 else -((first - last) // stride)
+        count = as_number(jnp.maximum(trips, 0), int)
+    return StagedRange(start, stop, step, count)
+
+
+def _free_length(bounds: tuple[Any, ...]) -> FreeSize | None:
+    """The length of a range as a free size, if it is one and never 0."""
+    if bounds[2:] or not all(type(bound) in (int, FreeSize) for bound in bounds):
+        return None
+    size = operations.binary("-", bounds[1], bounds[0]) if bounds[1:] else bounds[0]
+    return size if isinstance(size, FreeSize) and size.is_positive else None
+
+
+@operations.by_position.rule(StagedRange, Rank.NUMBER)
+def _by_position(trace: Trace, value: StagedRange) -> Range:
+    return Range(value.start, value.step, value.count)
+
+
+@operations.iterate.rule(StagedRange, Rank.NUMBER)
+def _iterate(trace: Trace, value: StagedRange) -> Iterator[Any]:
+    return iter(_by_position(trace, value))
+
+
+@operations.length.rule(StagedRange, Rank.NUMBER)
+def _length(trace: Trace, value: StagedRange) -> Any:
+    return value.count
+
+
+@operations.truth.rule(StagedRange, Rank.NUMBER)
+def _truth(trace: Trace, value: StagedRange) -> Any:
+    return operations.truth(value.count)
+
+
+@operations.get_attribute.rule(StagedRange, Rank.NUMBER)
+def _get_attribute(trace: Trace, value: StagedRange, name: str) -> Any:
+    return getattr(value, name) if name in ("start", "stop", "step") else DECLINED

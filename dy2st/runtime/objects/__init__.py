@@ -1,0 +1,1 @@
+"""Python's object protocol, step by step, on shadows."""

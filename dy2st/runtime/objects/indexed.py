@@ -1,0 +1,99 @@
+"""Iterables whose items can be computed from a position, so that a loop over them can be staged."""
+
+import abc
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from dy2st.errors import Reason, Refusal
+from dy2st.staging.trace import Trace
+from dy2st.values import operations
+from dy2st.values.operations import Rank
+from dy2st.values.scalars import Number, size_as_number
+
+
+class Indexed(abc.ABC):
+    """A view of an iterable by position. Kinds give theirs through `operations.by_position`."""
+
+    count: Any
+    """An `int` or a stand-in for one, or None if there is no end."""
+
+    @abc.abstractmethod
+    def at(self, position: Any) -> Any: ...
+
+    def __iter__(self) -> Iterator[Any]:
+        if isinstance(self.count, Number):
+            raise Refusal(Reason.NEEDS_VALUE, "going through a range outside a for statement")
+        return map(self.at, itertools.count() if self.count is None else range(self.count))
+
+
+class Range(Indexed):
+    """`count` numbers from `start` on, `step` apart."""
+
+    def __init__(self, start: Any, step: Any, count: Any) -> None:
+        self.start, self.step, self.count = start, step, count
+
+    def at(self, position: Any) -> Any:
+        if type(self.step) is not int or self.step != 1:
+            position = operations.binary("*", position, self.step)
+        is_zero = type(self.start) is int and self.start == 0
+        return position if is_zero else operations.binary("+", self.start, position)
+
+
+class Rows(Indexed):
+    """An array along its first axis."""
+
+    def __init__(self, array: object) -> None:
+        self.array, self.count = array, size_as_number(operations.length(array))
+
+    def at(self, position: Any) -> Any:
+        return operations.get_item(self.array, position)
+
+
+class Reversed(Indexed):
+    """Another one from its end."""
+
+    def __init__(self, inner: Indexed) -> None:
+        self.inner, self.count = inner, inner.count
+
+    def at(self, position: Any) -> Any:
+        last = operations.binary("-", self.count, 1)
+        return self.inner.at(operations.binary("-", last, position))
+
+
+class Zipped(Indexed):
+    """Several side by side, as long as the shortest."""
+
+    def __init__(self, parts: Sequence[Indexed]) -> None:
+        counts = [part.count for part in parts if part.count is not None]
+        self.parts, self.count = parts, operations.call(min, (counts,), {}) if counts else None
+
+    def at(self, position: Any) -> Any:
+        return tuple(part.at(position) for part in self.parts)
+
+
+class IndexedIterator(Iterator[Any]):
+    """What `enumerate`, `zip` and `reversed` give. Until it is advanced, a loop can be rolled."""
+
+    def __init__(self, indexed: Indexed) -> None:
+        self.indexed = indexed
+        self.running: Iterator[Any] | None = None
+
+    def __next__(self) -> Any:
+        self.running = self.running or iter(self.indexed)
+        return next(self.running)
+
+
+def as_indexed(value: object) -> Indexed | None:
+    indexed = operations.by_position(value)
+    return indexed if isinstance(indexed, Indexed) else None
+
+
+@operations.by_position.rule(IndexedIterator, Rank.CONTAINER)
+def _unless_advanced(trace: Trace, iterator: IndexedIterator) -> Indexed | None:
+    return None if iterator.running else iterator.indexed
+
+
+@operations.by_position.rule(range, Rank.CONTAINER)
+def _of_range(trace: Trace, value: range) -> Range:
+    return Range(value.start, value.step, max(0, -((value.start - value.stop) // value.step)))

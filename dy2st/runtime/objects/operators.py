@@ -1,0 +1,167 @@
+"""Operators on Python's own values and the user's objects."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from dy2st.errors import Reason, Refusal
+from dy2st.host.expressions import Aspect, Code
+from dy2st.ir.jax_compat import Tracer
+from dy2st.runtime.foreign import library
+from dy2st.runtime.objects import tracking
+from dy2st.runtime.objects.logic import both, not_
+from dy2st.runtime.objects.lookups import python_method
+from dy2st.staging.trace import Trace
+from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters.instances import has_default
+from dy2st.state.provenance import is_users
+from dy2st.values import operations
+from dy2st.values.lazy import Lazy, force, same
+from dy2st.values.operations import (
+    ARITHMETIC,
+    DECLINED,
+    METHOD_NAMES,
+    OPERATORS,
+    UNARY,
+    UNARY_OPERATORS,
+    Rank,
+)
+from dy2st.values.plain import PLAIN
+from dy2st.values.scalars import Exact, Number, Scalar, is_exact
+
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_CONTAINERS = (list, tuple, dict)
+
+
+def binary(symbol: str, left: Any, right: Any) -> Any:
+    """The hook for an operator, which spares plain operands the table."""
+    if type(left) in PLAIN and type(right) in PLAIN:
+        return OPERATORS[symbol](left, right)
+    return operations.binary(symbol, left, right)
+
+
+@operations.binary.rule(Lazy, Rank.PLAIN)
+def _on_unread(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
+    return operations.binary(symbol, force(left), force(right))
+
+
+@operations.unary.rule(Lazy, Rank.PLAIN)
+def _unary_on_unread(trace: Trace, symbol: str, value: Lazy) -> Any:
+    return operations.unary(symbol, force(value))
+
+
+@operations.binary.rule(object, Rank.IDENTITY)
+def _of_any_values(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
+    if type(left) in PLAIN and type(right) in PLAIN:
+        return OPERATORS[symbol](left, right)
+    if symbol not in METHOD_NAMES:
+        result = _is(trace, left, right) if "is" in symbol else operations.contains(right, left)
+        return not_(result) if "not" in symbol else result
+    if is_users(type(left)) or is_users(type(right)):
+        return _user_defined(trace, METHOD_NAMES[symbol], left, right)
+    return DECLINED
+
+
+@operations.binary.rule(object, Rank.OBJECT)
+def _by_their_library(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
+    operands = left, right
+    if symbol in ("==", "!=") and not any(hasattr(operand, "dtype") for operand in operands):
+        for operand in operands:
+            trace.shadows.observe_identity(operand)
+        if all(has_default(type(operand), "__eq__") for operand in operands):
+            return OPERATORS[symbol](left, right)
+    return library.call_library(trace, OPERATORS[symbol], operands, {})
+
+
+def _user_defined(trace: Trace, name: str, left: Any, right: Any) -> Any:
+    """Python's dispatch, as far as it goes through the user's own methods."""
+    base = name[1:] if name[1:] in ARITHMETIC.values() and name[0] == "i" else name
+    attempts = [(left, n, right) for n in dict.fromkeys([name, base])]
+    if type(left) is not type(right) or name in _MIRRORED:
+        reflected = (right, _MIRRORED.get(name, "r" + base), left)
+        is_subclass = type(right) is not type(left) and isinstance(right, type(left))
+        attempts.insert(len(attempts) - is_subclass, reflected)
+    for obj, method_name, other in attempts:
+        method = python_method(trace, obj, f"__{method_name}__")
+        if method and is_users(method.__func__):
+            result = operations.call(method, (other,), {})
+            if result is not NotImplemented:
+                return result
+        elif hasattr(type(obj), f"__{method_name}__") and is_users(type(obj)):
+            break
+    return DECLINED
+
+
+@operations.binary.rule(_CONTAINERS, Rank.CONTAINER)
+def _on_containers(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
+    if symbol == "+=" and isinstance(left, list):
+        return operations.call(list.__iadd__, (left, right), {})
+    if symbol in ("+", "+=", "*", "|") and not any(
+        isinstance(side, Tracer | Scalar) for side in (left, right)
+    ):
+        operands = [v.concrete() if isinstance(v, Exact) else v for v in (left, right)]
+        for operand in operands:
+            if isinstance(operand, list | dict):
+                tracking.touch(trace, operand)
+        result = OPERATORS[symbol](*operands)
+        return tracking.new(result) if isinstance(result, list | dict) else result
+    is_same_kind = type(left) is type(right) and type(left) in (list, tuple)
+    if symbol in ("==", "!=") and is_same_kind:
+        left, right = (tracking.opened(trace, side) for side in (left, right))
+        pairs = [pair for pair in zip(left, right, strict=False) if pair[0] is not pair[1]]
+        tests = [functools.partial(binary, "==", *pair) for pair in pairs]
+        equal = len(left) == len(right) and both(*tests, lambda: True)
+        return equal if symbol == "==" else not_(equal)
+    return library.call_library(trace, OPERATORS[symbol], (left, right), {}, numeric=False)
+
+
+def _is(trace: Trace, left: Any, right: Any) -> Any:
+    if left is right or (isinstance(left, Scalar) and same(left, right)):
+        return True
+    for value, other in ((left, right), (right, left)):
+        is_boolean = isinstance(value, Exact | Number) and value.eager_type is bool
+        if (
+            is_boolean
+            and (other.eager_type if isinstance(other, Exact | Number) else type(other)) is bool
+        ):
+            return binary("==", value, other)
+    if isinstance(left, Scalar) and isinstance(right, Scalar):
+        raise Refusal(Reason.NEEDS_VALUE, "`is` on numbers that depend on arrays")
+    if trace.journal.may_alias(left, right):
+        raise Refusal(Reason.UNCERTAIN_ALIAS, "an operand of `is`")
+    found: list[Any] = [r for side in (left, right) if (r := trace.shadows.records.get(id(side)))]
+    are_alike = isinstance(left, Tracer) and isinstance(right, Tracer) and left.shape == right.shape
+    if are_alike:
+        found = [i for i in trace.shadows.inputs.values() if i.tracer is left or i.tracer is right]
+    if len(found) == 2:
+        result = found[0].real is found[1].real
+        code = Code("({} is {}) is {}", found[0].source, found[1].source, result)
+        trace.shadows.reads.guard(code, found[0].source.label, Aspect.ALIAS)
+        return result
+    if are_alike and (id(left) in trace.merges.arrays or id(right) in trace.merges.arrays):
+        raise Refusal(Reason.NEEDS_VALUE, "`is` on an array that a branch or loop chose")
+    if adapter_for(left) and adapter_for(right):
+        trace.shadows.observe_identity(left)
+        trace.shadows.observe_identity(right)
+    return False
+
+
+@operations.unary.rule(object, Rank.OBJECT)
+def _unary(trace: Trace, symbol: str, value: Any) -> Any:
+    if type(value) in PLAIN:
+        return UNARY_OPERATORS[symbol](value)
+    if not isinstance(value, jax.Array):
+        if method := python_method(trace, value, f"__{UNARY[symbol]}__"):
+            return operations.call(method, (), {})
+    return library.call_library(trace, UNARY_OPERATORS[symbol], (value,), {})
+
+
+@operations.convert.rule(object, Rank.OBJECT)
+def _convert(trace: Trace, kind: Callable[[Any], Any], value: Any) -> Any:
+    if is_exact(value):
+        return kind(value)
+    if method := python_method(trace, value, f"__{kind.__name__}__"):
+        return operations.call(method, (), {})
+    return library.call_library(trace, kind, (value,), {}, numeric=False)

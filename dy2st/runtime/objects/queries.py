@@ -1,0 +1,42 @@
+"""Harmless questions to the outside world, which every call asks again before it runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from dy2st.errors import Reason, Refusal
+from dy2st.host.expressions import calling
+from dy2st.ir.jax_compat import Tracer
+from dy2st.runtime.objects import probes
+from dy2st.staging.trace import Trace
+from dy2st.state.adapters import adapter_for
+from dy2st.state.provenance import describe
+from dy2st.values.lazy import force
+from dy2st.values.operations import Args
+from dy2st.values.protocol import StandIn
+from dy2st.values.scalars import Exact, is_exact
+
+
+def query(trace: Trace, function: Callable[..., Any], args: Args) -> Any:
+    """`function(*args)`, as an outside value. Its operands must exist before the program runs."""
+    shadows = trace.shadows
+    reals, operands = [], []
+    for value in (function, *args):
+        operand = value = value.concrete() if isinstance(value := force(value), Exact) else value
+        if origin := shadows.origins.get(id(value)):
+            value, operand = origin.real, origin.source
+        elif id(value) in shadows.atoms:
+            operand = shadows.atoms[id(value)][1]
+        elif _is_made_by_the_trace(value):
+            raise Refusal(Reason.IMPURE_CALL, describe(function))
+        reals.append(value)
+        operands.append(operand)
+    with probes.eagerly():
+        answer = reals[0](*reals[1:])
+    known = shadows.atoms.get(id(args[0])) if args else None
+    label = f"{known[1].label}.{args[1]}" if known and function is getattr else describe(function)
+    return shadows.of(answer, shadows.reads.define(calling(*operands), label))
+
+
+def _is_made_by_the_trace(value: object) -> bool:
+    is_traced = adapter_for(value) or isinstance(value, Tracer | StandIn)
+    return bool(is_traced) and not (is_exact(value) or callable(value))

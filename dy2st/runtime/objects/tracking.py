@@ -1,0 +1,140 @@
+"""Keeping the journal and the guards informed about objects that converted code handles."""
+
+from collections.abc import Hashable, Iterator, MappingView
+from contextlib import ExitStack
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from dy2st.errors import Reason, Refusal
+from dy2st.host.expressions import Code, Constant
+from dy2st.ir.jax_compat import Tracer
+from dy2st.runtime.objects import probes
+from dy2st.staging.trace import Trace, current
+from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters.instances import has_default
+from dy2st.state.provenance import describe, package_of
+from dy2st.state.reads import compares_by_value
+from dy2st.state.walk import replaced
+from dy2st.values import operations
+from dy2st.values.bounded_lists import tail_of
+from dy2st.values.choices import Choice, may_be_missing
+from dy2st.values.lazy import Lazy, force
+from dy2st.values.numpy_arrays import NumpyBuffer
+from dy2st.values.plain import PLAIN
+from dy2st.values.protocol import Contents, StandIn
+from dy2st.values.scalars import Exact, FreeSize, Scalar, with_free_sizes
+
+
+def new(obj: Any) -> Any:
+    if trace := current():
+        trace.journal.register(obj)
+    return obj
+
+
+def outside(trace: Trace, value: Any, label: str) -> Any:
+    """Treat a value that came by an untracked way as the same outside value on every call."""
+    reads = trace.shadows.reads
+    return trace.shadows.of(value, reads.define(Code("{}", Constant(value)), label))
+
+
+def touch(trace: Trace, obj: Any) -> None:
+    """The trace is about to depend on which keys `obj` has."""
+    obj = trace.journal.owners.get(id(obj), obj)
+    trace.journal.check(obj)
+    trace.journal.last_read[id(obj)] = trace.journal.now()
+    trace.shadows.guard_keys(obj)
+    has_gaps = isinstance(obj, dict) and any(map(may_be_missing, dict.values(obj)))
+    if has_gaps or tail_of(obj) is not None:
+        raise Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
+
+
+def opened(trace: Trace, obj: Any) -> Any:
+    """Make `obj` fit for Python's own operations that look one level deep."""
+    holder = trace.journal.owners.get(id(obj), obj)
+    if (adapter := adapter_for(holder)) and adapter.mutable:
+        touch(trace, holder)
+        contents = adapter.read(holder)
+        if any(isinstance(value, Lazy) for value in contents.values()):
+            adapter.write(holder, {name: force(value) for name, value in contents.items()})
+    return obj
+
+
+def key(value: Any) -> Any:
+    """A value that is about to be hashed."""
+    trace = current()
+    if trace is None or type(value) in PLAIN:
+        return value
+    if isinstance(value, Exact | Choice):
+        return value.concrete()
+    if type(value) is tuple:
+        return tuple(map(key, value))
+    if isinstance(value, Scalar | FreeSize):
+        raise Refusal(Reason.NEEDS_VALUE, "a dict key or set item")
+    trace.shadows.observe_identity(value)
+    if (
+        adapter_for(value)
+        and isinstance(value, Hashable)
+        and not has_default(type(value), "__hash__")
+    ):
+        operations.call(hash, (value,), {})  # Opens all that its `__hash__` and `__eq__` read.
+    return value
+
+
+def mapping(value: Any) -> Any:
+    """The operand of `**`."""
+    trace = current()
+    if trace is None or isinstance(value, dict) or not adapter_for(value):
+        return opened(trace, value) if trace else value
+    if isinstance(value, StandIn):
+        return probes.example(trace, value)  # For Python's own error.
+    keys = operations.call(operations.get_attribute(value, "keys"), (), {})
+    return {name: operations.get_item(value, name) for name in operations.iterate(keys)}
+
+
+def adopt(trace: Trace, value: Any, boxes: bool = True) -> Any:
+    """Take in what a library made: note the births, and make the stand-ins.
+
+    Unless `boxes`, NumPy arrays and sizes stay as they are, as they do in a library's own objects.
+    """
+
+    def read(value: object) -> Contents | None:
+        is_opaque = isinstance(value, Tracer | StandIn | type | FunctionType | CellType)
+        if is_opaque or not (adapter := adapter_for(value)):
+            return None
+        if boxes and not isinstance(value, list | tuple | dict):
+            return None
+        return (
+            None if adapter.mutable and not trace.journal.register(value) else adapter.read(value)
+        )
+
+    def leaf(value: Any) -> object:
+        if type(value) in PLAIN or isinstance(value, Tracer | StandIn | type):
+            return value
+        if adapter_for(value):
+            return adopt(trace, value, boxes=False) if boxes else value
+        if boxes and type(value) is np.ndarray and value.dtype.kind in "biufc":
+            return new(NumpyBuffer(value, value.dtype))
+        if _has_hidden_state(value) and not trace.shadows.is_outside(value):
+            trace.journal.register(value)
+        return with_free_sizes(value) if boxes else value
+
+    return replaced(value, leaf, read)
+
+
+def _has_hidden_state(value: Any) -> bool:
+    if isinstance(value, FunctionType):
+        return bool(value.__closure__) and "<locals>" in value.__code__.co_qualname
+    if isinstance(value, Iterator | MappingView | bytearray | np.ndarray):
+        return True
+    return package_of(value) == "contextlib" or may_change_itself(value)
+
+
+def may_change_itself(value: Any) -> bool:
+    """Whether it is a library's object, such as a cache or a solver, that a call may change."""
+    if isinstance(value, ExitStack):
+        return True
+    is_code = isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType | np.ufunc)
+    is_stateful = package_of(type(value)) in ("functools", "scipy", "decimal", "argparse")
+    return is_stateful and not is_code and not compares_by_value(value)

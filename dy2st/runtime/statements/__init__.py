@@ -1,0 +1,1 @@
+"""Python's compound statements, run or staged."""

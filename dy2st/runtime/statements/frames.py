@@ -1,0 +1,122 @@
+"""Entering and leaving converted functions and their blocks."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from dy2st.errors import Reason, Refusal
+from dy2st.ir.jax_compat import below_autodiff, current_jax_trace
+from dy2st.runtime.objects import tracking
+from dy2st.staging.effects import frozen, stage_raise
+from dy2st.staging.exits import Jump
+from dy2st.staging.regions import entering
+from dy2st.staging.trace import Trace, current
+from dy2st.state.adapters.callables import cell_value, set_cell
+from dy2st.values.scalars import with_free_sizes
+
+
+class Frame:
+    """One call of a converted function. The thunks close over its own and its nonlocal cells."""
+
+    def __init__(self, own: Any, shared: Any, keywords: dict[str, Any] | None = None) -> None:
+        self.trace = trace = current()
+        if trace is None:
+            return
+        self.born = trace.journal.now()
+        self.own = [cell for cell in own.__closure__ or () if trace.journal.register(cell)]
+        self.shared = getattr(shared, "__closure__", None) or ()
+        for cell in self.shared:
+            trace.journal.protect(cell)
+        if trace.calls.handover:
+            for cell in self.own:
+                value = with_free_sizes(trace.calls.handover.passed_on(cell_value(cell)))
+                set_cell(cell, value)
+                tracking.adopt(trace, value, boxes=False)
+        if keywords is not None:
+            trace.journal.register(keywords)
+
+    def suspendable(self) -> None:
+        """For a generator, which may resume at any time."""
+        if self.trace:
+            self.trace.generator_cells += self.shared
+
+    def __enter__(self) -> None:
+        trace = self.trace
+        if trace is None:
+            return
+        self.handover, trace.calls.handover = trace.calls.handover, None
+        trace.calls.frames.append(self)
+        trace.active_cells.append(self.shared)
+        self.foreign = None
+        if below_autodiff(current_jax_trace()) is not below_autodiff(trace.region.jax_trace):
+            self.foreign = ExitStack()
+            self.foreign.enter_context(entering(trace))
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        trace = self.trace
+        if trace is None:
+            return
+        trace.calls.handover = self.handover
+        if self.handover and error:
+            self.handover.callback_error = error
+        trace.calls.frames.pop()
+        trace.active_cells.pop()
+        for exit in trace.parked_since(self.born) if self.handover else ():
+            for cell in self.own:  # They may hold tracers of a `grad` that is about to end.
+                exit.state.saved.pop(id(cell), None)
+            if not self.foreign:
+                exit.value = frozen(trace, exit.value)
+        if self.foreign:
+            with self.foreign:
+                if error is None or isinstance(error, Exception):
+                    _report_exits(trace)
+
+
+def _report_exits(trace: Trace) -> None:
+    """Under a library's `vmap` or `scan`, a pending exception has no output to travel through."""
+    exits = list(trace.region.exits)
+    if exits and trace.errors.handlers:
+        raise Refusal(Reason.UNSUPPORTED, "catching what is raised under vmap, jit or a lax loop")
+    trace.unpark(exits)
+    for exit in exits:
+        stage_raise(trace, exit)
+
+
+def returning(value: Any) -> Any:
+    """Library code that called a converted function gets a result without stand-ins."""
+    trace = current()
+    handover = trace.calls.frames[-1].handover if trace and trace.calls.frames else None
+    return handover.take_result(value) if handover else value
+
+
+def lambda_body(thunk: Callable[[], Any]) -> Any:
+    if current() is None:
+        return thunk()
+    with Frame(thunk, None):
+        return returning(thunk())
+
+
+def run_block(trace: Trace, block: Any, *args: Any) -> Jump | None:
+    """Run a block, which assigns its variables without telling the journal."""
+    if block is None:
+        return None
+    cells = block.__closure__ or ()
+    for cell in cells:
+        trace.journal.protect(cell)
+    trace.active_cells.append(cells)
+    try:
+        return block(*args)  # type: ignore[no-any-return]
+    finally:
+        trace.active_cells.pop()
+
+
+def cells_named(blocks: list[Any]) -> dict[str, Any]:
+    return {
+        name: cell
+        for block in filter(None, blocks)
+        for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True)
+    }
+
+
+def cell_ids(cells: dict[str, Any], names: tuple[str, ...]) -> set[int]:
+    return {id(cells[name]) for name in names if name in cells}

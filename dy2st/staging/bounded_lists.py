@@ -1,0 +1,151 @@
+"""Lists whose length depends on an array: their last item is then a `BoundedList`.
+
+After branches the buffer is just large enough. In a loop its size is a guess: when it is full, the
+program stops with `Overflow`, and the call starts again with a larger one.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from dy2st.errors import ConversionError, Reason, Refusal
+from dy2st.ir.jax_compat import cast, is_free, spec
+from dy2st.ir.jaxprs import ArrayType
+from dy2st.staging.array_types import common_scalar_type, is_key, promoted, scalar_type_of, type_of
+from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.plans import Computed, Forced
+from dy2st.staging.trace import Trace
+from dy2st.values.bounded_lists import BoundedList, BoundedTuples, tail_of
+from dy2st.values.lazy import force
+from dy2st.values.plain import NUMBERS
+from dy2st.values.scalars import ScalarType
+
+GROWTH = 8
+MAX_BYTES = 2**31
+
+
+class Overflow(ConversionError):
+    """Never the user's to catch."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__(
+            f"a list grew past {capacity} items where its buffer cannot be enlarged: under a "
+            "caller's jax.jit or vmap, or in a saved model. State a larger max_list_length."
+        )
+
+
+def checked_bound(max_list_length: Any) -> int | None:
+    if max_list_length is None:
+        return None
+    if isinstance(max_list_length, bool) or not isinstance(max_list_length, int | np.integer):
+        raise TypeError(f"max_list_length must be an integer, not {max_list_length!r}")
+    if max_list_length < 1:
+        raise ValueError(f"max_list_length must be at least 1, not {max_list_length}")
+    return int(max_list_length)
+
+
+def unbounded(exits: list[Exit]) -> Refusal | None:
+    """What to say of a program that can overflow, where it cannot be run again."""
+    for exit in exits:
+        if isinstance(exit.kind, Raised) and exit.kind.type is Overflow:
+            return Refusal(Reason.UNBOUNDED_LIST, "a list", (exit.kind.traceback or [None])[-1])
+    return None
+
+
+def item_type(tail: BoundedList) -> ArrayType:
+    return spec(tail.buffer.shape[1:], tail.buffer.dtype, tail.buffer.weak_type)
+
+
+def common_type(items: Sequence[Any], may_promote: bool = False) -> ArrayType | None:
+    """The type of one buffer for these items and tails.
+
+    Unless `may_promote`, only a lone Python number, such as the 0 among floats, changes its kind.
+    """
+    types = [item_type(item) if type(item) is BoundedList else type_of(item) for item in items]
+    if any(t is None or t.shape != types[0].shape or is_key(t) for t in types):
+        return None
+    dtype, weak = promoted(types)
+    is_kept = (
+        t.dtype == dtype or type(item) in NUMBERS or (t.weak_type and t.dtype.kind == dtype.kind)
+        for item, t in zip(items, types, strict=True)
+    )
+    return spec(types[0].shape, dtype, weak) if may_promote or all(is_kept) else None
+
+
+def columns_of(items: list[Any]) -> tuple[type, list[list[Any]]] | None:
+    """If all are tuples of one kind, or tails of such tuples, that kind and their parts."""
+    rows = [(v.kind, v.columns) if type(v) is BoundedTuples else (type(v), v) for v in items]
+    kind, first = rows[0]
+    if not (kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields"))) or not first:
+        return None
+    if any(other is not kind or len(parts) != len(first) for other, parts in rows):
+        return None
+    return kind, [[force(parts[at]) for _, parts in rows] for at in range(len(first))]
+
+
+def even_out(
+    trace: Trace, obj: list[Any], lists: list[list[Any]], in_loop: bool
+) -> list[list[Any]] | None:
+    """Give the versions of a list one length, by moving the items that they differ in to a tail."""
+    if len(set(map(len, lists))) == 1 and all(tail_of(items) is None for items in lists):
+        return None
+    shared = min(len(items) - (tail_of(items) is not None) for items in lists)
+    # A list that is all tail is the fastest to index, but an outside one is best left unread.
+    for start in (shared,) if trace.shadows.is_outside(obj) else (0, shared):
+        rests = [[force(item) for item in items[start:]] for items in lists]
+        if tails := _tails(trace, rests, in_loop, may_mix=start == shared):
+            return [[*items[:start], tail] for items, tail in zip(lists, tails, strict=True)]
+    return None
+
+
+def _tails(trace: Trace, rests: list[list[Any]], grows: bool, may_mix: bool) -> list[Any] | None:
+    """A tail for each. Only if `may_mix` do Python numbers among arrays become arrays."""
+    every = [item for rest in rests for item in rest]
+    if found := columns_of(every):
+        kind, made = found[0], []
+        for column in map(iter, found[1]):
+            made.append(_tails(trace, [[next(column) for _ in r] for r in rests], grows, may_mix))
+        if not all(made):
+            return None
+        return [BoundedTuples(kind, columns) for columns in zip(*made, strict=True)]
+    if (row_type := common_type(every)) is None:
+        return None
+    are_numbers = {bool((t := scalar_type_of(item)) and t.is_python) for item in every}
+    if not may_mix and (len(are_numbers) > 1 or len({type(v) for v in every} & {*NUMBERS}) > 1):
+        return None
+    grows = grows or any(type(item) is BoundedList and item.grows for item in every)
+    sizes = [sum(len(v.buffer) if type(v) is BoundedList else 1 for v in rest) for rest in rests]
+    capacity = max(*sizes, trace.options.capacity if grows else 1)
+    stands_for = common_scalar_type(every, row_type.dtype) if all(are_numbers) else None
+    return [_packed(rest, row_type, capacity, stands_for, grows) for rest in rests]
+
+
+def _packed(
+    items: list[Any], kind: ArrayType, capacity: int, stands_for: ScalarType | None, grows: bool
+) -> BoundedList:
+    """A tail, still to be computed, that holds `items`, the last of which may be a tail."""
+    fixed_sizes = [size for size in kind.shape if not is_free(size)]
+    if capacity * math.prod(fixed_sizes) * kind.dtype.itemsize > MAX_BYTES:
+        raise Refusal(Reason.TOO_LARGE, "the memory for a list that keeps growing")
+    old = tail_of(items)
+    fixed = items[:-1] if old is not None else items
+    buffer_type = spec((capacity, *kind.shape), kind.dtype, kind.weak_type)
+    if old is not None and not fixed and len(old.buffer) == capacity and item_type(old) == kind:
+        return BoundedList(old.buffer, old.length, stands_for, grows)
+    pack = functools.partial(_pack, buffer_type)
+    buffer = Forced(buffer_type, None, Computed(pack, (getattr(old, "buffer", None), *fixed)))
+    count = Computed(operator.add, (old.length, len(fixed))) if old is not None else len(fixed)
+    return BoundedList(buffer, Forced(spec((), np.dtype("int32")), None, count), stands_for, grows)
+
+
+def _pack(buffer_type: ArrayType, rest: Any, *items: Any) -> Any:
+    dtype = buffer_type.dtype
+    parts = [cast(item, dtype, weak=False)[None] for item in items]
+    parts += [] if rest is None else [cast(rest, dtype, weak=False)]
+    spare = buffer_type.shape[0] - sum(len(part) for part in parts)
+    return jnp.concatenate([*parts, jnp.zeros((spare, *buffer_type.shape[1:]), dtype)])

@@ -1,0 +1,127 @@
+"""Describing a trace's values to the host, which rebuilds them from the program's arrays."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import FunctionType
+from typing import Any
+
+from dy2st.errors import Reason, Refusal
+from dy2st.host import conversions
+from dy2st.host.expressions import Applied, Built, Constant, CopyOrOriginal, Form, Output, Source
+from dy2st.ir.jax_compat import Tracer
+from dy2st.staging.trace import Trace
+from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters.base import Adapter, Attribute
+from dy2st.state.journal import SPOILED, Snapshot
+from dy2st.state.provenance import describe
+from dy2st.state.shadows import Unread
+from dy2st.values.choices import may_be_missing
+from dy2st.values.lazy import force, peek
+from dy2st.values.plain import PLAIN
+from dy2st.values.protocol import Compound, Contents, StandIn
+from dy2st.values.scalars import Number
+
+
+class FormBuilder:
+    """Gives the `Form` of each value, as it is in `state`. Outside values become their sources."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        state: Snapshot | None = None,
+        forwarded: Mapping[int, Source] | None = None,
+    ) -> None:
+        """`forwarded` holds, by id, the input tracers that need not pass through the program."""
+        self.trace, self._state, self._forwarded = trace, state, forwarded or {}
+        self.is_plain = False
+        self._made: dict[int, tuple[object, Form]] = {}
+
+    def of(self, value: object) -> Form:
+        if (source := self._source_of(value)) is not None:
+            return source
+        if type(value := force(value)) in PLAIN:
+            return Constant(value)
+        if id(value) in self._made:
+            return self._made[id(value)][1]
+        if isinstance(value, Tracer):
+            array = self.array(value)
+            return Applied(conversions.known, array) if self.is_plain else array
+        if isinstance(value, StandIn):
+            return self._stand_in(value)
+        if adapter := adapter_for(value):
+            is_plain = isinstance(value, BaseException) or self.is_plain
+            with self._plainly(is_plain and not isinstance(value, FunctionType)):
+                return self._object(value, adapter)
+        return self._atom(value)
+
+    def plain(self, value: object) -> Form:
+        with self._plainly(True):
+            return self.of(value)
+
+    def array(self, array: Any) -> Form:
+        if not isinstance(array, Tracer):
+            return Constant(array)
+        return self._forwarded.get(id(array)) or Output(array)
+
+    def parts(self, value: object) -> Contents:
+        contents = self.trace.journal.read(value, self._state)
+        if SPOILED in contents:
+            raise contents[SPOILED]
+        return contents
+
+    def key(self, key: object) -> Form:
+        return Constant(key) if type(key) is Attribute or not adapter_for(key) else self.of(key)
+
+    def pairs(self, contents: Contents) -> list[tuple[Form, Form]]:
+        return [(self.key(key), self.of(value)) for key, value in contents.items()]
+
+    @contextmanager
+    def _plainly(self, is_plain: bool) -> Iterator[None]:
+        outer, self.is_plain = self.is_plain, is_plain
+        try:
+            yield
+        finally:
+            self.is_plain = outer
+
+    def _source_of(self, value: object) -> Source | None:
+        shadows, value = self.trace.shadows, peek(value)
+        if isinstance(value, Unread):
+            return value.locate(value.key)
+        if origin := shadows.origins.get(id(value)) or shadows.records.get(id(value)):
+            return origin.source
+        return shadows.atoms[id(value)][1] if id(value) in shadows.atoms else None
+
+    def _stand_in(self, value: StandIn) -> Form:
+        with self._plainly(
+            self.is_plain or (self.trace.options.is_piece and type(value) is Number)
+        ):
+            form = value.on_host(self)
+        if isinstance(value, Compound) and value.is_mutable:
+            form = self._with_identity(value, form)
+        return form
+
+    def _atom(self, value: object) -> Form:
+        if self.trace.journal.birth(value) and not isinstance(value, type):
+            raise Refusal(Reason.UNSUPPORTED, f"handing out {describe(value)} made inside")
+        return Constant(value)
+
+    def _object(self, obj: object, adapter: Adapter) -> Form:
+        contents = self.parts(obj)
+        write = adapter.write if adapter.mutable else None
+        built = Built(type(obj), adapter.layout(obj), adapter.create, write)
+        built.has_gaps = any(map(may_be_missing, contents.values()))
+        form = self._with_identity(obj, built) if adapter.mutable else built
+        built.parts = self.pairs(contents)
+        return form
+
+    def _with_identity(self, obj: object, form: Form) -> Form:
+        """All paths to a mutable object lead to one. A merged one may be the caller's own."""
+        trace, twins = self.trace, self.trace.journal.twins(obj)
+        if trace.options.is_piece and not twins.isdisjoint(self._made):
+            raise Refusal(Reason.UNCERTAIN_ALIAS, describe(obj))
+        if (tag := trace.merges.identities.get(id(obj))) is not None:
+            numbers, origins = trace.merges.outside_numbers, trace.shadows.origins
+            originals = {n: origins[key].source for key, n in numbers.items() if key in twins}
+            form = CopyOrOriginal(form, self.array(tag), originals)
+        self._made[id(obj)] = obj, form
+        return form

@@ -1,0 +1,168 @@
+"""The kinds of loop.
+
+A loop is *staged* if an array decides how many trips it has. It is *rolled* if Python values do:
+it could then be unrolled, so rolling must not be visible.
+"""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from dy2st.errors import Escape
+from dy2st.staging.array_types import scalar_type_of, type_of
+from dy2st.staging.counters import Counters, Irregular
+from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.loops import AGAIN, Body, Loop
+from dy2st.staging.merge import Merge
+from dy2st.staging.plans import Computed, Forced
+from dy2st.staging.regions import Traced
+from dy2st.staging.rows import Appends, FreeAppends
+from dy2st.staging.trips import Axis, ExactPerTrip, Unroll
+from dy2st.values.deferred import Deferred
+from dy2st.values.scalars import Exact, FreeSize, Number, ScalarType
+
+
+class Peel(Exception):
+    """The first trip is unlike the others, so it must run before the loop is rolled."""
+
+
+class WhileLoop(Loop):
+    """A `while` whose `test` gives a Python or traced boolean."""
+
+    def __init__(self, body: Body, test: Callable[[], Any], enters: Any) -> None:
+        super().__init__(body)
+        self.test, self.enters = test, enters
+
+    def goes_on(self, position: jax.Array) -> Any:
+        return self.test()
+
+
+class EndlessLoop(Loop):
+    """A `for` over `itertools.count()`, which only a jump ends."""
+
+    def goes_on(self, position: jax.Array) -> bool:
+        return True
+
+
+class CountedLoop(Loop):
+    """A `for` with a traced number of trips."""
+
+    def __init__(self, body: Body, count: jax.Array) -> None:
+        super().__init__(body)
+        self.count, self.enters = count, count > 0
+
+    def goes_on(self, position: jax.Array) -> jax.Array:
+        return position + 1 < self.count
+
+
+class FreeSizeLoop(CountedLoop):
+    """A `for` over a free size. A `scan` of that length can collect what is appended."""
+
+    def __init__(self, body: Body, count: Number, size: FreeSize) -> None:
+        super().__init__(body, count.array)
+        self.number, self.length, self.enters = count, size.size, True
+
+    def accepts(self, trip: Traced) -> bool:
+        self.collect_appends(trip, lambda exit: FreeAppends(self.trace, exit, self.number))
+        return True
+
+
+class _AlongAxis(Loop):
+    """A rolled loop. Its index is an `ExactPerTrip` along `axis`."""
+
+    def __init__(self, body: Body, axis: Axis) -> None:
+        super().__init__(body)
+        self.axis = axis
+
+    @abc.abstractmethod
+    def when_inexact(self) -> Escape | Peel:
+        """What to raise if a branch on the index changes a Python value or a dtype."""
+
+    def begin_trip(self) -> None:
+        self.axis.inexact = False
+
+    def accepts(self, trip: Traced) -> bool:
+        goes_on = any(exit.kind is AGAIN for exit in trip.exits)
+        if not goes_on or (self.jumps and all(exit.axis for exit in self.jumps)):
+            raise Unroll(self.axis, "its index alone decides when it ends")
+        if self.axis.inexact and not self.jumps:
+            raise self.when_inexact()
+        if self.operations == self.trace.budget.operations:
+            raise Unroll(self.axis, "it computes only Python values")
+        return True
+
+    def value_after(self, exit: Exit, value: Exact, is_last_trip: bool) -> object:
+        if not (isinstance(value, ExactPerTrip) and self.axis in value.axes):
+            return value
+        if is_last_trip:
+            return value.at({self.axis: self.axis.size - 1}, {})
+        if (array_type := type_of(value)) is not None:
+            return Forced(array_type, scalar_type_of(value), value)
+        if not isinstance(exit.kind, Raised) or value.provisional:
+            return value.sample if value.provisional else value.concrete()
+        # Only the host needs the text of an exception.
+        position = Forced(jax.typeof(0), ScalarType(int), Computed(value.flat_position, ()))
+        return Deferred(value.table().__getitem__, [position], type(value.sample))
+
+
+class RolledLoop(_AlongAxis):
+    """A loop with a known number of trips."""
+
+    def __init__(self, body: Body, axis: Axis) -> None:
+        super().__init__(body, axis)
+        self.length = axis.size
+        self.counters: Counters | None = Counters(self.trace, axis)
+
+    def goes_on(self, position: jax.Array) -> jax.Array:
+        return position + 1 < self.axis.size
+
+    def move_to(self, position: jax.Array) -> None:
+        self.axis.position = position
+
+    def begin_trip(self) -> None:
+        super().begin_trip()
+        if self.counters:
+            self.counters.install()
+
+    def when_inexact(self) -> Peel:
+        return Peel("what a branch on its index assigns")
+
+    def accepts(self, trip: Traced) -> bool:
+        super().accepts(trip)
+        self.collect_appends(trip, lambda exit: Appends(self.trace, exit, self.axis))
+        again = next(exit for exit in trip.exits if exit.kind is AGAIN)
+        try:
+            return not self.counters or self.counters.settle(again, self.variables.scratch)
+        except Irregular:
+            self.counters = None  # They become arrays, which is then checked like any other.
+            return False
+
+    def check_merge(self, merge: Merge) -> None:
+        if (inexact := merge.plans[AGAIN].inexact) and not self.jumps:
+            raise Peel(inexact)
+
+
+class InnerLoop(_AlongAxis):
+    """A loop whose bounds follow the index of the rolled loop `outer`: `for j in range(i)`.
+
+    Its `axis` spans all values that its index ever has, and the first trip is at `offset`.
+    """
+
+    def __init__(self, body: Body, axis: Axis, outer: Axis, count: jax.Array, offset: Any) -> None:
+        super().__init__(body, axis)
+        self.outer, self.count, self.offset, self.enters = outer, count, offset, count > 0
+
+    def goes_on(self, position: jax.Array) -> jax.Array:
+        return position + 1 < self.count
+
+    def move_to(self, position: jax.Array) -> None:
+        self.axis.position = position + self.offset
+
+    def when_inexact(self) -> Unroll:
+        return Unroll(self.axis, "a branch on its index changes a Python value or a dtype")
+
+    def check_merge(self, merge: Merge) -> None:
+        if not self.jumps and any(plan.inexact for plan in merge.plans.values()):
+            self.outer.inexact = True

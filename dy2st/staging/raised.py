@@ -1,0 +1,70 @@
+"""Telling the exceptions of the user's program from those that only tracing causes."""
+
+import jax
+
+from dy2st.errors import Reason, Refusal, Site, current_site, stack_sites, traceback_sites
+from dy2st.ir.jax_compat import TRACER_ERRORS
+from dy2st.staging.exits import Jump, Raised
+from dy2st.state.adapters import adapter_for
+from dy2st.state.journal import Journal
+from dy2st.values.protocol import StandIn
+
+
+class Errors:
+    """The exceptions that one trace has met, and who may catch the next."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.tracebacks: dict[int, tuple[BaseException, Raised]] = {}
+        self.from_libraries: dict[int, BaseException] = {}
+        """Those that code which is not converted raised, on tracers or on examples."""
+        self.handlers = 0
+        """How many `try` and `with` statements might catch an exception raised now."""
+        self.speculating = 0
+        """How many handlers and cleanups are being traced for paths that may not be taken."""
+
+    def as_jump(self, error: BaseException) -> Jump:
+        """Describe an exception of the user's program. Any other is raised again."""
+        check_genuine(error)
+        if id(error) not in self.tracebacks:
+            self._register(error)
+            sites = _distinct_frames([*stack_sites(), *traceback_sites(error.__traceback__)])
+            self.tracebacks[id(error)] = error, Raised(type(error), sites)
+        return Jump(self.tracebacks[id(error)][1], error)
+
+    def _register(self, error: BaseException | None) -> None:
+        if error is not None and adapter_for(error) and self._journal.register(error):
+            self._register(error.__cause__)
+            self._register(error.__context__)
+
+
+def check_genuine(error: BaseException) -> None:
+    """Raise unless eager mode would have met `error` too."""
+    if not isinstance(error, Exception | SystemExit):
+        raise error
+    sites = traceback_sites(error.__traceback__)
+    site = sites[-1] if sites else None
+    if isinstance(error, jax.errors.UnexpectedTracerError):
+        subject = "a value that outlives its branch in an iterator"
+        refusal = Refusal(Reason.UNSUPPORTED, subject, site)
+    elif isinstance(error, TRACER_ERRORS):
+        refusal = Refusal(Reason.NEEDS_VALUE, "this line", site)
+    elif isinstance(error, AttributeError) and isinstance(error.obj, StandIn):
+        refusal = Refusal(Reason.UNSUPPORTED, "this use of a value that arrays decide", site)
+    elif isinstance(error, RecursionError):
+        site = site or current_site()
+        refusal = Refusal(Reason.RECURSION, site.function if site else "a function", site)
+    else:
+        return
+    refusal.stack += sites
+    raise refusal from error if refusal.reason is Reason.NEEDS_VALUE else None
+
+
+def _distinct_frames(sites: list[Site]) -> tuple[Site, ...]:
+    """A function's blocks are frames of their own. Keep only the innermost of each run."""
+    followers = [*sites[1:], None]
+    return tuple(
+        site
+        for site, follower in zip(sites, followers, strict=False)
+        if not follower or (follower.file, follower.function) != (site.file, site.function)
+    )

@@ -1,0 +1,109 @@
+"""What a trace is asked to do, and what it keeps count of as it goes."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+from types import CellType, FunctionType
+from typing import Any
+
+import jax
+
+from dy2st.errors import Site
+from dy2st.host.expressions import Source
+from dy2st.ir.primitives.host_call import Order
+
+FIRST_CAPACITY = 64
+"""How many items a list that grows in a loop has room for, until it has overflowed."""
+
+
+@dataclass
+class TraceOptions:
+    """What the caller of a trace decides."""
+
+    changing: Collection[str] = ()
+    """The labels of the outside numbers that differ from call to call."""
+    capacity: int = FIRST_CAPACITY
+    is_piece: bool = False
+    """Whether Python goes on from its results, which must then be of the eager types."""
+    order: Order = Order.ONE_DEVICE
+    dropped_effects: list[Site | None] | None = None
+    """If a list, prints are left out of the graph and their places are collected here."""
+    taps: dict[str, CellType] | None = None
+    """If a dict, each `tap` stores its value in a cell, which is merged like any other."""
+
+
+@dataclass
+class Budget:
+    """How much has been traced, for the limits and for deciding what to roll."""
+
+    operations: int = 0
+    python_trips: int = 0
+    unrolled: int = 1
+    """How many times the code now running is repeated by the unrolled loops around it."""
+
+
+@dataclass
+class Notes:
+    """What the trace found out, for its caller and for `explain`."""
+
+    by_site: dict[Site, dict[str, None]] = field(default_factory=dict)
+    warnings: dict[str, None] = field(default_factory=dict)
+    has_loop: bool = False
+    raises_by_callback: bool = False
+    host_sources: dict[Source, None] = field(default_factory=dict)
+    """The outside values that its effects use, such as a logger."""
+
+
+@dataclass
+class Merges:
+    """What is left to know of the values that paths brought together. The keys are ids."""
+
+    arrays: dict[int, jax.Array] = field(default_factory=dict)
+    """The arrays that came out of a branch or loop, and in eager mode would be earlier ones."""
+    outside_numbers: dict[int, int] = field(default_factory=dict)
+    """A number, from 1, for each outside object that was merged with others."""
+    identities: dict[int, jax.Array] = field(default_factory=dict)
+    """For a merged object, a traced number: that of the outside object that it is, or 0."""
+
+
+@dataclass
+class Hints:
+    """What the loops in one body carried when it was traced last."""
+
+    by_loop: dict[Hashable, "Hints"] = field(default_factory=dict)
+    by_variable: dict[str, Any] = field(default_factory=dict)
+    counts: Counter[Hashable] = field(default_factory=Counter)
+    """How often each place has staged a loop in this pass over the body."""
+
+    def of_next_loop(self, place: Hashable) -> "Hints":
+        self.counts[place] += 1
+        return self.by_loop.setdefault((place, self.counts[place]), Hints())
+
+
+@dataclass(eq=False)
+class Owner:
+    """An unrolled loop that is getting its next item."""
+
+    since: int
+    """The start of the region that the loop itself is in."""
+    region: object = None
+    advanced: dict[int, object] = field(default_factory=dict)
+
+
+@dataclass
+class Calls:
+    """The converted functions and library calls that are running. The runtime fills this in."""
+
+    callers_modules: list[object]
+    """The Linen modules that were running before the trace began."""
+    frames: list[Any] = field(default_factory=list)
+    handover: Any = None
+    """Set while library code runs, until it calls back into the user's."""
+    lent: dict[int, tuple[object, object]] = field(default_factory=dict)
+    """By id, each array that a running library was given for a stand-in, with that stand-in."""
+    patched: dict[type, dict[str, object]] = field(default_factory=dict)
+    unconverted: set[FunctionType] = field(default_factory=set)
+    """The wrappers that trace a function of the user's as it is."""
+    owner: Owner | None = None
+    tracer_texts: set[str] = field(default_factory=set)
+    """What tracers have answered to `repr`. No eager string would hold one of these."""

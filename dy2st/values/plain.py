@@ -1,0 +1,19 @@
+"""Values that a trace uses as they are."""
+
+NUMBERS = (bool, int, float, complex)
+PLAIN: frozenset[type] = frozenset({*NUMBERS, str, bytes, type(None), type(...), range})
+"""The types that have no parts and never change."""
+
+
+class Marker:
+    """A constant that equals only itself."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+UNBOUND = Marker("UNBOUND")
+"""The value of a variable, attribute or key that is not there."""
