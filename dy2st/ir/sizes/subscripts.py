@@ -46,10 +46,13 @@ def read(book: SizeBook, array: Array, index: Any, **options: Any) -> Array:
     if selection := _Selection.of(book, part, window.rest):
         return selection.read(part)
     rest = _without_masks(book, part, window.rest)
-    if options or any(type(item) not in (int, slice) or item not in (0, _WHOLE) for item in rest):
-        items: Array = part.at[rest].get(**options) if options else part[rest]
-        return items
-    return lax.squeeze(part, [axis for axis, item in enumerate(rest) if item == 0])
+    is_basic = all(item is _WHOLE or (type(item) is int and item == 0) for item in rest)
+    if is_basic and not options and len(rest) <= part.ndim:
+        dropped = [axis for axis, item in enumerate(rest) if item is not _WHOLE]
+        if all(part.shape[axis] == 1 for axis in dropped):
+            return lax.squeeze(part, dropped)
+    items: Array = part.at[rest].get(**options) if options else part[rest]
+    return items
 
 
 def write(book: SizeBook, array: Array, index: Any, update: Update) -> Array:
@@ -59,7 +62,8 @@ def write(book: SizeBook, array: Array, index: Any, update: Update) -> Array:
         part = selection.write(part, update(selection.read(part), (...,)))
     else:
         part = update(part, _without_masks(book, part, window.rest))
-    return cast(window.write(array, part), array.dtype, jax.typeof(array).weak_type)
+    written: Array = cast(window.write(array, part), array.dtype, jax.typeof(array).weak_type)
+    return written
 
 
 def nonzero(book: SizeBook, mask: Array) -> tuple[Array, ...]:
