@@ -5,10 +5,12 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from dy2st.host import conversions
 from dy2st.host.expressions import Applied, Constant, Form, Once, Spliced
-from dy2st.ir.jax_compat import Tracer
+from dy2st.host.memory_order import Order, in_native_order, in_order, order_of, zeros_in_order
+from dy2st.ir.jax_compat import Tracer, cast
 from dy2st.values import operations
 from dy2st.values.protocol import Compound, Contents, Examples, Forms, StandIn, Subscriptable
 
@@ -21,23 +23,30 @@ def example_shape(array: jax.Array) -> tuple[int, ...]:
 
 
 class NumpyArray(Compound, Subscriptable):
-    """A NumPy array. It is mutable, but its `data`, a tracer or an `ndarray`, is only replaced."""
+    """A NumPy array. It is mutable, but its `data` is only ever replaced.
+
+    That is a tracer at the array's own dtype, or an `ndarray` while it depends on no input.
+    """
 
     data: Any
     dtype: np.dtype[Any]
+    has_views = False
 
     @property
     def eager_type(self) -> type:
         return np.ndarray
 
     def for_library(self) -> Any:
-        return self.data
+        """JAX narrows a NumPy array that it is given."""
+        if not isinstance(data := self.data, Tracer):
+            return data
+        return cast(data, jax.dtypes.canonicalize_dtype(data.dtype), weak=False)
 
     def concrete(self) -> Any:
         return self.data if isinstance(self.data, np.ndarray) else super().concrete()
 
     def __copy__(self) -> Any:
-        return operations.call(np.copy, (self,), {})
+        return operations.call(np.copy, (self,), {"subok": True})
 
     def __jax_array__(self) -> Any:
         return self.for_library()
@@ -49,44 +58,68 @@ class NumpyArray(Compound, Subscriptable):
 
 
 class NumpyBuffer(NumpyArray):
-    """A NumPy array that owns its data."""
+    """A NumPy array that shares memory with no other that the trace has, but for its own views."""
 
     is_mutable = True
 
-    def __init__(self, data: Any, dtype: np.dtype[Any], writable: bool = True) -> None:
-        self.data, self.dtype, self.writable = data, dtype, writable
+    def __init__(
+        self, data: Any, dtype: np.dtype[Any], writable: bool = True, order: Order = ()
+    ) -> None:
+        self.data, self.dtype, self.writable, self.order = data, dtype, writable, order
+
+    @classmethod
+    def like(cls, example: NDArray[Any], data: Any) -> "NumpyBuffer":
+        data = in_native_order(data) if isinstance(data, np.ndarray) else data
+        return cls(data, example.dtype, example.flags.writeable, order_of(example))
 
     def layout(self) -> Hashable:
-        return self.dtype, self.writable, self.data.shape
+        return self.dtype, self.writable, self.order, self.data.shape
 
     def parts(self) -> Contents:
         return {"data": self.data}
 
     @classmethod
     def rebuilt(cls, layout: Any, parts: Contents) -> Self:
-        dtype, writable, shape = layout
-        blank = jax.ShapeDtypeStruct(shape, dtype)  # All that is left of a spoiled array.
-        return cls(parts.get("data", blank), dtype, writable)
+        dtype, writable, order, shape = layout
+        blank = jax.ShapeDtypeStruct(shape, dtype.newbyteorder("="))  # Left if it is spoiled.
+        return cls(parts.get("data", blank), dtype, writable, order)
 
     def set_parts(self, parts: Contents) -> None:
         self.data = parts.get("data", self.data)
 
-    def example(self, examples: Examples) -> np.ndarray[Any, Any]:
-        if isinstance(self.data, Tracer):
-            return np.full(example_shape(self.data), examples.fill, self.dtype)
-        return self.data.copy("K")  # type: ignore[no-any-return]
+    def blank(self, fill: Any = None) -> NDArray[Any]:
+        """An array like it in all but its contents."""
+        array = zeros_in_order(example_shape(self.data), self.dtype, self.order)
+        if fill is not None:
+            array[...] = fill
+        array.flags.writeable = self.writable
+        return array
+
+    def example(self, examples: Examples) -> NDArray[Any]:
+        return self.blank(examples.fill or None if isinstance(self.data, Tracer) else self.data)
 
     def on_host(self, forms: Forms) -> Form:
         data = forms.array(forms.parts(self)["data"])
-        return Once(Applied(conversions.numpy_array, data, Constant(self.dtype)))
+        array = Applied(conversions.numpy_array, data, Constant(self.dtype))
+        return Once(Applied(in_order, array, Constant(self.order)) if self.order else array)
 
 
 class NumpyView(NumpyArray):
-    """Some elements of another array: `select(base.data, *indices)`."""
+    """Some elements of another array: `select(base, *indices)`."""
 
-    def __init__(self, base: NumpyArray, select: Callable[..., Any], indices: Any) -> None:
-        self.base, self.select, self.indices = base, select, indices
-        self.dtype = base.dtype
+    def __init__(
+        self,
+        base: NumpyArray,
+        select: Callable[..., Any],
+        indices: tuple[Any, ...],
+        dtype: np.dtype[Any],
+    ) -> None:
+        self.base, self.select, self.indices, self.dtype = base, select, indices, dtype
+        self.last_read: tuple[object, object, Any] = None, None, None
+        """The base's data and JAX's trace when it was last read, and what that gave."""
+        self.made_at = 0
+        """The journal's time, unless it came out of a merge."""
+        base.has_views = True
 
     @property
     def data(self) -> Any:
@@ -100,7 +133,7 @@ class NumpyView(NumpyArray):
 
     @classmethod
     def rebuilt(cls, layout: Any, parts: Contents) -> Self:
-        return cls(parts["base"], layout[0], parts["indices"])
+        return cls(parts["base"], layout[0], parts["indices"], layout[1])
 
     def example(self, examples: Examples) -> Any:
         return self.select(examples.of(self.base), *examples.of(self.indices, fill=0))

@@ -159,6 +159,7 @@ FAMILIES = {
         np.concatenate((v, [k]), dtype=np.complex128) ¦ np.stack([a, a], -1, dtype=np.complex128)
         np.append(a, {right}) ¦ np.append(m, [w], axis=0) ¦ np.block([[m, m], [w, w]])
         np.split(t, 2) ¦ np.split(m, [1, -1], axis=1) ¦ np.array_split(v, 3) ¦ np.hstack([s, v, 1])
+        np.r_[s, v, 1] ¦ np.c_[m.T, w] ¦ np.copy(m.T, 'K', True)
         np.pad(v, 2, constant_values=s) ¦ np.meshgrid(v, w) ¦ np.meshgrid(v, w, indexing='ij')
         np.delete(m, 0, axis={axis}) ¦ np.resize(a, (2, 3)) ¦ np.rollaxis(t, 2)
         np.diagflat(v, {n})

@@ -150,6 +150,16 @@ def _stack(
     return jnp.stack(_joinable(call, arrays), axis)
 
 
+@form(type(np.r_).__getitem__)
+def _joined_by_subscript(call: Call, joiner: object, key: Operand, /) -> Array:
+    parts = key if isinstance(key, tuple) else (key,)
+    require(not any(isinstance(part, slice | str) for part in parts))
+    arrays = [call.array(part, call.dtype) for part in parts]
+    if joiner is np.r_:
+        return jnp.concatenate(list(map(jnp.atleast_1d, arrays)))
+    return jnp.concatenate([a.reshape(-1, 1) if a.ndim < 2 else a for a in arrays], -1)
+
+
 @form(np.append)
 def _append(call: Call, arr: Array, values: Array, axis: int | None = None) -> Array:
     return jnp.concatenate(_joinable(call, [arr, values]), axis)

@@ -40,7 +40,7 @@ def _astype(call: Call, x: Array, /, dtype: DTypeLike, *, copy: bool = True) -> 
 
 
 @form(np.copy, np.ndarray.copy)
-def _copy(call: Call, a: Array, order: str = "K") -> Array:
+def _copy(call: Call, a: Array, order: str = "K", subok: bool = False) -> Array:
     return a
 
 
@@ -144,7 +144,7 @@ def _sinc(call: Call, x: Array) -> Array:
     return kernels.divide(jnp.sin(y), y)
 
 
-@form(np.nan_to_num)
+@form(np.nan_to_num, writes=True)
 def _nan_to_num(
     call: Call,
     x: Operand,
@@ -155,7 +155,7 @@ def _nan_to_num(
 ) -> Array:
     array = call.array(x)
     require_kinds("biuf", array)
-    require(copy and np.ndim(nan) == np.ndim(posinf or 0) == np.ndim(neginf or 0) == 0)
+    require(np.ndim(nan) == np.ndim(posinf or 0) == np.ndim(neginf or 0) == 0)
     if array.dtype.kind in "biu":
         return array
     limits = jnp.finfo(array.dtype)
@@ -165,7 +165,10 @@ def _nan_to_num(
         limits.min if neginf is None else neginf,
     ]
     tests = [jnp.isnan(array), array == np.inf, array == -np.inf]
-    return jnp.select(tests, [call.array(fill, array.dtype) for fill in fills], array)
+    result = jnp.select(tests, [call.array(fill, array.dtype) for fill in fills], array)
+    if not copy and isinstance(operands.example_of(x), np.ndarray):
+        call.writes.append((x, result))
+    return result
 
 
 @form(np.isclose)

@@ -57,6 +57,7 @@ def by_form(function: Function, args: Operand, kwargs: dict[str, Operand]) -> Ou
     inputs, options, target = _without_out(function, args, kwargs)
     where = options.pop("where", None) if target is not None and _is_ufunc(function) else None
     entry.bind(inputs, options)
+    require(all(map(operands.is_constant, operands.with_sizes(_slices(args)))))
     trial = _trial(function, args, kwargs, entry.writes or target is not None)
     if target is None:
         return _outcome(trial, lambda call: _results(call, entry, inputs, options))
@@ -81,6 +82,12 @@ def on_host(
     """Raises `NoForm`. The function is called only where `is_reached` is true."""
     plan = HostCall.plan(function, args, kwargs, name)
     return _outcome(plan.trial, lambda call: plan.stage(call, is_reached))
+
+
+def _slices(args: Operand) -> list[slice]:
+    """No example tells what a slice with traced bounds does."""
+    parts = [part for arg in args for part in (arg if isinstance(arg, tuple) else (arg,))]
+    return [part for part in parts if isinstance(part, slice)]
 
 
 def _is_ufunc(function: Function) -> bool:

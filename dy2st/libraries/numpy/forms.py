@@ -37,14 +37,15 @@ class NoForm(Exception):
 
 @dataclass(frozen=True)
 class Check:
-    """Where `failed` is true, NumPy raises `error(message(*values))`.
+    """Where `failed` is true, NumPy raises `error` with `message`: a template for `values`, or a
+    function of them.
 
     With no `error`, the program cannot give NumPy's answer there, and `message` says why.
     """
 
     failed: Array
     error: type[Exception] | None
-    message: Callable[..., str]
+    message: str | Callable[..., str]
     values: tuple[Array, ...] = ()
 
 
@@ -66,12 +67,10 @@ class Call:
     def fail_if(
         self, failed: Array, error: type[Exception], message: str | Function, *values: Array
     ) -> None:
-        """Text is a template for `values`, with a `{}` for each."""
-        text = message.format if isinstance(message, str) else message
-        self.checks.append(Check(jnp.any(failed), error, text, values))
+        self.checks.append(Check(jnp.any(failed), error, message, values))
 
     def give_up_if(self, failed: Array, why: str) -> None:
-        self.checks.append(Check(jnp.any(failed), None, why.format))
+        self.checks.append(Check(jnp.any(failed), None, why))
 
     def array(self, value: Operand, dtype: DType | None = None) -> Array:
         """`np.asarray(value, dtype)`."""
@@ -143,9 +142,10 @@ class Form:
         except TypeError:
             raise NoForm from None
         for name, value in bound.arguments.items():
-            takes_data = self.signature.parameters[name].annotation in _DATA
-            if value is np._NoValue or not (takes_data or operands.is_constant(value)):
-                raise NoForm
+            require(value is not np._NoValue)
+            if self.signature.parameters[name].annotation not in _DATA:
+                bound.arguments[name] = operands.with_sizes(value)
+                require(operands.is_constant(bound.arguments[name]))
         return bound
 
     def __call__(self, call: Call, /, *args: Operand, **kwargs: Operand) -> Any:

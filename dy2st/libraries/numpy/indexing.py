@@ -81,21 +81,25 @@ def _width(part: Operand) -> int:
     return int(np.ndim(operands.example_of(part))) if _is_mask(part) else 1
 
 
+def axes_of(parts: list[Operand], rank: int) -> list[int]:
+    """The first axis that each part of an index stands for."""
+    rest = rank - sum(map(_width, parts))
+    widths = [rest if part is ... else _width(part) for part in parts]
+    return [sum(widths[:place]) for place in range(len(parts))]
+
+
 def _resolved(call: Call, shape: Sizes, index: Operand) -> list[Any]:
     """The parts of an index, with its integers checked. Traced masks and windows are kept."""
     parts = list(index) if isinstance(index, tuple) else [index]
-    rest = len(shape) - sum(map(_width, parts))
-    resolved, axis = [], 0
-    for part in parts:
-        width = rest if part is ... else _width(part)
+    resolved = []
+    for part, axis in zip(parts, axes_of(parts, len(shape)), strict=True):
         if _is_mask(part):
             part = np.asarray(part) if operands.is_constant(part) else as_operand(call.array(part))
         elif isinstance(part, slice):
             part = _known_slice(part)
-        elif width and part is not ... and not isinstance(part, Window):
+        elif _width(part) and not isinstance(part, Window):
             part = checked(call, part, shape[axis], axis)
         resolved.append(part)
-        axis += width
     return resolved
 
 
@@ -207,6 +211,7 @@ def _stretched(value: Array, shape: Any) -> Array:
 
 
 def _known_slice(part: slice) -> slice:
+    part = operands.with_sizes(part)
     require(operands.is_constant(part))
     bounds = (part.start, part.stop, part.step)
     return slice(*(int(n) if isinstance(n, np.integer | np.ndarray) else n for n in bounds))

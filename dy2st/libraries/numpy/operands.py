@@ -28,6 +28,17 @@ class Traced:
     example: Any
 
 
+@dataclass(frozen=True, eq=False)
+class Sized(Traced):
+    """A Python integer that is also a symbolic `size`, and so may stand in a shape."""
+
+    size: Any
+
+
+def with_sizes(value: Operand) -> Operand:
+    return map_leaves(lambda leaf: leaf.size if isinstance(leaf, Sized) else leaf, value)
+
+
 def leaves(value: Operand) -> Iterator[Any]:
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from dy2st.libraries.numpy import operands
 from dy2st.libraries.numpy.forms import Function
-from dy2st.libraries.numpy.operands import Operand, Traced
+from dy2st.libraries.numpy.operands import Operand, Sized, Traced
 
 Fill = Callable[[tuple[int, ...]], NDArray[Any]]
 
@@ -56,7 +56,11 @@ def trials(
         given: dict[int, Any] = {}
         for leaf in operands.leaves((args, kwargs)):
             if isinstance(leaf, Traced):
-                given[id(leaf)] = leaf.example if fill is None else filled(leaf.example, fill)
+                given[id(leaf)] = (
+                    leaf.example
+                    if fill is None or isinstance(leaf, Sized)
+                    else filled(leaf.example, fill)
+                )
             elif isinstance(leaf, np.ndarray) and may_write:
                 given[id(leaf)] = private_copy(leaf)
         yield _attempt(function, args, kwargs, given)

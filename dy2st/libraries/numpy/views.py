@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dy2st.libraries.numpy import operands
-from dy2st.libraries.numpy.forms import Function, require
+from dy2st.libraries.numpy.forms import Call, Function, require
 from dy2st.libraries.numpy.operands import Array, Operand
 
 _RESHAPES = (
@@ -35,15 +34,15 @@ class Selector:
     def of(
         cls, function: Function, args: Operand, kwargs: dict[str, Operand], part: int | None
     ) -> "Selector":
-        require(operands.is_constant((args, kwargs)))
         return cls(function, _hashable(args), _hashable(list(kwargs.items())), part)
 
     def __call__(self, array: Any) -> Any:
         result = self.function(array, *self.args, **dict(self.options))
         return result if self.part is None else result[self.part]
 
-    def written(self, base: Array, view: Array) -> Array:
-        """`base` after the view has been given these contents."""
+    def written(self, array: Operand, view: Array) -> Array:
+        """`array` after its view has been given these contents."""
+        base = Call(None).array(array)
         if self.function in (np.real, np.imag) and base.dtype.kind == "c":
             parts = (view, base.imag) if self.function is np.real else (base.real, view)
             return lax.complex(*parts)

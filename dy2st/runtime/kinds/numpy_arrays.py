@@ -215,7 +215,7 @@ def take_in(
         if isinstance(arg, NumpyArray) and np.may_share_memory(expected, made[id(arg)]):
             if position or expected.dtype != arg.dtype:
                 raise Refusal(Reason.UNSUPPORTED, f"the view that {describe(function)} makes")
-            return NumpyView(arg, _selector(function, kwargs), args[1:])
+            return NumpyView(arg, _selector(function, kwargs), args[1:], arg.dtype)
     if values is None or not isinstance(values, jax.Array):
         return tracking.adopt(trace, expected if values is None else values)
     if isinstance(expected, jax.Array):
