@@ -10,14 +10,16 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from dy2st.ir.jax_compat import Graph
+from dy2st.ir import passes
+from dy2st.ir.graph import Graph
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
 _CONTROL_FLOW = ("cond", "while", "scan")
 
 
 def inlined(graph: Graph, types: Sequence[jax.ShapeDtypeStruct]) -> Graph:
-    return Graph.trace(functools.partial(_replay, graph.jaxpr, graph.constants), *types)
+    jaxpr = passes.finished(graph.jaxpr, passes.Use.RUN)
+    return Graph.trace(functools.partial(_replay, jaxpr, graph.constants), *types)
 
 
 def _replay(jaxpr: core.Jaxpr, constants: Sequence[Any], *inputs: Any) -> list[Any]:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dy2st.ir import jaxprs, widths
-from dy2st.ir.jax_compat import Graph, is_eager
+from dy2st.ir.graph import Graph
+from dy2st.ir.jax_compat import is_eager
 from dy2st.ir.jaxprs import ArrayType
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from jax import lax
 
 from dy2st.ir import jaxprs, passes, paths
+from dy2st.ir.arrays import cast, is_free, spec
 from dy2st.ir.graph import Graph
-from dy2st.ir.jax_compat import cast, is_free, spec
 from dy2st.ir.passes.loop_lowering import run_loop
+from dy2st.ir.passes.selects import LONGEST_CHAIN
 from dy2st.ir.primitives.loop import Loop
 
 Trip = Callable[[Any, Any, Any, list[Any]], tuple[Any, Sequence[Any], Sequence[Any]]]
@@ -21,12 +22,20 @@ new carries and the rows. See `primitives/loop.py`."""
 _BOOL = np.dtype(bool)
 
 
-def switch(index: Any, arms: Sequence[Callable[[], list[Any]]]) -> list[Any]:
-    """Run one of `arms`, whose results have the same types. `index` may be a boolean."""
-    if not jaxprs.is_recording():
-        return Graph.trace(lambda: switch(index, arms))()
-    functions = [functools.partial(jaxprs.call_recording, arm) for arm in arms]
-    index = paths.marked(index)
+def switch(index: Any, arms: Sequence[Callable[[], list[Any]]], repeats: int = 1) -> list[Any]:
+    """Run one of `arms`, whose results have the same types. `index` may be a boolean.
+
+    `repeats` is how many like it follow one another. Under the user's own `grad` or `vmap`, the
+    passes see each one alone.
+    """
+    if jaxprs.is_recording():
+        recorded = [functools.partial(jaxprs.call_recording, arm) for arm in arms]
+        return _cond(paths.marked(index), recorded)
+    graph = Graph.trace(lambda: switch(index, arms))
+    return graph() if repeats < LONGEST_CHAIN else graph(use=passes.Use.REPEATED)
+
+
+def _cond(index: Any, functions: Sequence[Callable[[], list[Any]]]) -> list[Any]:
     if index.dtype == bool:
         return list(lax.cond(index, functions[1], functions[0]))
     return list(lax.switch(cast(index, np.int32, False), functions))
@@ -55,6 +64,7 @@ def loop(
     body = Graph.trace(flat, index_type, flag, flag, *map(jax.typeof, carries))
     length = count if type(count) is int or is_free(count) else None
     count = None if count is None else cast(count, index_type.dtype, index_type.weak_type)
+    enters = enters if enters is True else cast(enters, _BOOL, False)
     node = Loop(body.jaxpr, enters, count, body.constants, carries, length)
     if any(map(jaxprs.is_ref, body.jaxpr.invars)):  # A node cannot hold a mutable array.
         finished = passes.finished(body.jaxpr)

@@ -27,6 +27,6 @@ class Graph:
         # A mark holds to the end of its own graph, so this cannot wait for the other passes.
         return cls(mask_effects(jaxpr), constants)
 
-    def __call__(self, *inputs: Any) -> list[Any]:
-        jaxpr = self.jaxpr if jaxprs.is_recording() else passes.finished(self.jaxpr)
+    def __call__(self, *inputs: Any, use: passes.Use = passes.Use.TRANSFORMED) -> list[Any]:
+        jaxpr = self.jaxpr if jaxprs.is_recording() else passes.finished(self.jaxpr, use)
         return widths.run(jaxpr, *self.constants, *inputs)

@@ -9,7 +9,7 @@ from typing import Any
 from jax.ad_checkpoint import checkpoint_name
 
 from dy2st.ir import jaxprs
-from dy2st.ir.jax_compat import select
+from dy2st.ir.arrays import select
 from dy2st.ir.jaxprs import Atom, Equation
 from dy2st.ir.rewriting import everywhere
 

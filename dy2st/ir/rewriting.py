@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend import core, source_info_util
 
 from dy2st.ir import jaxprs, widths
-from dy2st.ir.jax_compat import cast
+from dy2st.ir.arrays import cast
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 
 Pass = Callable[[Jaxpr], Jaxpr]
@@ -108,6 +108,11 @@ def renamed(atoms: Sequence[Atom], names: dict[Atom, Atom]) -> list[Atom]:
 
 def literal(value: Any, array_type: jaxprs.ArrayType) -> Atom:
     return core.Literal(widths.exact(value, array_type), array_type)
+
+
+def constants_of(closed: Jaxpr) -> list[Atom]:
+    """What a jaxpr among an equation's parameters has attached, as literals."""
+    return list(map(core.Literal, closed.consts, jaxprs.types_of(closed.jaxpr.constvars)))
 
 
 def value_of(atom: Atom) -> Any:

@@ -7,11 +7,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from dy2st.errors import Reason, Refusal
+from dy2st.ir import control
 from dy2st.ir.jax_compat import cast
-from dy2st.ir.passes.speedups import is_cheap, masked
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.staging.merge import Merge, Values
 from dy2st.staging.plans import resolve
@@ -24,7 +23,6 @@ from dy2st.values.choices import Choice
 from dy2st.values.plain import PLAIN
 
 MAX_GUARDS = 500
-_MAX_UNROLLED_SELECTS = 32  # XLA can take minutes to fuse a longer chain of them.
 _MAX_NESTED_GUARDS = 24
 
 
@@ -188,7 +186,9 @@ def _join(
         return values + [takes(arm.exits, kind, replayed) for kind in computed]
 
     is_needed = merge.slots or computed or _has_effects(arms)
-    outputs = _select(trace, index, arms, run) if is_needed else []
+    functions = [functools.partial(run, arm) for arm in arms]
+    repeats = trace.budget.unrolled if any(arm.computes for arm in arms) else 1
+    outputs = control.switch(index, functions, repeats) if is_needed else []
     flags.update(zip(computed, outputs[len(merge.slots) :], strict=True))
     axes = {
         kind: axis if all(e.axis or e.taken is None for e in group) else None
@@ -199,26 +199,6 @@ def _join(
 
 def _has_effects(arms: list[Traced]) -> bool:
     return any(arm.graph and arm.graph.jaxpr.effects for arm in arms)
-
-
-def _select(
-    trace: Trace, index: Any, arms: list[Traced], run: Callable[[Traced], list[Any]]
-) -> list[Any]:
-    are_cheap = all(not arm.graph or is_cheap(arm.graph) for arm in arms)
-    if are_cheap and (
-        trace.budget.unrolled < _MAX_UNROLLED_SELECTS or not any(a.computes for a in arms)
-    ):
-        for number, arm in enumerate(arms):
-            if arm.graph and arm.computes:
-                arm.graph = masked(arm.graph, functools.cache(lambda n=number: index == n))
-        return [
-            cast(lax.select_n(index, *cases), cases[0].dtype, cases[0].weak_type)
-            for cases in zip(*map(run, arms), strict=True)
-        ]
-    functions = [functools.partial(run, arm) for arm in arms]
-    if index.dtype == bool:
-        return list(lax.cond(index, functions[1], functions[0]))
-    return list(lax.switch(index, functions))
 
 
 def _flag_from_index(index: Any, arms: Sequence[Traced], kind: Hashable) -> Any:
@@ -233,8 +213,12 @@ def _flag_from_index(index: Any, arms: Sequence[Traced], kind: Hashable) -> Any:
 
 def takes(exits: list[Exit], kind: Hashable, replayed: Mapping[int, Any]) -> Any:
     """Whether the one of `exits` that is taken is of this kind."""
-    is_default = exits[-1].kind == kind
-    flags = [resolve(e.taken, replayed) for e in exits[:-1] if (e.kind == kind) != is_default]
+    return takes_one_of(exits, [exit for exit in exits if exit.kind == kind], replayed)
+
+
+def takes_one_of(exits: list[Exit], wanted: list[Exit], replayed: Mapping[int, Any]) -> Any:
+    is_default = exits[-1] in wanted
+    flags = [resolve(e.taken, replayed) for e in exits[:-1] if (e in wanted) != is_default]
     if not flags:
         return cast(is_default, np.dtype(bool), weak=False)
     any_taken = functools.reduce(jnp.logical_or, flags)

@@ -53,7 +53,7 @@ class CountedLoop(Loop):
         super().__init__(body)
         self.count, self.enters = count, count > 0
 
-    def goes_on(self, position: jax.Array) -> jax.Array:
+    def goes_on(self, position: jax.Array) -> Any:
         return position + 1 < self.count
 
 
@@ -112,7 +112,7 @@ class RolledLoop(_AlongAxis):
 
     def __init__(self, body: Body, axis: Axis) -> None:
         super().__init__(body, axis)
-        self.length = axis.size
+        self.count = self.length = axis.size
         self.counters: Counters | None = Counters(self.trace, axis)
 
     def goes_on(self, position: jax.Array) -> jax.Array:
@@ -154,7 +154,7 @@ class InnerLoop(_AlongAxis):
         super().__init__(body, axis)
         self.outer, self.count, self.offset, self.enters = outer, count, offset, count > 0
 
-    def goes_on(self, position: jax.Array) -> jax.Array:
+    def goes_on(self, position: jax.Array) -> Any:
         return position + 1 < self.count
 
     def move_to(self, position: jax.Array) -> None:

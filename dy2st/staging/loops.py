@@ -1,4 +1,4 @@
-"""Staging loops as `while_loop` or `scan`.
+"""Staging loops as loop nodes of the graph.
 
 A trip is traced from a guess of what the loop carries. The guess is then widened by what the trip
 changed, until it holds. Nested loops start from their last answer, so depth is not exponential.
@@ -11,16 +11,14 @@ from types import CellType
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from dy2st.errors import Reason, Refusal, current_site
-from dy2st.ir.jax_compat import Tracer, cast, select, spec
+from dy2st.ir import control
+from dy2st.ir.jax_compat import Tracer, spec
 from dy2st.ir.passes.library_effects import acts
-from dy2st.ir.primitives.reversible_while import while_loop
 from dy2st.staging.array_types import scalar_type_of, type_of
-from dy2st.staging.branches import branch, deliver, land, main_kind, takes
+from dy2st.staging.branches import branch, deliver, land, main_kind, takes, takes_one_of
 from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Exit, Jump, Raised
 from dy2st.staging.merge import Merge
 from dy2st.staging.plans import Forced, Plan, Take
@@ -73,6 +71,8 @@ class Loop(abc.ABC):
 
     enters: Any = True
     """Whether there is a first trip: True, or a traced boolean."""
+    count: Any = None
+    """The most trips that it makes, as a Python or traced integer, if it is a counted loop."""
     length: Any = None
     """The number of trips, if a `scan` can be given it: an `int` or a symbolic size."""
 
@@ -82,6 +82,8 @@ class Loop(abc.ABC):
         self.lists_grow = self.may_raise = self.is_scan = False
         self.jumps: list[Exit] = []
         """The exits by `break` or `return` in the trip traced last."""
+        self.finishes: list[Exit] = []
+        """The exits of that trip by which the loop runs out."""
 
     @abc.abstractmethod
     def goes_on(self, position: jax.Array) -> Any:
@@ -198,6 +200,7 @@ class Loop(abc.ABC):
         types += [self.merge.slots[key].type for key in head.slots]
         body = trace_region(trace, run, *types, dead=unread)
         others = [e for e in body.exits if e.kind not in (AGAIN, finish)]
+        self.finishes = [exit for exit in body.exits if exit.kind is finish]
         self.jumps = [exit for exit in others if not isinstance(exit.kind, Raised)]
         for exit in body.exits:
             if exit.kind is finish or (exit.kind is BREAK and self.body.break_is_normal):
@@ -231,42 +234,35 @@ class Loop(abc.ABC):
         kinds = [kind for kind in merge.groups if kind is not AGAIN] or [NORMAL]
         if NORMAL not in merge.plans and kinds == [NORMAL]:
             raise Refusal(Reason.UNSUPPORTED, "a loop that never ends")
-        flagged = [AGAIN, *(kind for kind in kinds if kind != main_kind(kinds))]
-        reached = trace.reached(replays=True)
+        flagged = [kind for kind in kinds if kind != main_kind(kinds)]
         appended = list(self.appends.tracers) if self.appends else []
+        # The node keeps the count, so a counted loop stops itself only by a jump or an exception.
+        goes_on = [exit for exit in body.exits if exit.kind is AGAIN]
+        goes_on += [] if self.count is None else self.finishes
 
-        def step(carry: list[Any], first_run: Any) -> tuple[list[Any], list[Any]]:
-            position, flags, values = (
-                carry[0],
-                carry[1 : len(flagged) + 1],
-                carry[len(flagged) + 1 :],
-            )
-            old = dict(zip(slots, values, strict=True))
-            # In a `scan` this is always true, but keeps JAX from hoisting a print out of it.
-            going = position >= 0 if self.is_scan and not self.may_raise else flags[0]
+        def trip(position: Any, going: Any, first_run: Any, carry: list[Any]) -> Any:
+            old = dict(zip(slots, carry[len(flagged) :], strict=True))
             replayed = body.replay(position, going, first_run, *(old[key] for key in head.slots))
             self.move_to(position)
+            flags = [takes(body.exits, kind, replayed) for kind in flagged]
             new = [slot.pick(body.exits, replayed, old[key]) for key, slot in slots.items()]
-            new[:0] = [takes(body.exits, kind, replayed) for kind in flagged]
-            if self.is_scan and self.may_raise:
-                new = [select(going, *pair) for pair in zip(new, carry[1:], strict=True)]
-            return [position + 1, *new], [replayed[key] for key in appended]
+            again = takes_one_of(body.exits, goes_on, replayed)
+            return again, [*flags, *new], [replayed[key] for key in appended]
 
-        start = [cast(0, jax.typeof(0).dtype, weak=True)]
-        start += [takes(self.entry, kind, {}) for kind in flagged]
+        start = [takes(self.entry, kind, {}) for kind in flagged]
         start += [slot.pick(self.entry, {}) for slot in slots.values()]
-        if self.is_scan:
-            # `length` cannot be a free size.
-            xs, length = (
-                (None, self.length) if type(self.length) is int else (jnp.arange(self.length), None)
-            )
-            end, rows = lax.scan(lambda c, _: step(c, jnp.asarray(True)), start, xs, length)
-            if self.appends:
-                self.appends.extend(dict(zip(appended, rows, strict=True)))
-        else:
-            # A loop that Python would not have reached might never end.
-            start[1] = all_of([start[1], reached])
-            end = while_loop(lambda c: c[1], lambda c, first: step(c, first)[0], start)
-        outputs = dict(zip(slots, end[len(flagged) + 1 :], strict=True))
-        flags = dict(zip(flagged[1:], end[2:], strict=False))
+        end = control.loop(trip, start, jax.typeof(0), *self._bounds())
+        if self.appends:
+            self.appends.extend(dict(zip(appended, end[len(start) :], strict=True)))
+        outputs = dict(zip(slots, end[len(flagged) : len(start)], strict=True))
+        flags = dict(zip(flagged, end, strict=False))
         return deliver(trace, merge, outputs, flags, dict.fromkeys(kinds))
+
+    def _bounds(self) -> tuple[Any, Any]:
+        """The node's count, and whether it has a first trip."""
+        if self.is_scan:
+            return self.length, True
+        # A loop that Python would not have reached might never end.
+        conditions = [self.enters] if self.count is None and self.enters is not True else []
+        enters = all_of([*conditions, self.trace.reached(replays=True)])
+        return self.count, True if enters is None else enters

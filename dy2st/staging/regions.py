@@ -9,10 +9,9 @@ from typing import Any
 import jax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir.jax_compat import Graph, Tracer, current_jax_trace, owner_of
+from dy2st.ir.graph import Graph
+from dy2st.ir.jax_compat import Tracer, current_jax_trace, owner_of
 from dy2st.ir.jaxprs import ArrayType
-from dy2st.ir.passes.library_effects import without_marks
-from dy2st.ir.passes.speedups import without_point_scatters
 from dy2st.staging.exits import Exit, Jump
 from dy2st.staging.trace import Region, Trace
 from dy2st.state.adapters import adapter_for
@@ -87,7 +86,7 @@ def trace_region(
                     journal.restore(obj, contents)
         return list(result.outputs)
 
-    result.graph = without_point_scatters(without_marks(Graph.trace(traced, *types), *types))
+    result.graph = Graph.trace(traced, *types)
     return result
 
 

@@ -49,7 +49,7 @@ def test_interrupted_trace_leaves_everything_usable(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(dy2st.staging.loops, "while_loop", interrupt)
+        patch.setattr(dy2st.ir.control, "loop", interrupt)
         static(jnp.full(2, 6.0))
     assert vars(Halver)["__call__"] is method and gc.isenabled()
     assert static(jnp.full(2, 6.0)).tolist() == model(jnp.full(2, 6.0)).tolist()

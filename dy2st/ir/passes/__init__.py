@@ -3,29 +3,59 @@
 Each takes a jaxpr and gives one with the same inputs, outputs and effects. See `ir/rewriting.py`.
 """
 
+import enum
+import functools
+
 from dy2st.ir import jaxprs, paths, widths
 from dy2st.ir.jaxprs import Jaxpr
 from dy2st.ir.passes.bit_operations import use_bit_operations
+from dy2st.ir.passes.kernels import fuse_small_loops
 from dy2st.ir.passes.loop_lowering import lower_loops
 from dy2st.ir.passes.point_scatters import update_slices
 from dy2st.ir.passes.selects import select_cheap_arms
-from dy2st.ir.passes.unused_slopes import gate_unused_slopes
+from dy2st.ir.passes.small_algebra import expand_small_algebra
+from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
 from dy2st.ir.rewriting import Pass
 
-PASSES: list[Pass] = [
-    jaxprs.without_dead_code,
-    use_bit_operations,
-    update_slices,
-    gate_unused_slopes,
-    paths.without_marks,
-    select_cheap_arms,
-    lower_loops,
+
+class Use(enum.Flag):
+    """What will become of a graph."""
+
+    TRANSFORMED = enum.auto()
+    """Anything: JAX may differentiate, batch, shard or export it."""
+    REPEATED = enum.auto()
+    """The same, as one link of a long chain of like graphs."""
+    RUN = enum.auto()
+    """It is compiled as it is, and is not differentiated."""
+    RUN_ON_CPU = enum.auto()
+    """The same, for one CPU device."""
+
+
+_ALWAYS = Use.TRANSFORMED | Use.REPEATED | Use.RUN | Use.RUN_ON_CPU
+
+PASSES: list[tuple[Pass, Use]] = [
+    (drop_gates, Use.RUN | Use.RUN_ON_CPU),
+    (jaxprs.without_dead_code, _ALWAYS),
+    (use_bit_operations, _ALWAYS),
+    (update_slices, _ALWAYS),
+    (gate_unused_slopes, Use.TRANSFORMED | Use.REPEATED),
+    (paths.without_marks, _ALWAYS),
+    (select_cheap_arms, ~Use.REPEATED),
+    (expand_small_algebra, Use.RUN_ON_CPU),
+    (fuse_small_loops, Use.RUN_ON_CPU),
+    (lower_loops, _ALWAYS),
 ]
 
 
-@jaxprs.once_per_jaxpr
-def finished(jaxpr: Jaxpr) -> Jaxpr:
+def finished(jaxpr: Jaxpr, use: Use = Use.TRANSFORMED) -> Jaxpr:
+    return _FINISHERS[use](jaxpr)
+
+
+def _apply_all(use: Use, jaxpr: Jaxpr) -> Jaxpr:
     with widths.as_user():
-        for apply in PASSES:
-            jaxpr = apply(jaxpr)
+        for apply, uses in PASSES:
+            jaxpr = apply(jaxpr) if use in uses else jaxpr
     return jaxpr
+
+
+_FINISHERS = {use: jaxprs.once_per_jaxpr(functools.partial(_apply_all, use)) for use in Use}

@@ -5,16 +5,17 @@ condition Python would be there, and the few operations that act on the outside 
 """
 
 import functools
-from typing import Any
+from typing import Any, TypeVar
 
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
 from dy2st.ir import jaxprs, widths
-from dy2st.ir.jax_compat import ArrayType, Graph, zeros
+from dy2st.ir.arrays import zeros
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.rewriting import Builder, rewrite, value_of
 
+T = TypeVar("T")
 _MARK = "dy2st_reached"
 _ACTING = frozenset(
     "addupdate swap check debug_callback debug_print io_callback pure_callback".split()
@@ -72,5 +73,6 @@ def _if_reached(jaxpr: Jaxpr, is_reached: Any, *inputs: Any) -> list[Any]:
     return list(lax.cond(is_reached, run, blanks))
 
 
-def without_marks(graph: Graph, *_: ArrayType) -> Graph:
-    return Graph(mask_effects(graph.jaxpr), graph.constants)
+def without_marks(graph: T) -> T:
+    """`Graph.trace` has taken them out already."""
+    return graph

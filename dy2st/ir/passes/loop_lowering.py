@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from dy2st.ir import widths
-from dy2st.ir.jax_compat import is_free, select, zeros
+from dy2st.ir.arrays import is_free, select, zeros
 from dy2st.ir.jaxprs import Atom, Equation
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.primitives.reversible_while import while_loop

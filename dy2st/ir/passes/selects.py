@@ -9,7 +9,7 @@ from jax import lax
 from jax.extend.core import primitives
 
 from dy2st.ir import jaxprs, widths
-from dy2st.ir.jax_compat import select
+from dy2st.ir.arrays import select
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.rewriting import Builder, rewrite
 

@@ -23,11 +23,11 @@ from jax import lax
 from jax.extend import core
 
 from dy2st.ir import jaxprs, paths
-from dy2st.ir.jax_compat import spec
+from dy2st.ir.arrays import spec
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.primitives.gates import finish_p, gate_p
 from dy2st.ir.primitives.loop import Loop, loop_p
-from dy2st.ir.rewriting import Builder, literal, renamed
+from dy2st.ir.rewriting import Builder, everywhere, literal, renamed
 
 _TOKEN = spec((), np.float32)
 _NO_TOKEN = literal(0, _TOKEN)
@@ -263,6 +263,15 @@ def gate_unused_slopes(jaxpr: Jaxpr) -> Jaxpr:
     threader = _Threader(jaxpr, [False] * len(jaxpr.outvars), _NO_TOKEN)
     threader.copy()
     return threader.finish() if threader.has_gates else jaxpr
+
+
+def _without_gate(_: Builder, equation: Equation) -> list[Atom] | None:
+    is_identity = equation.primitive in (gate_p, finish_p)
+    return list(equation.invars[: len(equation.outvars)]) if is_identity else None
+
+
+drop_gates = everywhere(_without_gate)
+"""For the gates of a graph that was finished under the user's own `jit` or `vmap`."""
 
 
 def _tokens_can_follow(jaxpr: Jaxpr) -> bool:

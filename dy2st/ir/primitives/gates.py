@@ -18,7 +18,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from dy2st.ir import widths
-from dy2st.ir.jax_compat import zeros
+from dy2st.ir.arrays import zeros
 
 gate_p = Primitive("dy2st_gate")
 """From a value, its token and the chain, to the same three."""
@@ -28,6 +28,10 @@ finish_p = Primitive("dy2st_finish")
 
 def _is_zero(tangent: Any) -> bool:
     return type(tangent) is ad.Zero
+
+
+def _zero(token: Any) -> Any:
+    return lax.full_like(token, 0)
 
 
 def _wanted(operands: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
@@ -93,7 +97,9 @@ for _primitive, _function in (gate_p, lambda *operands: operands), (finish_p, _r
     _primitive.multiple_results = True
     _primitive.def_impl(_function)
     _primitive.def_abstract_eval(_function)
-    mlir.register_lowering(_primitive, lambda _, *operands, f=_function: f(*operands))
+# Tokens are zero. Saying so lets XLA drop them from the loops that carry them.
+mlir.register_lowering(gate_p, mlir.lower_fun(lambda x, *tokens: [x, *map(_zero, tokens)]))
+mlir.register_lowering(finish_p, lambda _, *operands: _results(*operands))
 ad.primitive_jvps.update({gate_p: _gate_jvp, finish_p: _finish_jvp})
 ad.primitive_transposes.update({gate_p: _gate_transpose, finish_p: _finish_transpose})
 batching.primitive_batchers[gate_p] = _gate_batch

@@ -1,0 +1,87 @@
+"""A loop of small operations as one kernel on the CPU, where XLA would call one per operation.
+
+XLA does this itself only for loops that touch about a kilobyte. Such a kernel cannot call a
+library, so it must hold nothing that XLA hands to one: a sort, a scatter, a product of matrices,
+a long reduction. It also runs on one thread, so large operations are better left outside.
+"""
+
+import functools
+import math
+
+from jax.experimental import scheduling_groups
+
+from dy2st.ir import jaxprs, widths
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.passes.loop_lowering import lower_loops
+from dy2st.ir.passes.small_algebra import product_sizes
+from dy2st.ir.primitives.loop import loop_p
+from dy2st.ir.rewriting import Builder, rewrite
+
+_MAX_ELEMENTS, _MAX_REDUCED, _MAX_MATRIX = 2**15, 4095, 2**18
+_LOOPS = frozenset((loop_p.name, "while", "scan"))
+_CALLS = _LOOPS | {"cond", "jit", "custom_jvp_call", "custom_vjp_call", "closed_call"}
+_BY_RESULT = frozenset(
+    """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type
+    broadcast_in_dim cbrt ceil clamp clz complex concatenate conj convert_element_type copy cos cosh
+    div dynamic_slice eq erf erf_inv erfc exp exp2 expm1 floor gather ge gt
+    imag integer_pow iota is_finite le log log1p logistic lt max min mul name ne neg nextafter not
+    or pad population_count pow random_bits random_fold_in random_split random_unwrap random_wrap
+    real rem reshape rev round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical
+    sign sin sinh slice split sqrt square squeeze stack stop_gradient sub tan tanh transpose unstack
+    xor""".split()
+)
+_REDUCTIONS = frozenset(
+    "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum".split()
+)
+
+
+def _size(atom: Atom) -> int:
+    return int(math.prod(atom.aval.shape))
+
+
+def _fits(equation: Equation) -> bool:
+    name = equation.primitive.name
+    if name in _CALLS:
+        return all(map(_all_fit, jaxprs.inner_jaxprs(equation)))
+    if name == "dynamic_update_slice":
+        return _size(equation.invars[1]) <= _MAX_ELEMENTS
+    if name == "dot_general":
+        return _product_fits(equation)
+    if name in _REDUCTIONS:
+        return _size(equation.invars[0]) <= _MAX_REDUCED
+    return name in _BY_RESULT and all(_size(var) <= _MAX_ELEMENTS for var in equation.outvars)
+
+
+def _product_fits(equation: Equation) -> bool:
+    """XLA writes its own code for a matrix and a vector, and reduces two vectors."""
+    batch, rows, columns, shared = product_sizes(equation)
+    dtypes = {atom.aval.dtype.name for atom in (*equation.invars, *equation.outvars)}
+    limit = _MAX_REDUCED if rows == columns == 1 else _MAX_MATRIX
+    is_plain = dtypes in ({"float32"}, {"float64"}) and min(rows, columns) == 1
+    return is_plain and batch * rows * columns * shared <= limit
+
+
+@jaxprs.once_per_jaxpr
+def _all_fit(jaxpr: Jaxpr) -> bool:
+    return all(map(_fits, jaxpr.eqns))
+
+
+def _as_kernel(like: Jaxpr, builder: Builder, equation: Equation) -> list[Atom] | None:
+    if equation.primitive.name in _LOOPS and not equation.effects and _fits(equation):
+        inputs = jaxprs.variables(equation.invars)
+        alone = lower_loops(jaxprs.build(inputs, equation.outvars, [equation], like))
+        kernel = scheduling_groups.xla_metadata_call(
+            functools.partial(widths.run, alone), xla_cpu_small_call="true", inlineable="false"
+        )
+        return builder.replace(equation, kernel, inputs)
+    inner = jaxprs.with_inner(equation, fuse_small_loops)
+    if inner is equation:
+        return None
+    builder.add(inner)
+    return list(inner.outvars)
+
+
+@jaxprs.once_per_jaxpr
+def fuse_small_loops(jaxpr: Jaxpr) -> Jaxpr:
+    """From the outside in, so that a nest is one kernel."""
+    return rewrite(jaxpr, functools.partial(_as_kernel, jaxpr))

@@ -1,0 +1,125 @@
+"""Tiny matrix products and solves inside loops, as plain arithmetic.
+
+On the CPU each is a library call, which costs more than its work and keeps its loop from being one
+kernel. The elimination pivots as LAPACK's does, so the results differ by rounding alone.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dy2st.ir import jaxprs
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.primitives.loop import loop_p
+from dy2st.ir.rewriting import Builder, constants_of, rewrite
+
+_MAX_PRODUCTS, _MAX_ORDER, _MAX_COLUMNS = 1024, 6, 16
+
+
+def product_sizes(equation: Equation) -> tuple[int, int, int, int]:
+    """Those of a `dot_general`'s batch, rows, columns and contracted axes."""
+    (contracted, other), (batched, other_batched) = equation.params["dimension_numbers"]
+    left, right = (atom.aval.shape for atom in equation.invars[:2])
+    rows = [size for axis, size in enumerate(left) if axis not in (*contracted, *batched)]
+    columns = [size for axis, size in enumerate(right) if axis not in (*other, *other_batched)]
+    groups = [left[axis] for axis in batched], rows, columns, [left[axis] for axis in contracted]
+    batch, height, width, shared = map(math.prod, groups)
+    return batch, height, width, shared
+
+
+def _product(equation: Equation, left: Any, right: Any) -> list[Any]:
+    (contracted, other), (batched, other_batched) = equation.params["dimension_numbers"]
+    batch, rows, columns, shared = product_sizes(equation)
+
+    def arranged(x: Any, first: Any, last: Any, shape: tuple[int, ...]) -> Any:
+        free = [axis for axis in range(x.ndim) if axis not in (*first, *last)]
+        return x.transpose([*first, *free, *last]).reshape(shape)
+
+    left = arranged(left, batched, contracted, (batch, rows, shared))[:, :, :, None]
+    right = arranged(right, other_batched, other, (batch, columns, shared)).mT[:, None]
+    return [(left * right).sum(2).reshape(equation.outvars[0].aval.shape)]
+
+
+def _lu(_: Equation, matrix: Any) -> list[Any]:
+    places = np.arange(len(matrix), dtype=np.int32)
+    order, pivots = jnp.asarray(places), []
+    for k in range(len(matrix)):
+        pivot = lax.argmax(abs(matrix[k:, k]), 0, np.int32) + np.int32(k)
+        matrix, order = _swapped(matrix, k, pivot), _swapped(order[:, None], k, pivot)[:, 0]
+        # A singular matrix has a column of zeros here, which is left as it is.
+        factors = (matrix[:, k] / jnp.where(matrix[k, k] == 0, 1, matrix[k, k]))[:, None]
+        reduced = jnp.where(places > k, matrix - factors * matrix[k], matrix)
+        reduced = jnp.where(places == k, factors, reduced)
+        matrix = jnp.where(places[:, None] > k, reduced, matrix)
+        pivots.append(pivot)
+    return [matrix, jnp.stack(pivots), order]
+
+
+def _swapped(matrix: Any, row: int, other: Any) -> Any:
+    places = np.arange(len(matrix), dtype=np.int32)[:, None]
+    taken = lax.dynamic_slice_in_dim(matrix, other, 1, allow_negative_indices=False)
+    return jnp.where(places == row, taken, jnp.where(places == other, matrix[row], matrix))
+
+
+def _substitute(equation: Equation, matrix: Any, right: Any) -> list[Any]:
+    options = equation.params
+    is_transposed = options["transpose_a"] == options["left_side"]
+    matrix = matrix.T if is_transposed else matrix
+    right = right if options["left_side"] or right.ndim == 1 else right.T
+    rows = range(len(matrix))
+    solved: dict[int, Any] = {}
+    for row in rows if options["lower"] != is_transposed else reversed(rows):
+        rest = right[row]
+        for column, known in solved.items():
+            rest = rest - matrix[row, column] * known
+        solved[row] = rest if options["unit_diagonal"] else rest / matrix[row, row]
+    result = jnp.stack([solved[row] for row in rows])
+    return [result if options["left_side"] else result.T]
+
+
+def _plain_form(equation: Equation) -> Callable[..., list[Any]] | None:
+    name = equation.primitive.name
+    if name not in ("dot_general", "lu", "triangular_solve"):
+        return None
+    dtypes = {atom.aval.dtype.name for atom in (*equation.invars, equation.outvars[0])}
+    if dtypes not in ({"float32"}, {"float64"}):
+        return None
+    if name == "dot_general":
+        sizes, precision = product_sizes(equation), equation.params["precision"]
+        is_tiny = min(sizes[1:3]) > 1 and 0 < math.prod(sizes) <= _MAX_PRODUCTS
+        return _product if is_tiny and (precision is None or type(precision) is tuple) else None
+    shape, other = equation.invars[0].aval.shape, equation.invars[-1].aval.shape
+    is_square = len(shape) == 2 and 0 < shape[0] == shape[1] <= _MAX_ORDER
+    if not is_square or not 0 < max(other) <= _MAX_COLUMNS:
+        return None
+    return _lu if name == "lu" else _substitute
+
+
+def _in_loop(builder: Builder, equation: Equation) -> list[Atom] | None:
+    if equation.primitive.name == "custom_linear_solve":
+        # Only its derivative needs the other jaxprs that it holds.
+        solve, counts = equation.params["jaxprs"].solve, equation.params["const_lengths"]
+        first = counts.matvec + counts.vecmat
+        inputs = [*equation.invars[first : first + counts.solve], *equation.invars[sum(counts) :]]
+        return builder.inline(_within_loops(solve.jaxpr), [*constants_of(solve), *inputs])
+    form = _plain_form(equation)
+    return builder.replace(equation, functools.partial(form, equation)) if form else None
+
+
+@jaxprs.once_per_jaxpr
+def _within_loops(jaxpr: Jaxpr) -> Jaxpr:
+    return rewrite(jaxpr, _in_loop, _within_loops)
+
+
+@jaxprs.once_per_jaxpr
+def expand_small_algebra(jaxpr: Jaxpr) -> Jaxpr:
+    body = [
+        jaxprs.with_inner(e, _within_loops if e.primitive is loop_p else expand_small_algebra)
+        for e in jaxpr.eqns
+    ]
+    return jaxprs.with_equations(jaxpr, body)

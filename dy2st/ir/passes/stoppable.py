@@ -1,0 +1,111 @@
+"""Making each loop that may never end look at a page of memory, and stop when it shows Ctrl-C.
+
+`ir/interrupts.py` has the other half. Unlike the passes, this gives the graph one more input.
+"""
+
+import functools
+import signal
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+from dy2st.ir import jaxprs, widths
+from dy2st.ir.arrays import cast, spec
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.primitives.loop import Loop, loop_p
+from dy2st.ir.rewriting import Builder, constants_of, rewrite
+
+PAGE_SIZE = 4096
+PAGE = spec((PAGE_SIZE,), np.uint8)
+_CALLS = {"custom_jvp_call": "call_jaxpr", "jit": "jaxpr"}
+
+
+def _is_unbounded(equation: Equation) -> bool:
+    if equation.primitive is loop_p:
+        return not equation.params["is_counted"]
+    is_while = equation.primitive.name == "while"
+    return is_while and not equation.params["cond_jaxpr"].out_avals[0].shape
+
+
+@jaxprs.once_per_jaxpr
+def may_never_end(jaxpr: Jaxpr) -> bool:
+    return any(map(_holds_unbounded, jaxpr.eqns))
+
+
+def _holds_unbounded(equation: Equation) -> bool:
+    is_open = equation.primitive.name in (loop_p.name, "cond", *_CALLS)
+    if any(map(jaxprs.is_ref, equation.invars)):
+        return False
+    inner = jaxprs.inner_jaxprs(equation) if is_open else ()
+    return _is_unbounded(equation) or any(map(may_never_end, inner))
+
+
+def _goes_on(page: Any, index: Any, again: Any) -> list[Any]:
+    """Signals fill the page from its start, so even trips read that and odd ones all the rest.
+
+    As the place depends on the index, the compiler cannot take the read out of the loop.
+    """
+    index = cast(index, np.int32, False)
+    place = (index & 1) * ((index >> 1) & (PAGE_SIZE - 1))
+    seen = lax.dynamic_index_in_dim(page, place, 0, False, allow_negative_indices=False)
+    return [again & (seen != np.uint8(signal.SIGINT))]
+
+
+def stoppable(jaxpr: Jaxpr) -> Jaxpr:
+    """The page is the last input."""
+    page = core.Var(PAGE)
+    changed = rewrite(jaxpr, functools.partial(_stop, page))
+    inputs = [*jaxprs.inputs_of(jaxpr), page]
+    return jaxprs.build(inputs, changed.outvars, changed.eqns, jaxpr)
+
+
+def _stop(page: Atom, builder: Builder, equation: Equation) -> list[Atom] | None:
+    name = equation.primitive.name
+    if not _holds_unbounded(equation):
+        return None
+    if name in _CALLS:
+        called = equation.params[_CALLS[name]]
+        inputs = [*constants_of(called), *equation.invars, page]
+        return builder.inline(stoppable(called.jaxpr), inputs)
+    if name == "while":
+        run = functools.partial(_while, equation.params)
+        return builder.replace(equation, run, [page, *equation.invars])
+    if name == "cond":
+        arms = tuple(core.ClosedJaxpr(stoppable(a.jaxpr), []) for a in equation.params["branches"])
+        builder.add(equation.replace([*equation.invars, page], params={"branches": arms}))
+    else:
+        loop = _loop(Loop.of(equation.invars, equation.params), page)
+        builder.add(loop.equation(equation, equation.outvars))
+    return list(equation.outvars)
+
+
+def _loop(loop: Loop, page: Atom) -> Loop:
+    body, builder = stoppable(loop.body), Builder()
+    *inputs, inner_page = body.invars
+    again, *outputs = body.outvars
+    if loop.count is None:
+        [again] = builder.emit(_goes_on, [inner_page, loop.index, again])
+    equations = [*body.eqns, *builder.equations]
+    body = jaxprs.build([inner_page, *inputs], [again, *outputs], equations, body)
+    return replace(loop, body=body, constants=[page, *loop.constants])
+
+
+def _while(params: dict[str, Any], page: Any, *operands: Any) -> list[Any]:
+    """JAX's own `while`, which is what a loop has become under the user's `grad`."""
+    test, body = params["cond_jaxpr"], params["body_jaxpr"]
+    first, second = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+
+    def holds(state: tuple[Any, list[Any]]) -> jax.Array:
+        [again] = widths.run(jaxprs.opened(test.jaxpr), *test.consts, *operands[:first], *state[1])
+        result: jax.Array = _goes_on(page, state[0], again)[0]
+        return result
+
+    def trip(state: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
+        inputs = [*body.consts, *operands[first:second], *state[1], page]
+        return state[0] + 1, widths.run(stoppable(body.jaxpr), *inputs)
+
+    return lax.while_loop(holds, trip, (np.int32(0), list(operands[second:])))[1]
