@@ -75,7 +75,7 @@ def _is_numpys(dtype: Any) -> bool:
 
 
 def storable(name: str, value: Any) -> Any:
-    if not isinstance(value, jax.Array | str):
+    if not isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex | str):
         raise ValueError(f"{name!r} is a {type(value).__name__} here, and not one array")
     array = np.asarray(value)
     if isinstance(value, str) or _is_numpys(array.dtype):

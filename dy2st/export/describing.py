@@ -36,7 +36,7 @@ from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.journal import Snapshot
 from dy2st.state.provenance import describe, is_users
 from dy2st.values.choices import Choice
-from dy2st.values.numpy_arrays import NumpyView
+from dy2st.values.numpy_arrays import NumpyArray, NumpyView
 from dy2st.values.plain import UNBOUND
 from dy2st.values.protocol import StandIn
 
@@ -63,6 +63,9 @@ class _SavedForms(FormBuilder):
     def _stand_in(self, value: StandIn) -> Form:
         if isinstance(value, NumpyView):  # It shares memory with nothing that a caller has.
             return Applied(conversions.numpy_array, self.array(value.data), Constant(value.dtype))
+        if isinstance(value, NumpyArray):  # Its order in memory is not saved.
+            data = self.array(self.parts(value)["data"])
+            return Applied(conversions.numpy_array, data, Constant(value.dtype))
         return super()._stand_in(value)
 
     def _atom(self, value: object) -> Form:
@@ -196,7 +199,7 @@ class Describer:
         match form.function, form.args:
             case conversions.known, [array]:
                 return {"array": self._slot_of(array)}
-            case conversions.python_number, [array]:
+            case conversions.python_number, [array, *_]:
                 return {"number": self._slot_of(array)}
             case conversions.numpy_scalar | conversions.numpy_array, [
                 data,

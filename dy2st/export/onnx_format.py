@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend import core
 
 from dy2st.errors import ConversionError
-from dy2st.export import folder, onnx_graph, onnx_inlining, outputs
+from dy2st.export import folder, onnx_graph, onnx_inlining, outputs, values
 from dy2st.export.capture import Capture
 from dy2st.export.lowering import first_line
 from dy2st.export.weights import Weights
@@ -121,14 +121,15 @@ def _output_slots(captured: Capture) -> dict[str, int]:
         raised = ", ".join(f"{e['type']} at {e['place']}" for e in description.errors)
         raise ConversionError(f"ONNX cannot express assert or raise, and the model has: {raised}")
     named = outputs.named_outputs(description.result)
-    for name, recipe in named.items():
-        if "array" not in recipe:
+    slots = {name: values.only_slot(recipe) for name, recipe in named.items()}
+    for name, slot in slots.items():
+        if slot is None:
             raise ConversionError(
                 f"ONNX cannot express the output {name!r}, which is not one array on all paths"
             )
     if not named:
         raise ConversionError("ONNX cannot express a result that holds no array")
-    return {name: recipe["array"] for name, recipe in named.items()}
+    return {name: slot for name, slot in slots.items() if slot is not None}
 
 
 def _culprit(error: BaseException) -> str | None:

@@ -40,8 +40,8 @@ def listing(named: dict[str, Recipe], captured: Capture) -> list[dict[str, Any]]
     for name, recipe in named.items():
         options = [option for option in recipe.get("options", [recipe]) if "missing" not in option]
         shape = dtype = None
-        if len(options) == 1 and "array" in options[0]:
-            found = captured.result_types[options[0]["array"]]
+        if len(options) == 1 and (slot := values.only_slot(options[0])) is not None:
+            found = captured.result_types[slot]
             shape, dtype = [_size(size, symbols) for size in found.shape], str(found.dtype)
         entries.append({"name": name, "shape": shape, "dtype": dtype})
     return entries

@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dy2st.host.conversions import cut, known, rows
+from dy2st.host.conversions import cut, known, python_number, rows
 
 Recipe = dict[str, Any]
 Builder = Callable[[Sequence[Any]], Any]
@@ -69,7 +69,7 @@ def builder(recipe: Recipe) -> Builder:
         case {"array": int(slot)}:
             return operator.itemgetter(slot)
         case {"number": int(slot)}:
-            return lambda arrays: np.asarray(known(arrays[slot])).item()
+            return lambda arrays: python_number(arrays[slot])
         case {"numpy": int(slot), "dtype": str(name)}:
             dtype = np.dtype(name)
             return lambda arrays: np.asarray(known(arrays[slot])).astype(dtype)[()]
@@ -132,6 +132,11 @@ def nodes(recipe: Any) -> Iterator[Recipe]:
     if isinstance(recipe, dict | list):
         for part in recipe.values() if isinstance(recipe, dict) else recipe:
             yield from nodes(part)
+
+
+def only_slot(recipe: Recipe) -> int | None:
+    """The result that a recipe gives as it is, or as a number or a NumPy value."""
+    return next((recipe[kind] for kind in ("array", "number", "numpy") if kind in recipe), None)
 
 
 def slots_of(recipe: Any) -> set[int]:

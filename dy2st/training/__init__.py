@@ -16,3 +16,6 @@ __all__ = [
     "Model",
     "ModelCheckpoint",
 ]
+
+__dy2st_converts__ = True
+"""The steps are written on the public names, and are converted like any user's code."""
