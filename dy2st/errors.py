@@ -1,9 +1,12 @@
 """The errors that users see, and the catalogue of reasons for which a trace gives up."""
 
 import linecache
+import os
 import sys
+import sysconfig
 from collections.abc import Callable
 from enum import Enum
+from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
@@ -34,10 +37,26 @@ class Site(NamedTuple):
         return f"{place}\n    {self.text}" if self.text else place
 
 
+_hidden_files: set[str] = set()
+_INSTALLED = tuple(
+    os.path.join(folder, "") for folder in (sysconfig.get_path("stdlib"), os.path.dirname(__file__))
+)
+
+
+def is_installed(file: str) -> bool:
+    """Whether it came with Python, with dy2st, or with a package that was installed."""
+    return file.startswith(_INSTALLED) or bool(
+        {"site-packages", "dist-packages"} & {*Path(file).parts}
+    )
+
+
+def hide_lines_of(file: str) -> None:
+    """For a library of which a few functions are rewritten: the line to show is their caller's."""
+    _hidden_files.add(file)
+
+
 def _is_users_rewritten(frame: FrameType) -> bool:
-    """A few of Flax's methods are rewritten too, but the line to show is their caller's."""
-    is_rewritten = RUNTIME in frame.f_code.co_freevars
-    return is_rewritten and not str(frame.f_globals.get("__name__")).startswith("flax.")
+    return RUNTIME in frame.f_code.co_freevars and frame.f_code.co_filename not in _hidden_files
 
 
 def current_site() -> Site | None:
@@ -60,12 +79,11 @@ def stack_sites() -> list[Site]:
 
 
 def _calling_site() -> Site | None:
-    """The innermost line of the running program that has source and is not dy2st's or JAX's."""
+    """The innermost line of the running program that has source and is not a library's."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         site = Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in ("dy2st", "jax", "contextlib") and site.text:
+        if not is_installed(site.file) and site.text:
             return site
         frame = frame.f_back
     return None

@@ -8,19 +8,12 @@ from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-ARRAY_LIBRARIES = frozenset(
-    "jax jaxlib flax equinox optax chex einops jaxtyping ml_dtypes opt_einsum treescope".split()
-)
-FRAMEWORKS = ARRAY_LIBRARIES | frozenset(
-    "dy2st numpy scipy pandas sklearn matplotlib tqdm torch tensorflow orbax absl rich "
-    "pytest _pytest IPython typing_extensions".split()
-)
+from dy2st.state.libraries import BY_PACKAGE, Library
+from dy2st.state.naming import public_name
 
-# Converted like the user's code, so that taking one layer from a container reads no other.
-_FLAX_ACCESSORS = frozenset(
-    "List.__getitem__ List.__iter__ List.__len__ List._get_elem Dict.__getitem__".split()
-)
-
+OWN_PACKAGE = __name__.partition(".")[0]
+_USERS = Library()
+_USERS.is_steady = False
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _ignored_modules: set[str] = set()
 _kept_functions: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -77,24 +70,53 @@ def module_of(thing: Any) -> str:
 
 
 def package_of(thing: Any) -> str:
-    module = module_of(thing)
-    # The trainer is written on the public names, and is converted like any user's code.
-    return "training" if module.startswith("dy2st.training") else module.partition(".")[0]
-
-
-def is_users(thing: Any) -> bool:
-    package = package_of(thing)
-    if package == "flax" and type(thing) is FunctionType:
-        return thing.__code__.co_qualname in _FLAX_ACCESSORS
-    return package not in FRAMEWORKS and not _is_standard(package)
+    return _package(module_of(thing))
 
 
 @functools.cache
-def _is_standard(package: str) -> bool:
-    if package not in sys.stdlib_module_names:
-        return False
+def _package(module: str) -> str:
+    """A subpackage that sets `__dy2st_converts__` stands alone, and so is the user's code."""
+    parent = module.rpartition(".")[0]
+    is_marked = "__dy2st_converts__" in getattr(sys.modules.get(module), "__dict__", ())
+    is_marked |= module == OWN_PACKAGE + ".training"
+    return _package(parent) if parent and not is_marked else module
+
+
+def library_of(thing: Any) -> Library:
+    """The record of the library that defined it. For the user's code it says no to everything."""
+    package = package_of(thing)
+    return _USERS if _hides_standard_module(package) else BY_PACKAGE.get(package, _USERS)
+
+
+def is_users(thing: Any) -> bool:
+    library = library_of(thing)
+    return library is _USERS or (type(thing) is FunctionType and library.converts(thing))
+
+
+@functools.cache
+def _hides_standard_module(package: str) -> bool:
+    """Whether it is a file of the user's, with a name such as `code` or `types`."""
     file = getattr(sys.modules.get(package), "__file__", None)
-    return file is None or file.startswith(_STANDARD_LIBRARY) or not file.endswith(".py")
+    if package not in sys.stdlib_module_names or file is None:
+        return False
+    return bool(file.endswith(".py") and not file.startswith(_STANDARD_LIBRARY))
+
+
+def is_method_or_object(function: object) -> bool:
+    """Whether what is called is anything but a module's function or a closure."""
+    if type(function) is not FunctionType:
+        return True
+    return "." in function.__qualname__ and "<locals>" not in function.__qualname__
+
+
+class _Steady:
+    """The packages whose records are steady."""
+
+    def __contains__(self, package: str) -> bool:
+        return BY_PACKAGE.get(package, _USERS).is_steady
+
+
+FRAMEWORKS = _Steady()
 
 
 def describe(thing: Any) -> str:
@@ -103,5 +125,4 @@ def describe(thing: Any) -> str:
         name = type(thing).__name__
         return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
     module = str(getattr(thing, "__module__", None) or module_of(thing))
-    package = module.partition(".")[0].lstrip("_")
-    return f"{thing.__name__}()" if package == "builtins" else f"{package}.{thing.__name__}()"
+    return public_name(thing, module) + "()"

@@ -14,20 +14,19 @@ from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import Aspect, Code, Source
-from dy2st.state import provenance
+from dy2st.state import libraries, provenance
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter, has_default, instance_dict, is_spellable
 from dy2st.state.call_values import ExactPerCall
 from dy2st.state.journal import Journal
+from dy2st.state.numpy_inputs import numpy_shadow
 from dy2st.state.reads import Reads, compares_by_value
 from dy2st.values.lazy import Lazy
-from dy2st.values.numpy_arrays import NumpyBuffer
 from dy2st.values.plain import PLAIN, UNBOUND
 from dy2st.values.protocol import Contents
 
@@ -104,6 +103,8 @@ class Shadows:
         self.atoms: dict[int, tuple[Any, Source]] = {}
         self.unwrapped: set[int] = set()
         """Shadows of static objects, which can be called even if they only have `forward`."""
+        self.settings, self.callers_objects = libraries.settings(), libraries.running_objects()
+        """What the libraries had in force, and on their stacks, before the trace began."""
         self._by_real: dict[int, Origin] = {}
 
     def input(self, source: Source, real: Any) -> Any:
@@ -135,7 +136,8 @@ class Shadows:
         if cls is FunctionType:
             return self._shadow_function(self, real, source)
         if issubclass(cls, np.ndarray):
-            return self._numpy(real, source)
+            shadow = numpy_shadow(real, source, reads, self.input)
+            return self.remember(shadow, real, source, shadow.parts())
         if adapter := adapter_for(real):
             return self._composite(real, source, adapter)
         return self.atom(real, source)
@@ -156,18 +158,6 @@ class Shadows:
         self.origins[id(shadow)] = self._by_real[id(real)] = Origin(shadow, real, source, initial)
         self.journal.register_outside(shadow)
         return shadow
-
-    def _numpy(self, real: Any, source: Source) -> Any:
-        if type(real) is not np.ndarray:
-            raise Refusal(Reason.OPAQUE_OBJECT, f"{source.label}, {provenance.describe(real)},")
-        if real.dtype.kind not in "biufc" and not jnp.issubdtype(real.dtype, np.floating):
-            raise Refusal(Reason.OPAQUE_OBJECT, f"{source.label}, an array of {real.dtype},")
-        self.reads.guard_type(source, np.ndarray)
-        code = Code("{}.dtype == {}", source, real.dtype)
-        self.reads.guard(code, source.label, Aspect.SHAPE)
-        data = self.input(source, real)
-        shadow = NumpyBuffer(data, real.dtype, real.flags.writeable)
-        return self.remember(shadow, real, source, {"data": data})
 
     def _composite(self, real: Any, source: Source, adapter: Adapter) -> Any:
         reads, layout = self.reads, adapter.layout(real)
@@ -191,8 +181,9 @@ class Shadows:
             self.records[id(shadow)] = Origin(shadow, real, source, parts)
             return shadow
         initial = {key: Unread(self, locate, key, value) for key, value in contents.items()}
-        if provenance.package_of(type(real)) == "flax" and isinstance(adapter, InstanceAdapter):
-            initial |= self._settings(real, source, contents, locate)
+        tables = provenance.library_of(type(real)).option_tables(type(real))
+        if tables is not None and isinstance(adapter, InstanceAdapter):
+            initial |= self._settings(real, source, contents, locate, tables)
         if isinstance(real, BaseException):
             initial |= {k: initial[k].compute() for k in initial if type(k) is str}
         # A copy of a set keeps its order, which adding the same items one by one may not.
@@ -201,7 +192,12 @@ class Shadows:
         return self.remember(shadow, real, source, adapter.read(shadow))
 
     def _settings(
-        self, real: Any, source: Source, contents: Contents, locate: Callable[[Any], Source]
+        self,
+        real: Any,
+        source: Source,
+        contents: Contents,
+        locate: Callable[[Any], Source],
+        tables: Collection[str],
     ) -> Contents:
         """Guard a library layer's dozen settings in one step, as it goes only by their values."""
         reads, attributes, settings = self.reads, instance_dict(real) or {}, {}
@@ -215,7 +211,7 @@ class Shadows:
             settings = {Attribute(name): attributes[name] for name in names}
         for key, value in contents.items():
             is_table = type(value) is dict and id(value) not in self._by_real
-            if is_table and key.name == "_var_metadata" and all(map(_is_setting, value.values())):
+            if is_table and key.name in tables and all(map(_is_setting, value.values())):
                 place = locate(key)
                 table = reads.shared(frozenset(value.items()), dict(value))
                 reads.guard(Code("{} == {}", place.code, table), place.label, Aspect.VALUE)
@@ -297,7 +293,7 @@ def _is_setting(value: Any) -> bool:
 def _label(source: Source, real: Any, key: Any) -> str:
     if isinstance(real, CellType | MethodType | staticmethod | classmethod | property):
         return source.label
-    if type(key) is Attribute and str(key.name).isdecimal():  # As `nnx.List` keeps its items.
+    if type(key) is Attribute and str(key.name).isdecimal():  # As some lists of layers keep them.
         return f"{source.label}[{key.name}]"
     if type(key) is Attribute:
         return f"{source.label}.{key.name}" if is_spellable(key.name) else source.label

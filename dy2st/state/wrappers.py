@@ -6,7 +6,6 @@ from typing import Any
 
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.callables import cell_value
-from dy2st.state.adapters.nnx import VariableAdapter
 from dy2st.state.provenance import Wrapper, is_users
 from dy2st.state.walk import parts_of, reachable
 from dy2st.values.protocol import Contents, StandIn
@@ -29,7 +28,7 @@ def _is_users_own(value: object) -> bool:
     if type(value) is FunctionType:
         return is_users(value)
     adapter = None if isinstance(value, type | Wrapper) else adapter_for(value)
-    return bool(adapter) and (is_users(type(value)) or isinstance(adapter, VariableAdapter))
+    return adapter is not None and (is_users(type(value)) or adapter.is_model)
 
 
 def _inside(value: object) -> Contents | None:

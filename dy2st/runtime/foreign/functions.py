@@ -3,6 +3,7 @@
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from dy2st.errors import hide_lines_of
 from dy2st.host.expressions import Aspect, Code, Source
 from dy2st.rewrite.build import cells_of, rebuild, rewritten_code
 from dy2st.rewrite.nodes import RUNTIME
@@ -49,6 +50,8 @@ def shadow_function(hooks: ModuleType, shadows: Shadows, real: FunctionType, sou
         for held in cells.values():
             tracking.opened(current(), held)  # type: ignore[arg-type]
         return shadow
+    if provenance.library_of(real).converts(real):
+        hide_lines_of(code.co_filename)
     reads.guard(Code("{}.__globals__ is {}", source, real.__globals__), source.label, Aspect.VALUE)
     for index, name in enumerate(code.co_freevars):
         if name != RUNTIME:

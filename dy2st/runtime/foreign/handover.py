@@ -19,17 +19,18 @@ from jax import lax
 from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.foreign import patches, purity
+from dy2st.runtime.foreign.settings import guard_settings
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.queries import query
 from dy2st.staging.merge import same_contents
 from dy2st.staging.regions import advance
 from dy2st.staging.trace import Trace
-from dy2st.state import provenance
-from dy2st.state.adapters import adapter_for, linen
+from dy2st.state import libraries, provenance
+from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter
 from dy2st.state.adapters.callables import cell_value
-from dy2st.state.provenance import describe, is_users, package_of
+from dy2st.state.provenance import describe, is_users, library_of, package_of
 from dy2st.state.reads import compares_by_value
 from dy2st.state.walk import parts_of, replaced
 from dy2st.values.bounded_lists import BoundedList
@@ -37,8 +38,6 @@ from dy2st.values.lazy import force
 from dy2st.values.plain import PLAIN
 from dy2st.values.protocol import Contents, StandIn
 from dy2st.values.scalars import Exact, FreeSize, Scalar
-
-_INERT_PACKAGES = provenance.ARRAY_LIBRARIES | {"typing", "re", "dy2st", "types", "dataclasses"}
 
 
 class Holder(enum.Enum):
@@ -97,12 +96,17 @@ class Handover:
         return value if is_same else adapter.create(adapter.layout(value), given)
 
     def give_hidden_arguments(self, function: Any, args: tuple[Any, ...]) -> None:
-        trace, modules = self.trace, linen.running_modules()
-        for module in modules if modules and linen.may_use_running_module(function, args) else ():
-            is_callers = any(module is other for other in trace.calls.callers_modules)
-            if is_callers or (trace.region.depth and not trace.journal.is_known(module)):
-                raise Refusal(Reason.OPAQUE_OBJECT, "the Linen module around this call")
-            self.give(module, Holder.LIBRARY_OBJECT)
+        """Hand over, or guard, what the library reads besides its arguments."""
+        trace = self.trace
+        for owner in (function, *type(function).__mro__):
+            guard_settings(trace, library_of(owner))
+        for library in libraries.ALL:
+            running = library.running()
+            for obj in running if running and library.uses_running(function, args) else ():
+                is_callers = any(obj is other for other in trace.shadows.callers_objects)
+                if is_callers or (trace.region.depth and not trace.journal.is_known(obj)):
+                    raise Refusal(Reason.OPAQUE_OBJECT, "the module around this call")
+                self.give(obj, Holder.LIBRARY_OBJECT)
 
     def _tracer(self, tracer: jax.Array) -> jax.Array:
         self.has_tracers = True
@@ -182,7 +186,7 @@ class Handover:
             if not purity.is_pure(value):
                 raise Refusal(Reason.IMPURE_CALL, describe(value))
         elif trace.shadows.is_outside(value) and not compares_by_value(value):
-            if package_of(value) not in _INERT_PACKAGES and type(value) is not object:
+            if not library_of(value).has_inert_objects and type(value) is not object:
                 raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
         return value
 
@@ -200,7 +204,7 @@ class Handover:
 
     def _callback(self, function: Any) -> Any:
         """For `map(float, xs)` and the like."""
-        if purity.takes_arrays(function) or package_of(function) == "dy2st":
+        if purity.takes_arrays(function) or package_of(function) == provenance.OWN_PACKAGE:
             return function
         self.has_callbacks = True
         return Routed(function)

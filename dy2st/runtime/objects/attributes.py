@@ -22,11 +22,10 @@ from dy2st.runtime.objects.lookups import (
 )
 from dy2st.runtime.objects.queries import query
 from dy2st.staging.trace import Trace, current
-from dy2st.state import provenance
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.callables import cell_value, set_cell
 from dy2st.state.adapters.instances import instance_dict
-from dy2st.state.provenance import describe, is_users, package_of
+from dy2st.state.provenance import describe, is_users, library_of, package_of
 from dy2st.state.reads import compares_by_value
 from dy2st.values import operations
 from dy2st.values.choices import Choice
@@ -43,7 +42,7 @@ def _get_attribute(trace: Trace, obj: Any, name: str) -> Any:
         return _atom_attribute(trace, obj, name)
     try:
         hook = python_method(trace, obj, "__getattribute__")
-        if hook and package_of(hook.__func__) != "equinox":  # Its hook only wraps bound methods.
+        if hook and not library_of(hook.__func__).is_transparent(hook.__func__):
             return operations.call(hook, (name,), {})
         return object_attribute(trace, obj, name)
     except AttributeError:
@@ -85,7 +84,7 @@ def object_attribute(trace: Trace, obj: Any, name: str) -> Any:
 
 @operations.get_attribute.rule(ModuleType, Rank.CONTAINER)
 def _module_attribute(trace: Trace, module: Any, name: str) -> Any:
-    if package_of(module) in provenance.FRAMEWORKS or hasattr(ModuleType, name):
+    if library_of(module).is_steady or hasattr(ModuleType, name):
         if name == "__dict__":
             raise Refusal(Reason.OPAQUE_OBJECT, f"the dict of the module {module.__name__}")
         return getattr(module, name)

@@ -50,7 +50,7 @@ def python_method(trace: Trace, obj: Any, name: str) -> Any:
     if (
         type(obj) in PLAIN
         or isinstance(obj, Tracer | StandIn)
-        or package_of(type(obj)) in ("dy2st", "jaxlib")
+        or package_of(type(obj)) in (provenance.OWN_PACKAGE, "jaxlib")
     ):
         return None
     entry = lookup(trace, type(obj).__mro__, name)

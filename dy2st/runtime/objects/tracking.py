@@ -14,7 +14,7 @@ from dy2st.runtime.objects import probes
 from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
-from dy2st.state.provenance import describe, package_of
+from dy2st.state.provenance import describe, library_of, package_of
 from dy2st.state.reads import compares_by_value
 from dy2st.state.walk import replaced
 from dy2st.values import operations
@@ -115,7 +115,7 @@ def adopt(trace: Trace, value: Any, boxes: bool = True) -> Any:
         if adapter_for(value):
             return adopt(trace, value, boxes=False) if boxes else value
         if boxes and type(value) is np.ndarray and value.dtype.kind in "biufc":
-            return new(NumpyBuffer(value, value.dtype))
+            return new(NumpyBuffer.like(value, value))
         if _has_hidden_state(value) and not trace.shadows.is_outside(value):
             trace.journal.register(value)
         return with_free_sizes(value) if boxes else value
@@ -136,5 +136,5 @@ def may_change_itself(value: Any) -> bool:
     if isinstance(value, ExitStack):
         return True
     is_code = isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType | np.ufunc)
-    is_stateful = package_of(type(value)) in ("functools", "scipy", "decimal", "argparse")
+    is_stateful = library_of(type(value)).has_stateful_objects
     return is_stateful and not is_code and not compares_by_value(value)

@@ -1,6 +1,6 @@
 """One adapter for each kind of object that has parts. An object without one is an *atom*.
 
-To support another library, write its adapter and add its finder to `_LIBRARIES`.
+A library's own adapters come from its record.
 """
 
 import enum
@@ -16,18 +16,10 @@ from dy2st.rewrite.build import is_rewritten
 from dy2st.state import provenance
 from dy2st.state.adapters import callables, containers, instances
 from dy2st.state.adapters.base import Adapter, CompoundAdapter
-from dy2st.state.adapters.linen import linen_adapter
-from dy2st.state.adapters.nnx import nnx_adapter
 from dy2st.state.adapters.pytrees import pytree_adapter
 from dy2st.values.plain import PLAIN
 from dy2st.values.protocol import Compound, StandIn
 
-_LIBRARIES = (nnx_adapter, linen_adapter)
-
-# Instances of these packages' classes are just their attributes.
-_PLAIN_PACKAGES = frozenset("flax equinox optax chex argparse collections types".split())
-# A sentinel, a constant, and what `nnx.jit` gives, which knows itself by identity.
-_FLAX_ATOMS = ("Missing", "HashableMapping", "JitWrapped")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 _FUNCTION = callables.FunctionAdapter()
@@ -72,8 +64,8 @@ def adapter_for(value: Any) -> Adapter | None:
 def _find(cls: type) -> Adapter | None:
     if issubclass(cls, Compound):
         return _COMPOUND[cls.is_mutable]
-    for find in _LIBRARIES:
-        if adapter := find(cls):
+    for base in cls.__mro__:
+        if adapter := provenance.library_of(base).adapter(cls):
             return adapter
     if issubclass(cls, enum.Enum | jax.core.Tracer | StandIn):
         return None
@@ -93,10 +85,8 @@ def _is_native(cls: type) -> bool:
 
 
 def _is_plain(cls: type) -> bool:
-    if provenance.is_users(cls):
-        # A base such as `logging.Logger` or `threading.Thread` ties an object to the outside.
-        inert = {"builtins", "abc", "typing", "contextlib", "jax", *_PLAIN_PACKAGES}
-        return all(provenance.is_users(b) or provenance.package_of(b) in inert for b in cls.__mro__)
-    if provenance.package_of(cls) in _PLAIN_PACKAGES:
-        return cls.__name__ not in _FLAX_ATOMS
-    return cls in (jax.custom_vjp, jax.custom_jvp)
+    if not provenance.is_users(cls) and not provenance.library_of(cls).is_plain(cls):
+        return False
+    # A base such as `logging.Logger` or `threading.Thread` ties an object to the outside.
+    bases = cls.__mro__ if provenance.is_users(cls) else ()
+    return all(provenance.is_users(b) or provenance.library_of(b).has_inert_bases for b in bases)

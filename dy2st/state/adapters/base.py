@@ -20,6 +20,8 @@ class Adapter:
     """
 
     mutable = True
+    is_model = False
+    """Whether such an object is the user's state even if its class is a library's."""
 
     def layout(self, obj: Any) -> Any:
         return type(obj)

@@ -1,0 +1,138 @@
+"""Flax, whose objects refuse to change outside the trace that made them.
+
+Linen also has a hidden argument: the module whose method is running. A new layer takes its name and
+its variables from that module, and changes it.
+"""
+
+import functools
+import sys
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from dy2st.host.expressions import Code, Source
+from dy2st.state.adapters.base import Adapter, Attribute
+from dy2st.state.adapters.instances import InstanceAdapter
+from dy2st.state.libraries import ArrayLibrary
+from dy2st.state.provenance import is_method_or_object, module_of
+from dy2st.values.protocol import Contents
+
+_CONTEXTS = {"flax.linen.module": "_context", "flax.nnx.bridge.module": "MODULE_CONTEXT"}
+# Converted like the user's code, so that taking one layer from a container reads no other.
+_ACCESSORS = "List.__getitem__ List.__iter__ List.__len__ List._get_elem Dict.__getitem__".split()
+# A sentinel, a constant, and what `nnx.jit` gives, which knows itself by identity.
+_ATOMS = ("Missing", "HashableMapping", "JitWrapped")
+
+
+class Flax(ArrayLibrary):
+    """NNX and Linen. Neither is imported here: what is not loaded cannot be met."""
+
+    packages = ("flax",)
+    impure = ("display",)
+
+    def converts(self, function: FunctionType) -> bool:
+        return function.__code__.co_qualname in _ACCESSORS
+
+    def is_layer_code(self, function: object) -> bool:
+        return is_method_or_object(function)
+
+    def adapter(self, cls: type) -> Adapter | None:
+        nnx, scopes = sys.modules.get("flax.nnx"), sys.modules.get("flax.core.scope")
+        if nnx and issubclass(cls, nnx.Variable):
+            return VariableAdapter()
+        if nnx and issubclass(cls, nnx.Pytree):
+            return ModuleAdapter()
+        return ScopeAdapter() if scopes and issubclass(cls, scopes.Scope) else None
+
+    def is_plain(self, cls: type) -> bool:
+        return cls.__name__ not in _ATOMS
+
+    def option_tables(self, cls: type) -> Sequence[str]:
+        return ("_var_metadata",)
+
+    def running(self) -> list[object]:
+        contexts = [
+            getattr(sys.modules.get(place), name, None) for place, name in _CONTEXTS.items()
+        ]
+        tops = [context.module_stack[-1] for context in contexts if context]
+        return [top for top in tops if top is not None]
+
+    def uses_running(self, function: object, args: Sequence[object]) -> bool:
+        kinds = [part if isinstance(part, type) else type(part) for part in (function, *args[:1])]
+        owners = [function, *(base for kind in kinds for base in kind.__mro__)]
+        return any(module_of(one).startswith(("flax.linen", "flax.nnx.bridge")) for one in owners)
+
+
+@functools.cache
+def _any_trace() -> Any:
+    """A trace's own objects are changed from each of its branches and loops."""
+
+    class AnyTrace(sys.modules["flax.nnx.tracers"].TraceState):  # type: ignore[misc]
+        def is_valid(self) -> bool:
+            return True
+
+    return AnyTrace()
+
+
+class VariableAdapter(InstanceAdapter):
+    """An `nnx.Variable`, without the mark of the trace that it belongs to."""
+
+    is_model = True
+    _STATE = Attribute("_trace_state")
+
+    def read(self, obj: Any) -> Contents:
+        contents = super().read(obj)
+        contents.pop(self._STATE, None)
+        return contents
+
+    def write(self, obj: Any, contents: Contents) -> None:
+        state = super().read(obj).get(self._STATE)
+        super().write(obj, {self._STATE: state or self._new_state(), **contents})
+
+    def _new_state(self) -> Any:
+        return sys.modules["flax.nnx.tracers"].TraceState()
+
+    def _state_holder(self, obj: Any) -> Any:
+        return obj
+
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
+        return None
+
+    def prepare_for_library(self, obj: Any) -> None:
+        object.__setattr__(self._state_holder(obj), "_trace_state", _any_trace())
+
+    def accepts_tracers(self, obj: Any) -> bool:
+        return bool(self._state_holder(obj)._trace_state.is_valid())
+
+
+class ModuleAdapter(VariableAdapter):
+    """An `nnx.Module` or other `nnx.Pytree`, which keeps that mark in an object of its own."""
+
+    _STATE = Attribute("_pytree__state")
+
+    def _new_state(self) -> Any:
+        return sys.modules["flax.nnx.pytreelib"].PytreeState()
+
+    def _state_holder(self, obj: Any) -> Any:
+        return vars(obj).get(self._STATE.name) or self._new_state()
+
+    def keys_guard(self, obj: Any, holder: Source) -> Code | None:
+        return Code("len({}.__dict__) == {}", holder, len(vars(obj)))
+
+
+class ScopeAdapter(InstanceAdapter):
+    """A scope refuses to change outside the trace that made it, but each branch is one."""
+
+    _LEVEL = Attribute("trace_level")
+
+    def read(self, obj: Any) -> Contents:
+        contents = super().read(obj)
+        contents.pop(self._LEVEL, None)
+        return contents
+
+    def write(self, obj: Any, contents: Contents) -> None:
+        super().write(obj, contents)
+        self.prepare_for_library(obj)
+
+    def prepare_for_library(self, obj: Any) -> None:
+        obj.trace_level = sys.modules["flax.core.tracers"].current_trace()

@@ -1,0 +1,12 @@
+"""dy2st itself, as a traced function meets it."""
+
+from dy2st.state.libraries import PureLibrary
+from dy2st.state.provenance import OWN_PACKAGE
+
+
+class Own(PureLibrary):
+    """`Print` and `tap` take arrays. What switches, saves or compares is for the outside."""
+
+    packages = (OWN_PACKAGE,)
+    impure = ("enable_to_static", "save", "load", "compare")
+    takes_arrays = has_inert_objects = True

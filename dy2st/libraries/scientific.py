@@ -1,0 +1,31 @@
+"""NumPy and SciPy. The staged forms of their functions are in the folder `numpy`."""
+
+from dy2st.state.libraries import PureLibrary
+from dy2st.state.provenance import module_of
+
+
+class Numpy(PureLibrary):
+    """All is pure but its files, its options and its random streams."""
+
+    packages = ("numpy",)
+    impure = tuple("fromfile tofile memmap dump seterr printoptions set_printoptions".split())
+    takes_numbers = True
+
+    def is_pure(self, function: object) -> bool:
+        is_outside = module_of(function).startswith(("numpy.random", "numpy.lib._npyio_impl"))
+        return not is_outside and super().is_pure(function)
+
+
+class Scipy(PureLibrary):
+    """Its solvers and distributions are objects that a call may change."""
+
+    packages = ("scipy",)
+    impure = tuple(
+        "rvs random random_array rand resample differential_evolution basinhopping dual_annealing "
+        "bootstrap permutation_test monte_carlo_test kmeans kmeans2".split()
+    )
+    has_stateful_objects = may_draw = True
+
+    def is_pure(self, function: object) -> bool:
+        is_outside = module_of(function).startswith(("scipy.io", "scipy.stats._qmc"))
+        return not is_outside and super().is_pure(function)

@@ -1,0 +1,116 @@
+"""The record of what dy2st knows of one library, and the registry of such records.
+
+The records are in `dy2st/libraries/`. Code with no record is the user's, and is rewritten.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType
+
+from dy2st.state.adapters.base import Adapter
+
+
+class Library:
+    """One library. A subclass states only where it differs from these defaults, which are safe:
+    its code is not rewritten, each of its functions may be impure, and its objects are opaque."""
+
+    packages: Sequence[str] = ()
+    """The names by which it is imported."""
+    is_steady = True
+    """Whether its modules' attributes stay the same, and its context managers only set options."""
+    takes_arrays = False
+    """Whether it is written for JAX's arrays, and so for tracers."""
+    takes_numbers = False
+    """Whether its functions give a number for numbers, as those of `math` do."""
+    tells_numbers_from_arrays = False
+    """Whether it treats a Python number otherwise than an array that holds the same."""
+    has_inert_objects = False
+    """Whether those of its objects that have no adapter never change."""
+    has_stateful_objects = False
+    """Whether a call may change one of its objects that has no adapter, such as a cache."""
+    has_inert_bases = False
+    """Whether a user's object stays just its attributes if it extends one of its classes."""
+    may_draw = False
+    """Whether some of its functions that pass for pure draw from a global random stream."""
+
+    def is_pure(self, function: object) -> bool:
+        """Whether a trace may run it once, for all calls to come."""
+        return False
+
+    def computes(self, function: object) -> bool:
+        """Whether it computes with its arguments, rather than only moving them around."""
+        moves = getattr(function, "__name__", "") in ("__init__", "__setattr__", "replace")
+        return self.takes_arrays and not moves and not isinstance(function, type)
+
+    def converts(self, function: FunctionType) -> bool:
+        """Whether this one function is rewritten all the same, like the user's."""
+        return False
+
+    def is_layer_code(self, function: object) -> bool:
+        """Whether it gives the same for an object with shared parts as for one with equal parts."""
+        return False
+
+    def is_transparent(self, hook: FunctionType) -> bool:
+        """Whether this `__getattribute__` finds what Python's own would."""
+        return False
+
+    def adapter(self, cls: type) -> Adapter | None:
+        """For one of its classes, or a subclass of one, that needs an adapter of its own."""
+        return None
+
+    def is_plain(self, cls: type) -> bool:
+        """Whether an instance of this class of its is just its attributes."""
+        return False
+
+    def option_tables(self, cls: type) -> Sequence[str] | None:
+        """Not None if it goes only by the values of such an object's options, so that one guard can
+        hold them all. The names are of the attributes that are dicts of more options."""
+        return None
+
+    def settings(self) -> Callable[[], Hashable] | None:
+        """If its calls depend on something outside their arguments, a function that reads that."""
+        return None
+
+    def running(self) -> list[object]:
+        """Its hidden arguments: the objects that it now keeps on a stack, for calls to find."""
+        return []
+
+    def uses_running(self, function: object, args: Sequence[object]) -> bool:
+        """Whether this call may read or change what `running` gives."""
+        return False
+
+
+class PureLibrary(Library):
+    """A library whose functions are pure, but for those that it names."""
+
+    impure: Sequence[str] = ()
+
+    def is_pure(self, function: object) -> bool:
+        return getattr(function, "__name__", "") not in self.impure
+
+
+class ArrayLibrary(PureLibrary):
+    """A library that is written for JAX, and whose objects are just their attributes."""
+
+    takes_arrays = has_inert_objects = has_inert_bases = True
+
+    def is_plain(self, cls: type) -> bool:
+        return True
+
+
+BY_PACKAGE: dict[str, Library] = {}
+ALL: list[Library] = []
+
+
+def register(*records: Library) -> None:
+    """Do it before a trace meets the library, as what a class is taken for is remembered."""
+    ALL.extend(records)
+    BY_PACKAGE.update({package: record for record in records for package in record.packages})
+
+
+def running_objects() -> list[object]:
+    return [obj for library in ALL for obj in library.running()]
+
+
+def settings() -> dict[Library, tuple[Callable[[], Hashable], Hashable]]:
+    """For each library that has settings, the function that reads them, and what it gives now."""
+    return {library: (read, read()) for library in ALL if (read := library.settings())}
