@@ -78,7 +78,6 @@ def _package(module: str) -> str:
     """A subpackage that sets `__dy2st_converts__` stands alone, and so is the user's code."""
     parent = module.rpartition(".")[0]
     is_marked = "__dy2st_converts__" in getattr(sys.modules.get(module), "__dict__", ())
-    is_marked |= module == OWN_PACKAGE + ".training"
     return _package(parent) if parent and not is_marked else module
 
 
