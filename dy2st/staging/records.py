@@ -94,8 +94,6 @@ class Owner:
 class Calls:
     """The converted functions and library calls that are running. The runtime fills this in."""
 
-    callers_modules: list[object]
-    """The Linen modules that were running before the trace began."""
     frames: list[Any] = field(default_factory=list)
     handover: Any = None
     """Set while library code runs, until it calls back into the user's."""

@@ -14,7 +14,6 @@ from dy2st.ir.primitives.inputs import new_input
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.staging.raised import Errors
 from dy2st.staging.records import Budget, Calls, Hints, Merges, Notes, TraceOptions
-from dy2st.state.adapters import linen
 from dy2st.state.journal import Journal, Snapshot
 from dy2st.state.shadows import ShadowFunction, Shadows
 from dy2st.values.operations import active
@@ -52,7 +51,7 @@ class Trace:
         self.journal.snapshots.append(self.root.start)
         self.shadows = Shadows(self.journal, self._new_input, shadow_function, options.changing)
         self.budget, self.notes, self.merges, self.hints = Budget(), Notes(), Merges(), Hints()
-        self.calls, self.errors = Calls(linen.running_modules()), Errors(self.journal)
+        self.calls, self.errors = Calls(), Errors(self.journal)
         self.generator_cells: list[CellType] = []
         self.active_cells: list[Iterable[CellType]] = [self.generator_cells]
         """The variables that running code may assign without telling the journal."""

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.runtime.foreign.purity import SCALAR_PACKAGES
 from dy2st.runtime.objects import probes, text
 from dy2st.runtime.objects.direct import with_keywords
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip, apply_exactly
 from dy2st.state.call_values import ExactPerCall
-from dy2st.state.provenance import package_of
+from dy2st.state.provenance import library_of
 from dy2st.values import operations
 from dy2st.values.deferred import Deferred
 from dy2st.values.operations import (
@@ -72,7 +71,7 @@ def _truth(trace: Trace, value: Exact) -> Any:
 @operations.call_with.rule(Exact, Rank.NUMPY + 1)
 def _scalar_function(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     values = [*args, *kwargs.values()]
-    is_scalar_code = package_of(function) in SCALAR_PACKAGES and not isinstance(function, type)
+    is_scalar_code = library_of(function).takes_numbers and not isinstance(function, type)
     if not (is_scalar_code and all(map(is_exact, values))):
         return DECLINED
     return apply_exactly(functools.partial(with_keywords, function, tuple(kwargs)), values)
