@@ -95,6 +95,10 @@ class Calls:
     """The converted functions and library calls that are running. The runtime fills this in."""
 
     frames: list[Any] = field(default_factory=list)
+    cleanups: list[Any] = field(default_factory=list)
+    """The `with` and `try` statements in which generators wait."""
+    streams: dict[int, Any] = field(default_factory=dict)
+    """The random streams that have been drawn from, by the id of what holds their state."""
     handover: Any = None
     """Set while library code runs, until it calls back into the user's."""
     lent: dict[int, tuple[object, object]] = field(default_factory=dict)
