@@ -92,6 +92,14 @@ def test_no_import_circle_has_more_than_six_modules():
     assert len(members) <= 6, members
 
 
+def test_no_module_is_reached_by_its_name():
+    """Looking one up would be an import that the tests above cannot see."""
+    for name, path in MODULES.items():
+        texts = [n.value for n in ast.walk(ast.parse(path.read_text())) if type(n) is ast.Constant]
+        named = [t for t in texts if type(t) is str and t.startswith("dy2st.") and t in MODULES]
+        assert not named, name
+
+
 def test_public_names():
     others = (
         "ConversionError FallbackWarning LoadError ProgramTranslator declarative "
