@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from dy2st.errors import ConversionError, Reason, Refusal, Site
+from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
 from dy2st.function.programs import (
     AlwaysRaises,
     EagerEntry,
@@ -21,6 +21,7 @@ from dy2st.host.expressions import Aspect, Guard
 from dy2st.host.fast_call import MISS
 from dy2st.staging.bounded_lists import GROWTH, Overflow
 from dy2st.staging.effects import effects_reached, effects_to_skip
+from dy2st.staging.exits import Redo
 from dy2st.staging.records import FIRST_CAPACITY
 from dy2st.staging.trace import current
 from dy2st.values import operations
@@ -62,9 +63,28 @@ class Cache:
                 except Mismatch:
                     pass
             return self._find_or_build(target, args, kwargs)
-        except Overflow:
-            pass
-        return self._call_with_more_room(target, args, kwargs)
+        except Redo as redo:
+            error: ConversionError = redo
+        except Overflow as overflow:
+            error = overflow
+        try:
+            if isinstance(error, Overflow):
+                return self._call_with_more_room(target, args, kwargs)
+        except Redo as redo:
+            error = redo
+        return self._redo(error, Invocation(target, args, kwargs))
+
+    def _redo(self, cause: ConversionError, invocation: Invocation) -> Any:
+        """Make a call in Python whose program met a value that it cannot compute with."""
+        text, program = f"{self.name}: {cause}", self.entries[0] if self.entries else None
+        has_effects = isinstance(program, Program) and program.has_effects
+        has_acted = isinstance(program, Program) and not program.is_reversible
+        if has_acted or (has_effects and effects_reached.get()):
+            text += "\nPython cannot redo the call, which has had effects or donated its arguments."
+        elif not self.options.full_graph:
+            self._when_redone(text, site_of(invocation.target))
+            return invocation.run()
+        raise ConversionError(text) from None
 
     def _find_or_build(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The path of any call that the most recently used entry did not take."""
@@ -181,6 +201,9 @@ class Cache:
     def _when_raising(self, kind: type, site: Site | None) -> Run:
         """The same for a call that ends in an exception on every path."""
         raise NotImplementedError
+
+    def _when_redone(self, text: str, site: Site | None) -> None:
+        self._warn_once(Redo, FallbackWarning, f"{text}\nSo such a call runs in Python.", site)
 
     def _warn_once(self, key: Any, kind: type[Warning], text: str, site: Site | None) -> None:
         if key not in self._warned:

@@ -10,7 +10,7 @@ from dy2st.function import writes
 from dy2st.host.endings import Ending, Epilogue
 from dy2st.host.expressions import Output, Source, calling
 from dy2st.staging.bounded_lists import Overflow
-from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.forms import FormBuilder
 from dy2st.staging.trace import Trace
 
@@ -25,6 +25,8 @@ def build_epilogue(
         by_callback = FormBuilder(trace, exit.state).of(exit.value) if is_pending else None
         if raised_at is not None and isinstance(exit.value, Overflow):
             return Ending(calling(Overflow, trace.options.capacity), [], raised_at, by_callback)
+        if isinstance(exit.value, Redo):
+            return Ending(calling(Redo, *exit.value.args), [], raised_at, by_callback)
         forms = FormBuilder(trace, exit.state, forwarded)
         return Ending(forms.of(exit.value), writes.writes_of(trace, forms), raised_at, by_callback)
 

@@ -46,6 +46,10 @@ class FunctionCache(Cache):
 
         return run
 
+    def _when_redone(self, text: str, site: Site | None) -> None:
+        self.eager_calls += 1
+        super()._when_redone(text, site)
+
     def _report_piece(self, refusal: Refusal) -> None:
         if refusal.reason in _OF_THE_LINE_ITSELF:
             self._report(refusal)

@@ -18,12 +18,16 @@ from dy2st.host.endings import Epilogue
 from dy2st.host.expressions import Aspect, Code, Form, Guard, Source, Step, calling, sources_of
 from dy2st.host.fast_call import FastCall
 from dy2st.host.numpy_inputs import private_copy
-from dy2st.ir.jax_compat import Graph, Tracer, runs_now
-from dy2st.ir.jaxprs import ArrayType
+from dy2st.ir import widths
+from dy2st.ir.boundary import keeping_widths
+from dy2st.ir.graph import Graph
+from dy2st.ir.jax_compat import Tracer, runs_now
+from dy2st.ir.jaxprs import ArrayType, equations
+from dy2st.ir.passes.library_effects import ACTING
 from dy2st.ir.primitives.host_call import Order
 from dy2st.staging import effects
 from dy2st.staging.bounded_lists import unbounded
-from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.records import TraceOptions
 from dy2st.state.call_values import Pin
 from dy2st.state.shadows import Input
@@ -31,7 +35,6 @@ from dy2st.values.lazy import force
 
 # A jaxpr has these built in, while `jax.jit` expects to be traced again when they change.
 _SETTINGS = (
-    "jax_enable_x64",
     "jax_default_matmul_precision",
     "jax_default_prng_impl",
     "jax_numpy_dtype_promotion",
@@ -67,7 +70,7 @@ class AlwaysRaises(Exception):
 
 
 def _settings() -> tuple[Any, ...]:
-    return tuple(getattr(jax.config, name) for name in _SETTINGS)
+    return widths.user_is_wide(), *(getattr(jax.config, name) for name in _SETTINGS)
 
 
 class Entry:
@@ -162,6 +165,11 @@ class Program(Entry):
         super().__init__(tracing)
         trace = tracing.trace
         self.warnings = list(trace.notes.warnings)
+        if not widths.has_float64() and not widths.user_is_wide() and _has_doubles(self.graph):
+            raise Refusal(Reason.UNSUPPORTED, "a 64-bit float, which this device lacks,", self.site)
+        self.has_effects = any(entry.source is effects.TOKEN for entry in inputs)
+        self.is_reversible = not options.donate_argnames and not _acts_on_the_outside(self.graph)
+        """Whether a run that stored nothing has left no trace, but for its own prints."""
         self.is_reusable = not any(isinstance(c, Tracer) for c in self.graph.constants)
         name = getattr(self.site, "function", "program")
         self.flat = _flat_function(self.graph, [entry.tracer for entry in inputs], name, is_ordered)
@@ -188,6 +196,7 @@ class Program(Entry):
         trace, options = tracing.trace, self._options
         if not exits[1:] and isinstance(exits[0].kind, Raised) and not options.full_graph:
             raise AlwaysRaises(exits[0].kind)
+        self._redo_codes = [n for n, exit in enumerate(exits, 1) if isinstance(exit.value, Redo)]
         refusal = unbounded(exits)
         if refusal and options.donate_argnames:
             raise Refusal(Reason.UNSUPPORTED, "donating arguments to a loop that grows a list")
@@ -226,23 +235,54 @@ class Program(Entry):
     ) -> list[str]:
         quote, text = self.namespace.quote, Writer(self.namespace).text
         outputs = ", ".join(output_names(epilogue.arrays()).values())
-        arrays = ", ".join(text(_as_operand(entry)) for entry in inputs)
-        run = f"[{outputs}] = {quote(self.jitted if compiled else self.flat)}({arrays})"
-        if not any(entry.source is effects.TOKEN for entry in inputs):
+        operands = [_as_operand(entry) for entry in inputs]
+        program = self.jitted if compiled else self.flat
+        types = [jax.typeof(entry.tracer) for entry in inputs]
+        if any(_is_narrowed_by_jit(entry) for entry in inputs):
+            program = keeping_widths(program, self.graph, types)
+            operands = [
+                _at_its_width(*triple) for triple in zip(operands, inputs, types, strict=True)
+            ]
+        run = f"[{outputs}] = {quote(program)}({', '.join(map(text, operands))})"
+        if not self.has_effects:
             return [run]
+        codes, may_be_redone = self._redo_codes, tracing.trace.notes.may_be_redone
         values = ", ".join(f"{s.name!r}: {s.name}" for s in tracing.trace.notes.host_sources)
         return [
-            f"call = {quote(effects.begin_call)}({{{values}}})",
+            f"call = {quote(effects.begin_call)}({{{values}}}, {may_be_redone})",
+            "is_redone = False",
             "token = call.token",
             "try:",
             f"    {run}",
+            *([f"    is_redone = call.held is not None and int(o0) in {codes}"] if codes else []),
             "finally:",
-            f"    {quote(effects.end_call)}(call, not {quote(runs_now)}())",
+            f"    {quote(effects.end_call)}(call, not {quote(runs_now)}(), is_redone)",
         ]
 
 
 def _as_operand(entry: Input) -> Form:
     return calling(private_copy, entry.source) if type(entry.real) is np.ndarray else entry.source
+
+
+def _is_narrowed_by_jit(entry: Input) -> bool:
+    is_on_host = type(entry.real) is np.ndarray or isinstance(entry.real, np.generic)
+    return is_on_host and widths.is_wide(entry.tracer.dtype)
+
+
+def _at_its_width(operand: Form, entry: Input, array_type: ArrayType) -> Form:
+    """In a call with 64-bit inputs, JAX would give 64 bits to each number from the host."""
+    is_number = isinstance(entry.real, int | float | complex | np.generic)
+    is_narrow = is_number and not widths.is_wide(array_type.dtype)
+    return calling(widths.exact, operand, array_type) if is_narrow else operand
+
+
+def _has_doubles(graph: Graph) -> bool:
+    avals = (var.aval for equation in equations(graph.jaxpr) for var in equation.outvars)
+    return any(getattr(aval, "dtype", None) in (np.float64, np.complex128) for aval in avals)
+
+
+def _acts_on_the_outside(graph: Graph) -> bool:
+    return any(e.effects and e.primitive.name in ACTING for e in equations(graph.jaxpr))
 
 
 def has_type(value: Any, expected: ArrayType) -> bool:

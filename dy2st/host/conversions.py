@@ -9,7 +9,11 @@ import numpy as np
 from jax.dtypes import canonicalize_dtype
 
 from dy2st.errors import ConversionError, Reason, Refusal
-from dy2st.ir.jax_compat import Tracer, cast, runs_now
+from dy2st.host.numbers import like_an_array
+from dy2st.ir import widths
+from dy2st.ir.arrays import cast
+from dy2st.ir.jax_compat import Tracer, runs_now
+from dy2st.ir.primitives.host_call import Order, call_on_host
 
 _ROWS_AT_ONCE = 16
 
@@ -64,6 +68,15 @@ def _some_rows(buffer: Any, start: Any) -> list[Any]:
 
 
 def chosen(tag: jax.Array, *options: Callable[[], object]) -> object:
+    """Under a caller's `jit` or `vmap`, numbers and arrays are promoted as JAX does."""
+    if isinstance(tag, Tracer) and not runs_now():
+        values: list[Any] = [option() for option in options]
+        are_arrays = all(isinstance(v, jax.Array | np.generic | int | float) for v in values)
+        if are_arrays and len(set(map(jnp.shape, values))) == 1:
+            dtype, weak = jax.dtypes.result_type(*values, return_weak_type_flag=True)
+            if all(type(v) is not int or np.asarray(v).astype(dtype) == v for v in values):
+                cases = [cast(value, dtype, weak=False) for value in values]
+                return cast(jax.lax.select_n(tag, *cases), dtype, weak)
     return options[int(known(tag))]()
 
 
@@ -72,8 +85,35 @@ def original_or_copy(tag: jax.Array, copy: object, originals: Mapping[int, objec
     return copy if isinstance(tag, Tracer) else originals.get(int(np.asarray(tag)), copy)
 
 
-def python_number(array: jax.Array) -> object:
+def python_number(array: jax.Array, suits_jax: bool = True) -> object:
+    """Under a caller's transformation it is what JAX makes of a Python number: a weak array.
+
+    Unless it `suits_jax`, that needs a check that it fits.
+    """
+    if not isinstance(array, Tracer):
+        return like_an_array(np.asarray(array).item())
+    if not suits_jax and not widths.user_is_wide():
+        too_large = widths.compute(lambda: (array < -(2**31)) | (array >= 2**31))
+        call_on_host(_raise_too_large, too_large, [array], Order.NONE)
+    return as_jax_takes_it(array)
+
+
+def _raise_too_large(value: object) -> None:
+    raise ConversionError(f"the Python integer {value} overflows the 32 bits of a JAX array")
+
+
+def plain_number(array: jax.Array) -> object:
     return np.asarray(known(array)).item()
+
+
+def as_jax_takes_it(number: jax.Array) -> jax.Array:
+    """The weak array of JAX's default width for a staged Python number. An integer saturates."""
+    kind = type(np.zeros((), number.dtype).item())
+    with widths.as_user():
+        dtype = canonicalize_dtype(kind)
+    if kind is int and number.dtype.itemsize > dtype.itemsize:
+        number = widths.compute(jnp.clip, number, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return cast(number, dtype, weak=kind is not bool)  # type: ignore[no-any-return]
 
 
 def numpy_scalar(array: jax.Array, dtype: np.dtype[Any]) -> object:
@@ -82,6 +122,10 @@ def numpy_scalar(array: jax.Array, dtype: np.dtype[Any]) -> object:
 
 def numpy_array(array: jax.Array, dtype: np.dtype[Any]) -> object:
     return array if isinstance(array, Tracer) else np.array(array, dtype)
+
+
+def numpy_scalars(buffer: jax.Array, length: jax.Array, dtype: np.dtype[Any]) -> list[object]:
+    return list(np.asarray(known(buffer), dtype)[: _count(length)])
 
 
 def tuples(kind: type[tuple[object, ...]], *columns: list[object]) -> list[object]:

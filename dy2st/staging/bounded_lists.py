@@ -10,14 +10,16 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.errors import ConversionError, Reason, Refusal
-from dy2st.ir.jax_compat import cast, is_free, spec
+from dy2st.errors import Reason, Refusal
+from dy2st.ir import widths
+from dy2st.ir.arrays import cast, is_free, spec
 from dy2st.ir.jaxprs import ArrayType
-from dy2st.staging.array_types import common_scalar_type, is_key, promoted, scalar_type_of, type_of
-from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.array_types import CommonType, common_type, is_key, scalar_type_of, type_of
+from dy2st.staging.exits import Exit, Raised, Restart
 from dy2st.staging.plans import Computed, Forced
 from dy2st.staging.trace import Trace
 from dy2st.values.bounded_lists import BoundedList, BoundedTuples, tail_of
@@ -29,8 +31,8 @@ GROWTH = 8
 MAX_BYTES = 2**31
 
 
-class Overflow(ConversionError):
-    """Never the user's to catch."""
+class Overflow(Restart):
+    """A list is out of room. The function's cache makes the call again with more."""
 
     def __init__(self, capacity: int) -> None:
         super().__init__(
@@ -61,20 +63,27 @@ def item_type(tail: BoundedList) -> ArrayType:
     return spec(tail.buffer.shape[1:], tail.buffer.dtype, tail.buffer.weak_type)
 
 
-def common_type(items: Sequence[Any], may_promote: bool = False) -> ArrayType | None:
+def type_of_rows(
+    items: Sequence[Any], may_promote: bool = False, in_loop: bool = False
+) -> CommonType | None:
     """The type of one buffer for these items and tails.
 
     Unless `may_promote`, only a lone Python number, such as the 0 among floats, changes its kind.
     """
-    types = [item_type(item) if type(item) is BoundedList else type_of(item) for item in items]
+    rows = [Forced(item_type(v), v.items) if type(v) is BoundedList else v for v in items]
+    types = [type_of(row) for row in rows]
     if any(t is None or t.shape != types[0].shape or is_key(t) for t in types):
         return None
-    dtype, weak = promoted(types)
-    is_kept = (
-        t.dtype == dtype or type(item) in NUMBERS or (t.weak_type and t.dtype.kind == dtype.kind)
-        for item, t in zip(items, types, strict=True)
-    )
-    return spec(types[0].shape, dtype, weak) if may_promote or all(is_kept) else None
+    if (found := common_type(rows, in_loop)) is None:
+        return None
+    dtype = found.array.dtype
+
+    def is_kept(row: object, own: ArrayType) -> bool:
+        is_weak = own.weak_type or bool((kind := scalar_type_of(row)) and kind.is_python)
+        is_alike = own.dtype == dtype or (is_weak and own.dtype.kind == dtype.kind)
+        return bool(is_alike or type(row) in NUMBERS)
+
+    return found if may_promote or all(map(is_kept, rows, types)) else None
 
 
 def columns_of(items: list[Any]) -> tuple[type, list[list[Any]]] | None:
@@ -113,7 +122,7 @@ def _tails(trace: Trace, rests: list[list[Any]], grows: bool, may_mix: bool) -> 
         if not all(made):
             return None
         return [BoundedTuples(kind, columns) for columns in zip(*made, strict=True)]
-    if (row_type := common_type(every)) is None:
+    if (found_type := type_of_rows(every, in_loop=grows)) is None:
         return None
     are_numbers = {bool((t := scalar_type_of(item)) and t.is_python) for item in every}
     if not may_mix and (len(are_numbers) > 1 or len({type(v) for v in every} & {*NUMBERS}) > 1):
@@ -121,7 +130,7 @@ def _tails(trace: Trace, rests: list[list[Any]], grows: bool, may_mix: bool) -> 
     grows = grows or any(type(item) is BoundedList and item.grows for item in every)
     sizes = [sum(len(v.buffer) if type(v) is BoundedList else 1 for v in rest) for rest in rests]
     capacity = max(*sizes, trace.options.capacity if grows else 1)
-    stands_for = common_scalar_type(every, row_type.dtype) if all(are_numbers) else None
+    row_type, stands_for = found_type
     return [_packed(rest, row_type, capacity, stands_for, grows) for rest in rests]
 
 
@@ -145,7 +154,11 @@ def _packed(
 
 def _pack(buffer_type: ArrayType, rest: Any, *items: Any) -> Any:
     dtype = buffer_type.dtype
-    parts = [cast(item, dtype, weak=False)[None] for item in items]
-    parts += [] if rest is None else [cast(rest, dtype, weak=False)]
-    spare = buffer_type.shape[0] - sum(len(part) for part in parts)
-    return jnp.concatenate([*parts, jnp.zeros((spare, *buffer_type.shape[1:]), dtype)])
+
+    def pack() -> jax.Array:
+        parts = [cast(item, dtype, weak=False)[None] for item in items]
+        parts += [] if rest is None else [cast(rest, dtype, weak=False)]
+        spare = buffer_type.shape[0] - sum(len(part) for part in parts)
+        return jnp.concatenate([*parts, jnp.zeros((spare, *buffer_type.shape[1:]), dtype)])
+
+    return widths.compute_as([dtype], pack)

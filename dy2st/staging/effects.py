@@ -1,9 +1,11 @@
 """What a running program asks the host to do: print, log, warn, or report an exception."""
 
+import functools
 import itertools
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -13,9 +15,10 @@ import numpy as np
 from dy2st.errors import Reason, Refusal, current_site, with_traceback
 from dy2st.host.codegen import compile_action
 from dy2st.host.expressions import Code, Source, arrays_of, sources_of
-from dy2st.ir.jax_compat import Tracer, below_autodiff, owner_of
+from dy2st.ir import widths
+from dy2st.ir.jax_compat import Tracer, below_autodiff, owner_of, runs_now
 from dy2st.ir.primitives.host_call import call_on_host
-from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.forms import FormBuilder
 from dy2st.staging.trace import Trace, all_of
 from dy2st.staging.trips import ExactPerTrip
@@ -25,7 +28,7 @@ from dy2st.state.walk import copied, parts_of
 from dy2st.values.deferred import Deferred
 from dy2st.values.operations import active
 from dy2st.values.protocol import Contents
-from dy2st.values.scalars import FreeSize, Number, as_number
+from dy2st.values.scalars import FreeSize, as_number
 
 TOKEN = Source("token", Code("token"), "the call's number")
 
@@ -43,21 +46,39 @@ class Call:
     """How many effects the program has come to."""
     repeated: int = 0
     """How many of them an earlier attempt at the same call has run already."""
+    held: list[Callable[[], None]] | None = None
+    """Effects that wait, as Python may yet have to redo the call and would repeat them."""
+    started: float = field(default_factory=time.monotonic)
+
+    def act(self, effect: Callable[[], None]) -> None:
+        if self.held is None:
+            return effect()
+        self.held.append(effect)
+        if time.monotonic() - self.started > _MAX_HOLD_SECONDS:
+            self.release()
+
+    def release(self) -> None:
+        effects, self.held = self.held or [], None
+        for effect in effects:
+            effect()
 
 
+_MAX_HOLD_SECONDS = 2.0
+"""After this a long run shows its progress, and so can no longer be redone."""
 _calls: dict[int, Call] = {}
 _tokens = itertools.count(1)
 effects_reached: ContextVar[int] = ContextVar("dy2st_effects_reached", default=0)
 effects_to_skip: ContextVar[int] = ContextVar("dy2st_effects_to_skip", default=0)
 
 
-def begin_call(values: dict[str, Any]) -> Call:
+def begin_call(values: dict[str, Any], may_be_redone: bool) -> Call:
     call = Call(values, np.int32(next(_tokens) % 2**31), repeated=effects_to_skip.get())
+    call.held = [] if may_be_redone and runs_now() and not call.repeated else None
     _calls[int(call.token)] = call
     return call
 
 
-def end_call(call: Call, runs_later: bool) -> None:
+def end_call(call: Call, runs_later: bool, is_redone: bool) -> None:
     """Wait for the call's effects. Under a caller's `jit` they run later, any number of times."""
     try:
         jax.effects_barrier()
@@ -66,6 +87,10 @@ def end_call(call: Call, runs_later: bool) -> None:
         effects_reached.set(call.reached - (call.error is not None))
         if not (runs_later and call.values):
             del _calls[int(call.token)]
+    if call.held is not None and (is_redone or isinstance(call.error, Redo)):
+        effects_reached.set(0)
+    else:
+        call.release()
     if call.error:
         raise call.error
 
@@ -75,8 +100,8 @@ def frozen(trace: Trace, value: object) -> Any:
     journal = trace.journal
 
     def read(value: object) -> Contents | None:
-        is_rounded = isinstance(value, Number) and value.all_digits is not None
-        is_kept = isinstance(value, Deferred) or _shows_only_identity(trace, value) or is_rounded
+
+        is_kept = isinstance(value, Deferred) or _shows_only_identity(trace, value)
         if is_kept or (parts := parts_of(value)) is None:
             return None
         if hasattr(type(value), "__del__"):  # The host's copy would be finalized.
@@ -89,8 +114,6 @@ def frozen(trace: Trace, value: object) -> Any:
     def leaf(value: Any) -> object:
         if isinstance(value, ExactPerTrip):
             return value.deferred()
-        if isinstance(value, Number):
-            return value.all_digits
         if isinstance(value, FreeSize):
             return as_number(jnp.asarray(value.size), int)
         has_gradient = isinstance(value, Tracer) and below_autodiff(
@@ -137,7 +160,7 @@ def _stage(trace: Trace, action: Deferred, state: Snapshot | None, mask: Any) ->
     trace.notes.host_sources |= dict.fromkeys(sources)
     trace.budget.operations += 1
 
-    are_weak = [array.weak_type and not array.shape for array in arrays]
+    are_weak = [a.weak_type and not a.shape and not widths.is_wide(a.dtype) for a in arrays]
 
     def run(token: Any, *arrays: Any) -> None:
         call = _calls.get(int(token)) or Call({}, is_waiting=False)
@@ -147,9 +170,11 @@ def _stage(trace: Trace, action: Deferred, state: Snapshot | None, mask: Any) ->
             if not call.error and call.reached > call.repeated:
                 # A callback's operands lose their weak type, which `repr` shows.
                 pairs = zip(arrays, are_weak, strict=True)
-                host_code(
-                    call.values, *(jax.device_put(a.item()) if weak else a for a, weak in pairs)
-                )
+                operands = [jax.device_put(a.item()) if weak else a for a, weak in pairs]
+                effect = functools.partial(host_code, call.values, *operands)
+                effect() if state else call.act(
+                    effect
+                )  # An exception has a state, and cannot wait.
         except BaseException as error:
             if not call.is_waiting:
                 raise

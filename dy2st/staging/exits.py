@@ -9,11 +9,19 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dy2st.errors import Site
+from dy2st.errors import ConversionError, Site
 from dy2st.state.journal import Snapshot
 from dy2st.values.plain import Marker
 
 NORMAL, BREAK, CONTINUE, RETURN = map(Marker, ("NORMAL", "BREAK", "CONTINUE", "RETURN"))
+
+
+class Restart(ConversionError):
+    """Ends a run that has to be made in another way. It is never the user's to catch."""
+
+
+class Redo(Restart):
+    """Python has to make this call. Where it cannot, this is the error that the user sees."""
 
 
 class Raised(NamedTuple):
@@ -36,6 +44,8 @@ Block = Callable[[], Jump | None]
 
 @dataclass(eq=False)
 class Exit:
+    """One path out of a region or up to a jump: how it left, with what value and state."""
+
     kind: Hashable
     value: Any
     state: Snapshot

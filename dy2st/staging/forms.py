@@ -19,7 +19,6 @@ from dy2st.values.choices import may_be_missing
 from dy2st.values.lazy import force, peek
 from dy2st.values.plain import PLAIN
 from dy2st.values.protocol import Compound, Contents, StandIn
-from dy2st.values.scalars import Number
 
 
 class FormBuilder:
@@ -33,7 +32,7 @@ class FormBuilder:
     ) -> None:
         """`forwarded` holds, by id, the input tracers that need not pass through the program."""
         self.trace, self._state, self._forwarded = trace, state, forwarded or {}
-        self.is_plain = False
+        self.is_plain, self.is_piece = False, trace.options.is_piece
         self._made: dict[int, tuple[object, Form]] = {}
 
     def of(self, value: object) -> Form:
@@ -92,10 +91,7 @@ class FormBuilder:
         return shadows.atoms[id(value)][1] if id(value) in shadows.atoms else None
 
     def _stand_in(self, value: StandIn) -> Form:
-        with self._plainly(
-            self.is_plain or (self.trace.options.is_piece and type(value) is Number)
-        ):
-            form = value.on_host(self)
+        form = value.on_host(self)
         if isinstance(value, Compound) and value.is_mutable:
             form = self._with_identity(value, form)
         return form

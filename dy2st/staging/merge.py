@@ -14,11 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir.jax_compat import Tracer, owner_of, spec
+from dy2st.ir.arrays import spec
+from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.ir.jaxprs import ArrayType
-from dy2st.staging.array_types import common_scalar_type, is_key, promoted, scalar_type_of, type_of
+from dy2st.staging.array_types import common_type, is_key, scalar_type_of, type_of
 from dy2st.staging.bounded_lists import even_out
-from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.plans import Computed, Copy, Forced, Keep, Merged, OneOf, Plan, Slot, Take
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
@@ -31,6 +32,7 @@ from dy2st.state.shadows import Unread
 from dy2st.values.bounded_lists import tail_of
 from dy2st.values.choices import Choice
 from dy2st.values.lazy import force, peek, same
+from dy2st.values.numpy_arrays import NumpyBuffer
 from dy2st.values.plain import NUMBERS, UNBOUND
 from dy2st.values.protocol import Contents, StandIn
 from dy2st.values.scalars import Exact, Number, Scalar
@@ -70,6 +72,8 @@ class Merge:
         for exit in exits:
             self.groups.setdefault(exit.kind, []).append(exit)
         self.slots: dict[Hashable, Slot] = {}
+        self.left_behind: list[NumpyBuffer] = []
+        """Arrays that a loop starts with, and may write to under a name that it then rebinds."""
         self.plans = {kind: self._plan(group, dead(kind)) for kind, group in self.groups.items()}
         for kind in self.groups if not leave_loop and len(self.groups) > 1 else ():
             if not isinstance(kind, Raised):
@@ -97,12 +101,17 @@ class Merge:
     def _plan(self, group: list[Exit], dead: Collection[int]) -> Plan:
         plan = self._current = Plan()
         self._memo: dict[Hashable, Merged] = {}
+        if isinstance(group[0].value, Redo):  # Nothing that it did is kept.
+            plan.value = Keep(group[0].value)
+            return plan
         journal = self.journal
         touched = {
             key: obj
             for exit in group
             for key, (obj, _) in exit.state.saved.items()
             if key not in dead and not self._is_inner(exit, obj)
+            # What an earlier pass over a loop's body made is gone, even if a write spoils it.
+            if not (self._leave_loop and journal.birth(obj) > self.since)
         }
         for key, obj in sorted(touched.items(), key=lambda item: journal.birth(item[1])):
             birth, now = journal.birth(obj), journal.read(obj)
@@ -132,7 +141,10 @@ class Merge:
         keys = None if spoiled else _common_keys(obj, list(versions.values()))
         if keys is None:
             refusal = spoiled[0] if spoiled else Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
-            self._current.inexact = describe(obj)
+            if self._leave_loop and type(obj) is NumpyBuffer and path == (id(obj),):
+                self.left_behind.append(obj)
+            else:
+                self._current.inexact = describe(obj)
             return {SPOILED: Keep(refusal)}
         if any(len(contents) != len(keys) for contents in versions.values()):
             self.trace.shadows.guard_keys(obj)
@@ -182,7 +194,7 @@ class Merge:
             for exit, value in values.items()
             for option in (value.options if isinstance(value, Choice) else [value])
         ]
-        kinds = [self._kind(option) for option in options]
+        kinds = _apart_unless_held([self._kind(option) for option in options], options)
         young = {
             kind
             for kind, (_, value) in zip(kinds, options, strict=True)
@@ -262,14 +274,14 @@ class Merge:
         return key
 
     def _slot(self, values: Values, path: tuple[Any, ...]) -> Take:
-        types = [type_of(value) for value in values.values()]
-        dtype, weak = promoted(types)
+        found = common_type(list(values.values()), in_loop=bool(self._leave_loop))
+        assert found
         is_lifted = any(isinstance(_unboxed(v), (*NUMBERS, Exact)) for v in values.values())
-        if (is_lifted or any(t.dtype != dtype for t in types)) and not self._follows_arrays(values):
+        is_promoted = any(_eager_dtype(v) != _eager_dtype(Forced(*found)) for v in values.values())
+        if (is_lifted or is_promoted) and not self._follows_arrays(values):
             self._current.inexact = "a Python number" if is_lifted else "an array's dtype"
         unboxed = {exit: _unboxed(value) for exit, value in values.items()}
-        key = self._fill_slot(path, spec(types[0].shape, dtype, weak), unboxed)
-        return Take(key, common_scalar_type(values.values(), dtype))
+        return Take(self._fill_slot(path, found.array, unboxed), found.scalar)
 
     def _follows_arrays(self, values: Values) -> bool:
         """Whether a loop's trips leave this a value that array-valued control flow made anyway."""
@@ -299,8 +311,30 @@ class Merge:
             self._alike(kind, dict(members), (*path, OneOf, index[kind]))
             for kind, members in classes.items()
         ]
-        self._current.inexact = "a value's type"
+        made = [value for exit, value in values.items() if exit.region]
+        if not (self._leave_loop and made and all(isinstance(value, Choice) for value in made)):
+            self._current.inexact = "a value's type"  # Else arrays decide it on each trip anyway.
         return OneOf(Take(key), options)
+
+
+def _eager_dtype(value: object) -> object:
+    kind = scalar_type_of(value)
+    return kind.eager_type if kind and kind.is_python else type_of(value).dtype
+
+
+def _apart_unless_held(kinds: list[Any], options: list[_Option]) -> list[tuple[Any, ...]]:
+    """Split each class of arrays and numbers that no one array holds, by their eager dtypes."""
+    values = [option.value for option in options]
+    for kind in {kind for kind in kinds if kind[0] == "array"}:
+        members = [index for index, other in enumerate(kinds) if other == kind]
+        if common_type([values[index] for index in members]) is None:
+            for index in members:
+                kinds[index] = (
+                    *kind,
+                    str(_eager_dtype(values[index])),
+                    not scalar_type_of(values[index]),
+                )
+    return kinds
 
 
 def _slot_key(path: tuple[Any, ...], array_type: ArrayType) -> Hashable:

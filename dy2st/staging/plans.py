@@ -4,9 +4,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from jax import lax
-
-from dy2st.ir.jax_compat import cast, zeros
+from dy2st.ir.arrays import cast, select, zeros
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.staging.exits import Exit
 from dy2st.staging.trace import Trace
@@ -56,7 +54,7 @@ class Slot:
             if result is None:
                 result, chosen = value, self.values[exit]
             else:
-                result, chosen = lax.select(resolve(exit.taken, replayed), value, result), None
+                result, chosen = select(resolve(exit.taken, replayed), value, result), None
         if result is None:
             return zeros(self.type) if default is None else default
         return cast(result, self.type.dtype, self.type.weak_type)

@@ -50,6 +50,7 @@ class Notes:
     warnings: dict[str, None] = field(default_factory=dict)
     has_loop: bool = False
     raises_by_callback: bool = False
+    may_be_redone: bool = False
     host_sources: dict[Source, None] = field(default_factory=dict)
     """The outside values that its effects use, such as a logger."""
 

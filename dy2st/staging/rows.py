@@ -8,6 +8,7 @@ import jax
 from jax import lax
 from jax.extend import core
 
+from dy2st.ir import widths
 from dy2st.ir.jax_compat import Tracer, current_jax_trace, owner_of
 from dy2st.staging.array_types import scalar_type_of
 from dy2st.staging.exits import Exit
@@ -18,7 +19,7 @@ from dy2st.state.walk import copied, reachable
 from dy2st.values.bounded_lists import BoundedList, tail_of
 from dy2st.values.lazy import Lazy, force, same
 from dy2st.values.protocol import Contents
-from dy2st.values.scalars import Number, Scalar, ScalarType, standing_for
+from dy2st.values.scalars import Number, Scalar, ScalarType, rows_for_library, standing_for
 
 
 class ScanRow(Lazy):
@@ -32,7 +33,9 @@ class ScanRow(Lazy):
 
     def compute(self) -> Any:
         with core.set_current_trace(self.home):  # The row is kept, so it must outlive any branch.
-            row = lax.index_in_dim(self.stacked, self.index, keepdims=False)
+            row = widths.compute_as(
+                [self.stacked.dtype], lax.index_in_dim, self.stacked, self.index, 0, False
+            )
         return standing_for(self.scalar_type, row)
 
 
@@ -51,9 +54,16 @@ def runs_of_rows(items: Sequence[Any]) -> list[Any] | None:
             while end < len(items) and _follows(items[end], items[end - 1], step):
                 end += 1
             low = min(first.index, items[end - 1].index)
-            parts.append(first.stacked[low : low + end - start][::step])
+            run = widths.compute_as(
+                [first.stacked.dtype], _every, first.stacked, low, end - start, step
+            )
+            parts.append(rows_for_library(run, first.scalar_type))
         start = end
     return parts
+
+
+def _every(rows: jax.Array, start: int, count: int, step: int) -> jax.Array:
+    return rows[start : start + count][::step]
 
 
 def _follows(item: Any, row: ScanRow, step: int) -> bool:

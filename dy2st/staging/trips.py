@@ -4,6 +4,7 @@ Integer arithmetic whose bounds are known to fit is staged as it is. Anything el
 Python for all trips and looked up in the loop. What can be done neither way unrolls the loop.
 """
 
+import functools
 import itertools
 import math
 import operator
@@ -12,20 +13,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Escape
 from dy2st.host.expressions import calling
-from dy2st.ir.jax_compat import cast
+from dy2st.ir import widths
+from dy2st.ir.arrays import cast
 from dy2st.state.call_values import ExactPerCall, apply_to_call_values
+from dy2st.values.bounds import INT32, INT64, SMALL, Bounds, hull
 from dy2st.values.deferred import Deferred
 from dy2st.values.lazy import same
 from dy2st.values.plain import NUMBERS, PLAIN
-from dy2st.values.scalars import Exact
+from dy2st.values.scalars import Exact, ScalarType, staged
 
 MAX_TABLE = 2**20
-_LIMIT = 2**31 - 1
+_LIMIT = INT32.high
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 
 
@@ -124,40 +126,50 @@ class ExactPerTrip(Exact):
             position = position * axis.size + axis.position
         return position
 
-    def staged(self) -> Any:
-        kind = type(self.sample)
-        if not issubclass(kind, (*NUMBERS, np.number, np.bool_)):
-            self.concrete()
+    @functools.cached_property
+    def scalar_type(self) -> ScalarType | None:
+        kind = self.eager_type
+        if kind is not int:
+            return ScalarType(kind) if issubclass(kind, (*NUMBERS, np.number, np.bool_)) else None
+        bounds = Bounds.around(
+            self.bounds or ([self.sample] if self.provisional else self._values())
+        )
+        if self.inputs or self.provisional:  # Other calls have other values.
+            bounds = SMALL if bounds.within(SMALL) else hull([bounds, INT64])
+        return ScalarType(int, bounds) if bounds.within(INT64) else None
+
+    def array(self, dtype: np.dtype[Any], weak: bool) -> Any:
         if self.provisional:
-            dtype = jax.dtypes.canonicalize_dtype(kind)  # This trace is thrown away.
-            return cast(self.axes[0].position + 1, dtype, weak=kind in (int, float, complex))
-        if self.bounds and self.function:
-            return self.function(*(a.staged() if isinstance(a, Exact) else a for a in self.args))
+            return cast(self.axes[0].position + 1, dtype, weak)  # This trace is thrown away.
         if self.bounds:
-            values, position = self.args[0], self.axes[0].position
-            position = position if values.step == 1 else position * values.step
-            return position + values.start if values.start else position
-        dtype = jax.dtypes.canonicalize_dtype(kind)
-        try:
-            table = _as_array(self._values(), kind, dtype)
-        except OverflowError:
-            raise self.unroll("one of its Python integers does not fit in an array") from None
-        table = self._table_per_call(table) if self.inputs else jnp.asarray(table)
-        value = jax.lax.dynamic_index_in_dim(table, self.flat_position(), 0, False)
-        return cast(value, dtype, weak=kind in (int, float, complex))
+            return cast(self._computed(), dtype, weak)
+        table = _as_array(self._values(), self.scalar_type, dtype)
+        table = self._table_per_call(table) if self.inputs else cast(table, dtype, weak=False)
+        take = functools.partial(jax.lax.dynamic_index_in_dim, keepdims=False)
+        return cast(widths.compute_as([dtype], take, table, self.flat_position()), dtype, weak)
+
+    def _computed(self) -> Any:
+        """With `bounds`, all of its arithmetic fits in 32 bits."""
+        if self.function:
+            return self.function(*map(staged, self.args))
+        values, position = self.args[0], self.axes[0].position
+        position = position if values.step == 1 else position * values.step
+        return position + values.start if values.start else position
 
     def _table_per_call(self, sample: Any) -> Any:
         """Make the table an input, which each call works out from its own numbers."""
         inputs = list(self.inputs.values())
         axes = {axis: Axis(axis.size, axis.depth) for axis in self.axes}
-        remake, kind = self._maker(list(self.inputs), axes), type(self.sample)
+        remake, kind = self._maker(list(self.inputs), axes), self.scalar_type
 
         def compute(*numbers: Any) -> Any:
-            return _as_array(remake(numbers).table(), kind, sample.dtype)
+            return widths.exact(_as_array(remake(numbers).table(), kind, sample.dtype))
 
         shadows = inputs[0].shadows
         code = calling(compute, *(value.source for value in inputs))
-        return shadows.input(shadows.reads.define(code, inputs[0].source.label), sample)
+        return shadows.input(
+            shadows.reads.define(code, inputs[0].source.label), widths.exact(sample)
+        )
 
     def _maker(self, order: list[int], axes: dict[Axis, Axis]) -> Callable[[Any], "ExactPerTrip"]:
         """How to make it from other numbers. The result refers to nothing of the trace."""
@@ -212,9 +224,12 @@ def apply_exactly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     return result.sample if is_constant else result
 
 
-def _as_array(values: list[Any], kind: type, dtype: Any) -> Any:
-    if set(map(type, values)) != {kind}:
+def _as_array(values: list[Any], kind: ScalarType | None, dtype: np.dtype[Any]) -> Any:
+    """On a later call, an error here counts as a failed guard."""
+    if not kind or set(map(type, values)) != {kind.eager_type}:
         raise TypeError("its values differ in type")
+    if kind.bounds and not Bounds.around(values).within(kind.bounds):
+        raise OverflowError("its values have grown")
     with np.errstate(over="ignore"):
         return np.array(values, dtype)
 

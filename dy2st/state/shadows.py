@@ -18,11 +18,12 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import Aspect, Code, Source
+from dy2st.host.numbers import PLAIN_TYPES
 from dy2st.state import libraries, provenance
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter, has_default, instance_dict, is_spellable
-from dy2st.state.call_values import ExactPerCall
+from dy2st.state.call_values import outside_number
 from dy2st.state.journal import Journal
 from dy2st.state.numpy_inputs import numpy_shadow
 from dy2st.state.reads import Reads, compares_by_value
@@ -122,8 +123,11 @@ class Shadows:
             raise Refusal(Reason.TOO_LARGE, "the number of outside values that are read")
         if issubclass(cls, jax.core.Tracer) or (cls not in PLAIN and isinstance(real, jax.Array)):
             return self.input(source, real)
-        if source.label in self._changing and (cls in (int, float) or issubclass(cls, np.number)):
-            return ExactPerCall(self, source, real)
+        is_changing = source.label in self._changing
+        if cls in PLAIN_TYPES or (
+            is_changing and (cls in (int, float) or issubclass(cls, np.number))
+        ):
+            return outside_number(self, real, source, is_changing)
         if known := self._by_real.get(id(real)):
             if known.source is not source:
                 reads.guard(Code("{} is {}", source, known.source), source.label, Aspect.ALIAS)

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import jax
+import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.host import conversions
@@ -47,6 +48,9 @@ class BoundedList(Compound):
         are_numbers = bool(self.items and self.items.is_python)
         options = Constant(are_numbers), Constant(self.buffer.weak_type)
         arrays = forms.array(self.buffer), forms.array(self.length)
+        if self.items and not are_numbers:
+            dtype = Constant(np.dtype(self.items.eager_type))
+            return Spliced(Applied(conversions.numpy_scalars, *arrays, dtype))
         return Spliced(Applied(conversions.rows, *arrays, *options))
 
     def concrete(self) -> Any:

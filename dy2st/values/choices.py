@@ -1,5 +1,6 @@
 """Values that paths disagree on, and that cannot be one array."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -30,6 +31,9 @@ class Choice(Compound):
 
     def on_host(self, forms: Forms) -> Form:
         return Chosen(forms.array(self.tag), tuple(map(forms.of, self.options)))
+
+    def __deepcopy__(self, memo: Any) -> "Choice":
+        return Choice(self.tag, copy.deepcopy(self.options, memo))
 
     def concrete(self) -> Any:
         raise Refusal(Reason.UNKNOWN_CONTENTS, "a value handed to a library")

@@ -11,6 +11,9 @@ class Marker:
     def __init__(self, name: str) -> None:
         self.name = name
 
+    def __deepcopy__(self, memo: object) -> "Marker":
+        return self
+
     def __repr__(self) -> str:
         return self.name
 

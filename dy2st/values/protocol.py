@@ -33,12 +33,13 @@ class Examples(Protocol):
 class Forms(Protocol):
     """Describes to the host how to rebuild values from what the program gives back."""
 
-    is_plain: bool
-    """Whether Python itself goes on with the value, and so needs exactly its eager type."""
+    is_piece: bool
+    """Whether the function itself goes on in Python, and so needs exactly the eager types."""
 
     def of(self, value: object) -> Form: ...
 
-    def plain(self, value: object) -> Form: ...
+    def plain(self, value: object) -> Form:
+        """For an operand of Python code on the host, which cannot take a tracer."""
 
     def array(self, array: jax.Array) -> Form: ...
 

@@ -17,7 +17,7 @@ from dy2st.ir.rewriting import Builder, rewrite, value_of
 
 T = TypeVar("T")
 _MARK = "dy2st_reached"
-_ACTING = frozenset(
+ACTING = frozenset(
     "addupdate swap check debug_callback debug_print io_callback pure_callback".split()
 )
 
@@ -38,7 +38,7 @@ def _acts(equation: Equation, is_masked: bool = False) -> bool:
     is_masked = is_masked or name == "custom_jvp_call"
     inner = (e for jaxpr in jaxprs.inner_jaxprs(equation) for e in jaxpr.eqns)
     is_bare_loop = name == "while" and not is_masked
-    return name in _ACTING or is_bare_loop or any(_acts(e, is_masked) for e in inner)
+    return name in ACTING or is_bare_loop or any(_acts(e, is_masked) for e in inner)
 
 
 def _is_mark(equation: Equation) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.foreign import reporting
-from dy2st.runtime.kinds import numbers
 from dy2st.runtime.objects import text
 from dy2st.runtime.objects.logic import as_bool
 from dy2st.staging.trace import Trace
@@ -14,7 +13,7 @@ from dy2st.staging.trips import apply_exactly
 from dy2st.state.provenance import is_users
 from dy2st.values import operations
 from dy2st.values.operations import ARITHMETIC, DECLINED, ORDERINGS
-from dy2st.values.scalars import Exact, Number, Scalar
+from dy2st.values.scalars import Exact
 
 
 @handles(print)
@@ -42,13 +41,6 @@ def _convert(kind: Any, trace: Trace, value: Any = 0, /) -> Any:
 @handles(operator.index)
 def _index(trace: Trace, value: Any, /) -> Any:
     return operations.convert(operator.index, value)
-
-
-@handles(round)
-def _round(trace: Trace, /, number: Any, ndigits: Any = None) -> Any:
-    if isinstance(number, Number) or (isinstance(number, Scalar) and ndigits is None):
-        return numbers.round_(number, ndigits)
-    return DECLINED
 
 
 @handles(divmod)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dy2st.ir.jax_compat import cast
+from dy2st.ir.arrays import cast
 from dy2st.runtime.foreign import library
 from dy2st.runtime.objects.direct import Direct
 from dy2st.staging.array_types import type_of
@@ -22,7 +22,7 @@ from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.bounded_arrays import BoundedArray
 from dy2st.values.operations import DECLINED, OPERATORS, UNARY_OPERATORS, Rank, not_in_place
-from dy2st.values.scalars import as_number, is_python_number, staged
+from dy2st.values.scalars import as_count, as_index, is_python_number
 
 _REDUCTIONS = ("sum", "prod", "mean", "var", "std", "any", "all", "max", "min", "argmax", "argmin")
 _NEED_AN_ITEM = ("max", "min", "argmax", "argmin")
@@ -47,7 +47,7 @@ def _select(mask: Any, array: Any, other: Any) -> Any:
 
 def shape(trace: Trace, cut: BoundedArray) -> tuple[Any, ...]:
     sizes = list(_usable(cut).buffer.shape)
-    sizes[cut.axis] = as_number(cut.length, int)
+    sizes[cut.axis] = as_count(cut.length)
     return tuple(sizes)
 
 
@@ -83,7 +83,7 @@ def _get_item(trace: Trace, cut: BoundedArray, index: Any) -> Any:
     if _usable(cut).axis or kind is None or kind.shape or kind.dtype.kind != "i":
         cut.concrete()
     raise_if(trace, cut.length == 0, lambda: cut.buffer[:0][0])
-    position = staged(index)
+    position = as_index(index)
     position = jnp.clip(jnp.where(position < 0, position + cut.length, position), 0, cut.length - 1)
     return library.call_library(trace, operator.getitem, (cut.buffer, position), {})
 

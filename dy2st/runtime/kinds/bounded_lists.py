@@ -1,28 +1,32 @@
 """What can be done with a list whose length depends on an array. All else is refused."""
 
+import operator
 from collections.abc import Callable, Sequence
 from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir.jax_compat import cast
+from dy2st.ir import widths
+from dy2st.ir.arrays import cast
+from dy2st.runtime.kinds import integers
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.container_methods import EXTENDING
 from dy2st.runtime.objects.indexed import Indexed
-from dy2st.staging.array_types import scalar_type_of, type_of
-from dy2st.staging.bounded_lists import Overflow, columns_of, common_type
+from dy2st.staging.array_types import type_of
+from dy2st.staging.bounded_lists import Overflow, columns_of, type_of_rows
 from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.bounded_lists import BoundedList, BoundedTuples, tail_of
 from dy2st.values.lazy import force, same
 from dy2st.values.operations import DECLINED, Args, Kwargs, Operation, Rank
-from dy2st.values.plain import UNBOUND
-from dy2st.values.scalars import as_number, size_as_number, staged, standing_for
+from dy2st.values.plain import NUMBERS, UNBOUND
+from dy2st.values.scalars import as_count, as_index, as_number, size_as_number, staged, standing_for
 
 
 def refusal() -> Refusal:
@@ -55,18 +59,20 @@ def _widened(
     trace: Trace, tail: BoundedList, items: Sequence[Any], may_promote: bool = False
 ) -> tuple[BoundedList, list[Any]]:
     """The tail and some items, in one type."""
-    if (kind := common_type([tail, *items], may_promote)) is None:
+    if (found := type_of_rows([tail, *items], may_promote)) is None:
         raise refusal()
-    is_alike = all(_is_like(item, tail) for item in items)
-    buffer, *rows = (
-        cast(staged(part), kind.dtype, kind.weak_type) for part in (tail.buffer, *items)
-    )
-    return BoundedList(buffer, tail.length, tail.items if is_alike else None, tail.grows), rows
+    kind = found.array
+    buffer, *rows = (cast(staged(v), kind.dtype, kind.weak_type) for v in (tail.buffer, *items))
+    return BoundedList(buffer, tail.length, found.scalar, tail.grows), rows
 
 
-def _is_like(item: object, tail: BoundedList) -> bool:
-    kind = scalar_type_of(item)
-    return bool(kind and tail.items and kind.is_python and tail.items.is_python)
+def _on(tail: BoundedList, function: Callable[..., Any], *args: object) -> Any:
+    """`function(tail.buffer, *args)`, at the width of the buffer."""
+    return widths.compute_as([tail.buffer.dtype], function, tail.buffer, *args)
+
+
+def _put(tail: BoundedList, buffer: jax.Array, item: jax.Array, position: Any) -> Any:
+    return _on(tail, lambda _: lax.dynamic_update_index_in_dim(buffer, item, position, 0))
 
 
 def _like(tail: BoundedList, buffer: Any, length: Any) -> BoundedList:
@@ -79,7 +85,11 @@ def whole(trace: Trace, values: list[Any], may_promote: bool = True) -> BoundedL
 
     def prepend(tail: BoundedList, items: Sequence[Any]) -> BoundedList:
         tail, rows = _widened(trace, tail, items, may_promote)
-        return _like(tail, jnp.concatenate([jnp.stack(rows), tail.buffer]), tail.length + len(rows))
+        return _like(
+            tail,
+            _on(tail, lambda rest: jnp.concatenate([jnp.stack(rows), rest])),
+            tail.length + len(rows),
+        )
 
     _observe(trace, values)
     first: list[Any] = [force(item) for item in values[:-1]]
@@ -91,14 +101,14 @@ def length(trace: Trace, values: list[Any]) -> Any:
     _observe(trace, values)
     if (size := values[-1].size_behind) is not None:
         return operations.binary("+", size, len(values) - 1)
-    return as_number(values[-1].length + (len(values) - 1), int)
+    return as_count(values[-1].length + (len(values) - 1))
 
 
 def _with_room(trace: Trace, tail: BoundedList, wanted: Any, most: int) -> Any:
     """The buffer, with room for `wanted` more items. Outside a loop, that is at most `most`."""
     buffer, capacity = tail.buffer, tail.buffer.shape[0]
     if not tail.grows:
-        return jnp.concatenate([buffer, jnp.zeros((most, *buffer.shape[1:]), buffer.dtype)])
+        return _on(tail, jnp.pad, [(0, most), *[(0, 0)] * (buffer.ndim - 1)])
     raise_if(trace, tail.length + wanted > capacity, lambda: Overflow(capacity))
     return buffer
 
@@ -106,7 +116,7 @@ def _with_room(trace: Trace, tail: BoundedList, wanted: Any, most: int) -> Any:
 def append(trace: Trace, values: list[Any], item: Any) -> None:
     def extended(tail: BoundedList, items: Sequence[Any]) -> BoundedList:
         tail, [new] = _widened(trace, tail, items)
-        buffer = lax.dynamic_update_index_in_dim(_with_room(trace, tail, 1, 1), new, tail.length, 0)
+        buffer = _put(tail, _with_room(trace, tail, 1, 1), new, tail.length)
         return _like(tail, buffer, tail.length + 1)
 
     _store(trace, values, _by_column(extended, values[-1], [item]), start=-1)
@@ -119,8 +129,9 @@ def extend(trace: Trace, values: list[Any], other: list[Any]) -> None:
         [more] = others
         tail, _ = _widened(trace, tail, [row(trace, more, 0)])
         buffer = _with_room(trace, tail, more.length, len(more.buffer))
-        moved = more.buffer.at[jnp.arange(len(buffer)) - tail.length].get(mode="clip")
-        buffer = filled(BoundedList(buffer, tail.length), moved.astype(buffer.dtype))
+        sources = jnp.arange(len(buffer)) - tail.length
+        moved = _on(more, lambda items: items.at[sources].get(mode="clip"))
+        buffer = filled(BoundedList(buffer, tail.length), cast(moved, buffer.dtype, weak=False))
         return _like(tail, buffer, tail.length + more.length)
 
     more = whole(trace, other, may_promote=False)
@@ -133,8 +144,8 @@ def insert(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
     def inserted(tail: BoundedList, items: Sequence[Any]) -> BoundedList:
         tail, [new] = _widened(trace, tail, items)
         buffer, position = _with_room(trace, tail, 1, 1), _clipped(tail, index)
-        buffer = filled(BoundedList(buffer, position), jnp.roll(buffer, 1, 0))
-        buffer = lax.dynamic_update_index_in_dim(buffer, new, position, 0)
+        buffer = filled(BoundedList(buffer, position), _on(tail, lambda _: jnp.roll(buffer, 1, 0)))
+        buffer = _put(tail, buffer, new, position)
         return _like(tail, buffer, tail.length + 1)
 
     _store(trace, values, _by_column(inserted, whole(trace, values, may_promote=False), [item]))
@@ -152,7 +163,7 @@ def pop(trace: Trace, values: list[Any], index: Any = -1) -> Any:
 def _remove(trace: Trace, values: list[Any], tail: BoundedList, position: Any) -> Any:
 
     def shortened(part: BoundedList, _: Sequence[Any]) -> BoundedList:
-        buffer = filled(BoundedList(part.buffer, position), jnp.roll(part.buffer, -1, 0))
+        buffer = filled(BoundedList(part.buffer, position), _on(part, jnp.roll, -1, 0))
         return _like(part, buffer, part.length - 1)
 
     _store(trace, values, _by_column(shortened, tail))
@@ -178,7 +189,7 @@ def copy(trace: Trace, values: list[Any]) -> list[Any]:
 def row(trace: Trace, tail: BoundedList, position: Any) -> Any:
     if isinstance(tail, BoundedTuples):
         return tuple.__new__(tail.kind, [row(trace, part, position) for part in tail.columns])
-    return _as_item(tail, lax.dynamic_index_in_dim(tail.buffer, position, keepdims=False))
+    return _as_item(tail, _on(tail, lax.dynamic_index_in_dim, position, 0, False))
 
 
 def _as_item(tail: BoundedList, array: Any) -> Any:
@@ -189,7 +200,7 @@ def _integer(index: Any) -> Any:
     kind = type_of(index)
     if kind is None or kind.shape or kind.dtype.kind not in "iu":
         raise refusal()
-    return jnp.asarray(staged(index), np.int32)
+    return as_index(index)
 
 
 def _position(trace: Trace, tail: BoundedList, index: Any, message: str) -> Any:
@@ -216,12 +227,14 @@ def _clipped(tail: BoundedList, index: Any) -> Any:
 
 def _sliced(tail: BoundedList, part: slice) -> BoundedList:
     if type(part.step) is int and part.step == -1 and part.start is None and part.stop is None:
-        return _like(tail, jnp.roll(tail.buffer[::-1], tail.length, 0), tail.length)
+        return _like(
+            tail, _on(tail, lambda items: jnp.roll(items[::-1], tail.length, 0)), tail.length
+        )
     if part.step is not None:
         raise refusal()
     start = _clipped(tail, 0 if part.start is None else part.start)
     stop = tail.length if part.stop is None else _clipped(tail, part.stop)
-    return _like(tail, jnp.roll(tail.buffer, -start, 0), jnp.maximum(stop - start, 0))
+    return _like(tail, _on(tail, jnp.roll, -start, 0), jnp.maximum(stop - start, 0))
 
 
 def set_item(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
@@ -234,7 +247,7 @@ def set_item(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
 
     def changed(part: BoundedList, items: Sequence[Any]) -> BoundedList:
         part, [new] = _widened(trace, part, items)
-        buffer = lax.dynamic_update_index_in_dim(part.buffer, new, position, 0)
+        buffer = _put(part, part.buffer, new, position)
         return _like(part, buffer, part.length)
 
     _store(trace, values, _by_column(changed, tail, [item]))
@@ -243,7 +256,7 @@ def set_item(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
 def filled(tail: BoundedList, fill: Any) -> Any:
     """The buffer, with `fill` past the list's end."""
     is_item = lax.broadcasted_iota(np.int32, tail.buffer.shape, 0) < tail.length
-    return jnp.where(is_item, tail.buffer, fill)
+    return _on(tail, lambda items: jnp.where(is_item, items, fill))
 
 
 def scalars(trace: Trace, values: list[Any]) -> BoundedList:
@@ -254,24 +267,34 @@ def scalars(trace: Trace, values: list[Any]) -> BoundedList:
 
 def total(trace: Trace, values: list[Any]) -> Any:
     tail = whole(trace, values)
+    kind, items = tail.items and tail.items.eager_type, filled(tail, tail.buffer.dtype.type(0))
+    if kind is bool:
+        return as_count(items.sum())
+    if kind is int:
+        estimate = widths.compute(lambda: items.astype(float).sum())
+        integers.check_estimate(trace, estimate)
+    if kind in NUMBERS:
+        return as_number(widths.compute(items.sum, 0, np.dtype(kind)))
     if tail.buffer.dtype == bool:
-        trues = filled(tail, False).sum(0)
-        return standing_for(tail.items, cast(trues, trues.dtype, weak=True))
-    return _as_item(tail, filled(tail, 0).sum(0, tail.buffer.dtype))
+        return (
+            as_number(items.sum(0)) if kind else cast(trues := items.sum(0), trues.dtype, weak=True)
+        )
+    return _as_item(tail, _on(tail, lambda _: items.sum(0, items.dtype)))
 
 
 def extreme(trace: Trace, which: Any, values: list[Any]) -> Any:
     """Python never moves on to a NaN, nor away from one."""
     tail = scalars(trace, values)
     raise_if(trace, tail.length == 0, lambda: which(()))
-    items = filled(tail, tail.buffer[0])
-    best = (jnp.nanargmin if which is min else jnp.nanargmax)(items)
-    return row(trace, tail, jnp.where(jnp.isnan(items[0]), 0, best))
+    items = filled(tail, _on(tail, operator.itemgetter(0)))
+    find = jnp.nanargmin if which is min else jnp.nanargmax
+    best = _on(tail, lambda _: jnp.where(jnp.isnan(items[0]), 0, find(items)))
+    return row(trace, tail, as_index(best))
 
 
 def _matches(trace: Trace, values: list[Any], item: Any) -> Any:
     tail, [wanted] = _widened(trace, scalars(trace, values), [item], may_promote=True)
-    return filled(BoundedList(tail.buffer == wanted, tail.length), False)
+    return filled(BoundedList(_on(tail, operator.eq, wanted), tail.length), False)
 
 
 def contains(trace: Trace, values: list[Any], item: Any) -> Any:
@@ -279,7 +302,7 @@ def contains(trace: Trace, values: list[Any], item: Any) -> Any:
 
 
 def count(trace: Trace, values: list[Any], item: Any) -> Any:
-    return as_number(_matches(trace, values, item).sum(), int)
+    return as_count(_matches(trace, values, item).sum())
 
 
 _METHODS: dict[tuple[str, int], Callable[..., Any]] = {
@@ -305,7 +328,7 @@ class _Items(Indexed):
     def at(self, position: Any) -> Any:
         if len(self.values) != len(self.items) or not all(map(same, self.values, self.items)):
             raise Refusal(Reason.UNKNOWN_CONTENTS, "a list that changes during its own loop")
-        return row(self.trace, whole(self.trace, self.values), staged(position))
+        return row(self.trace, whole(self.trace, self.values), as_index(position))
 
 
 def _if_bounded(rule: Callable[..., Any]) -> Callable[..., Any]:

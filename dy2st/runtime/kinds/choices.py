@@ -4,12 +4,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dy2st.errors import Reason, Refusal
+from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.logic import as_bool
 from dy2st.staging.branches import for_each_option, split
 from dy2st.staging.trace import Trace
+from dy2st.state.provenance import package_of
+from dy2st.state.walk import copied, parts_of, reachable
 from dy2st.values import operations
 from dy2st.values.choices import Choice
-from dy2st.values.operations import FIRST_TWO, Operation, Rank
+from dy2st.values.lazy import Lazy, peek
+from dy2st.values.operations import DECLINED, FIRST_TWO, Args, Kwargs, Operation, Rank
+from dy2st.values.protocol import Contents
 
 
 def _for_each_option(operation: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,3 +47,30 @@ def _iterate(trace: Trace, choice: Choice) -> Iterator[Any]:
     if isinstance(merged, Choice):
         raise Refusal(Reason.UNKNOWN_CONTENTS, "an iterable")
     return operations.iterate(merged)
+
+
+@operations.call_with.rule((list, tuple, dict), Rank.CHOICE)
+def _in_a_pytree(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """JAX would take a choice between `None` and an array for one leaf."""
+
+    def read(value: Any) -> Contents | None:
+        if isinstance(value, Lazy):
+            return {0: peek(value)}
+        return parts_of(value) if isinstance(value, list | tuple | dict) else None
+
+    values = reachable([args, kwargs], read) if package_of(function) == "jax" else ()
+    if (choice := next((v for v in values if isinstance(v, Choice)), None)) is None:
+        return DECLINED
+
+    def opened(value: object) -> Contents | None:
+        return (
+            read(tracking.opened(trace, value)) if isinstance(value, list | tuple | dict) else None
+        )
+
+    def call(option: object) -> Any:
+        operands = copied(
+            (args, kwargs), lambda v: option if v is choice else v, opened, tracking.new
+        )
+        return operations.call(function, *operands)
+
+    return split(trace, choice, call)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dy2st.ir.jax_compat import cast
+from dy2st.ir.arrays import cast
 from dy2st.runtime.foreign import library
 from dy2st.runtime.kinds import bounded_lists
 from dy2st.runtime.objects import tracking
@@ -18,6 +18,7 @@ from dy2st.values import operations
 from dy2st.values.bounded_arrays import BoundedArray
 from dy2st.values.bounded_lists import tail_of
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
+from dy2st.values.scalars import rows_for_library
 
 _STACKS, _CONCATENATIONS = (jnp.stack, np.stack), (jnp.concatenate, np.concatenate)
 JOINERS = (*_STACKS, *_CONCATENATIONS, jnp.array, jnp.asarray, np.array, np.asarray)
@@ -45,7 +46,15 @@ def _grown(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str,
     is_full = args[0][-1].size_behind is not None
     if has_axis and not is_full:
         raise_if(trace, tail.length == 0, lambda: function([]))
-    buffer, count, axis = jnp.moveaxis(tail.buffer, 0, axis % rank), tail.length, axis % rank
+    rows = (
+        tail.buffer
+        if is_numpy
+        else rows_for_library(
+            bounded_lists.filled(tail, tail.buffer.dtype.type(0)) if tail.items else tail.buffer,
+            tail.items,
+        )
+    )
+    buffer, count, axis = jnp.moveaxis(rows, 0, axis % rank), tail.length, axis % rank
     if is_flat:
         buffer, count = lax.collapse(buffer, axis, axis + 2), count * buffer.shape[axis + 1]
     empty = None if has_axis else np.dtype(dtype or float)

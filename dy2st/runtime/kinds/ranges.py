@@ -6,16 +6,28 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from dy2st.ir import widths
+from dy2st.ir.arrays import cast
 from dy2st.runtime.builtin_functions.registry import handles
+from dy2st.runtime.kinds import integers
 from dy2st.runtime.objects import probes
 from dy2st.runtime.objects.indexed import Range
 from dy2st.staging.branches import raise_if
+from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import apply_exactly
 from dy2st.values import operations
+from dy2st.values.bounds import INT32, Bounds, hull
 from dy2st.values.operations import DECLINED, Rank
 from dy2st.values.ranges import StagedRange
-from dy2st.values.scalars import FreeSize, Number, as_number, size_as_number, staged
+from dy2st.values.scalars import (
+    FreeSize,
+    Number,
+    as_index,
+    as_scalar,
+    size_as_number,
+    staged,
+)
 
 
 @handles(range)
@@ -33,10 +45,43 @@ def _range(trace: Trace, /, *args: Any) -> Any:
         count = size_as_number(size)
     else:
         range(0, 1, probes.example(trace, step))
-        first, last, stride = map(staged, (start, stop, step))
-        trips = last - first if type(stride) is int and stride == 1 else -((first - last) // stride)
-        count = as_number(jnp.maximum(trips, 0), int)
+        count = _count(trace, *map(as_scalar, (start, stop, step)))
     return StagedRange(start, stop, step, count)
+
+
+def _count(trace: Trace, start: Any, stop: Any, step: Any) -> Number:
+    """A staged loop counts its trips in 32 bits."""
+    if type(step) is int and step in (1, -1):
+        trips = stop - start if step == 1 else start - stop
+    else:
+        trips = -((start - stop) // step)
+    if not (trips.bounds.suits_jax or trips.bounds.ends[1] <= INT32.high):
+        is_long = integers.compare(">", trips, INT32.high)
+        redo_in_python_if(trace, is_long, f"makes a range of more than {INT32.high} items")
+    return Number(
+        jnp.maximum(as_index(trips), 0), Bounds(0, min(max(trips.bounds.ends[1], 0), INT32.high))
+    )
+
+
+class _Items(Range):
+    """The items of a range lie between its ends, so computing them needs no check."""
+
+    def __init__(self, value: StagedRange) -> None:
+        super().__init__(value.start, value.step, value.count)
+        self.stop = value.stop
+
+    def at(self, position: Any) -> Any:
+        if not isinstance(position, Number):
+            return super().at(position)
+        start, stop, step = map(as_scalar, (self.start, self.stop, self.step))
+        first, last, stride = map(integers.bounds_of, (start, stop, step))
+        bounds = hull([first, last])
+        if stride.ends[0] > 0:
+            bounds = Bounds(first.low, max(last.high - 1, first.low), last.rises, first.falls)
+        offset, base, unit = (
+            cast(staged(v), bounds.dtype, weak=False) for v in (position, start, step)
+        )
+        return Number(widths.compute_as([bounds.dtype], lambda: base + offset * unit), bounds)
 
 
 def _free_length(bounds: tuple[Any, ...]) -> FreeSize | None:
@@ -49,7 +94,7 @@ def _free_length(bounds: tuple[Any, ...]) -> FreeSize | None:
 
 @operations.by_position.rule(StagedRange, Rank.NUMBER)
 def _by_position(trace: Trace, value: StagedRange) -> Range:
-    return Range(value.start, value.step, value.count)
+    return _Items(value)
 
 
 @operations.iterate.rule(StagedRange, Rank.NUMBER)

@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir.jax_compat import Tracer, cast
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.foreign import library
 from dy2st.runtime.objects import iteration, text, tracking, variables
 from dy2st.runtime.objects.logic import as_bool, either
 from dy2st.runtime.objects.lookups import python_method
 from dy2st.runtime.objects.queries import query
+from dy2st.staging.array_types import looked_up
 from dy2st.staging.branches import raise_if, split
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip, apply_exactly
@@ -26,7 +26,7 @@ from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import force
 from dy2st.values.operations import Rank
 from dy2st.values.plain import NUMBERS, PLAIN, UNBOUND
-from dy2st.values.scalars import Exact, Number, Scalar, as_number, size_as_number, staged
+from dy2st.values.scalars import Exact, Number, Scalar, as_index, size_as_number, staged
 
 _SEQUENCES = (list, tuple, deque, range, str)
 
@@ -80,7 +80,7 @@ def plain_index(index: Any) -> Any:
 
 
 def _checked_position(trace: Trace, size: int, index: Any, fail: Callable[[], Any]) -> Any:
-    position = cast(staged(index), np.int32, weak=False)
+    position = as_index(index)
     if not size:
         fail()
     raise_if(trace, (position < -size) | (position >= size), fail)
@@ -91,9 +91,8 @@ def _staged_item(trace: Trace, obj: Any, values: list[Any], index: Any) -> Any:
     position = _checked_position(
         trace, len(values), index, lambda: operations.get_item(obj, len(values))
     )
-    kinds = set(map(type, values))
-    if len(kinds) == 1 and (kind := kinds.pop()) in NUMBERS and all(abs(v) < 2**31 for v in values):
-        return as_number(jnp.asarray(values)[position], kind)
+    if (number := looked_up(values, position)) is not None:
+        return number
     return split(trace, Choice(position, values), lambda value: value)
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 from dy2st.runtime.objects import probes, variables
 from dy2st.runtime.statements.frames import run_block
-from dy2st.staging.bounded_lists import Overflow
 from dy2st.staging.branches import land, meet, split, unless_exited
-from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
+from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised, Restart
 from dy2st.staging.trace import Trace, current
 from dy2st.values import operations
 from dy2st.values.choices import Choice
@@ -131,7 +130,7 @@ def on_each_path(
         trace.errors.handlers -= 1
     groups: dict[Hashable, list[Exit]] = {}
     for exit in trace.parked_since(start):
-        if not isinstance(exit.value, Overflow) and wants(exit):
+        if not isinstance(exit.value, Restart) and wants(exit):
             groups.setdefault(exit.kind, []).append(exit)
 
     def finish_first() -> Jump | None:

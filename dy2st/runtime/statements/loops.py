@@ -30,9 +30,10 @@ from dy2st.staging.trace import Trace, current
 from dy2st.staging.trips import Axis, ExactPerTrip, Unroll, int_bounds
 from dy2st.state.provenance import describe
 from dy2st.values import operations
+from dy2st.values.bounds import INT32, Bounds
 from dy2st.values.choices import Choice
 from dy2st.values.plain import Marker
-from dy2st.values.scalars import Exact, as_number, staged
+from dy2st.values.scalars import Exact, Number, as_index, staged
 
 ROLL_FROM = 16
 """The fewest trips that are rolled, unless the loops around multiply them to four times this."""
@@ -43,6 +44,7 @@ _MAX_GUARDED_TRIPS = 40
 """How long a `while` that cannot be staged is unrolled, in case Python values end it."""
 _HOPELESS = (Reason.IMPURE_CALL, Reason.RECURSION, Reason.TOO_LARGE)
 
+_POSITIONS = Bounds(0, INT32.high - 1)
 Names = tuple[str, ...]
 
 
@@ -220,13 +222,15 @@ class _Statement:
 
     def _stage(self, indexed: Indexed) -> Jump | None:
         count = indexed.count
-        body = self._body(lambda position: self._indexed_trip(indexed, as_number(position, int)))
+        body = self._body(
+            lambda position: self._indexed_trip(indexed, Number(position, _POSITIONS))
+        )
         self.trace.note("loop staged as while_loop: an array decides how many trips it has")
         if count is None:
             return EndlessLoop(body).stage()
         if count.size_behind is not None:
             return FreeSizeLoop(body, count, count.size_behind).stage()
-        return CountedLoop(body, count.array).stage()
+        return CountedLoop(body, as_index(count)).stage()
 
     def _roll(self, indexed: Indexed) -> Jump | None:
         """Roll what is left after the first few trips, which may still change types."""
