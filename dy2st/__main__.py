@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(action=action)
         return command
 
-    inspect = add("inspect", _inspect, "list a saved model's inputs, outputs, taps and weights")
+    inspect = add("inspect", _inspect, "list a saved model's inputs, outputs, state and weights")
     inspect.add_argument("folder", type=Path, metavar="FOLDER")
     inspect.add_argument("--stablehlo", action="store_true", help="also print the program")
     run = add("run", _run, "run a saved model on arrays in files")

@@ -67,6 +67,8 @@ class InputSpec:
     def check(self, value: Any, label: str, sizes: dict[str, tuple[Any, str]]) -> None:
         """Raise unless `value` fits. `sizes` gathers each shared size, and who set it."""
         label = self.name or label
+        if isinstance(value, int | float | complex) and not isinstance(value, np.generic):
+            value = next(kind for kind in _NUMBER_FITS if isinstance(value, kind))(value)
         shape: Sequence[Any]
         if type(value) in _NUMBER_FITS:
             shape, given = (), f"a Python {type(value).__name__}"

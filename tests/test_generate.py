@@ -1,5 +1,6 @@
 """examples/generate.py on tiny random weights."""
 
+import inspect
 import json
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import dy2st
-from examples import generate
+from examples import generate, stream
 
 WIDTH, VOCABULARY, END = 16, 24, 7
 CONFIG = {
@@ -68,6 +69,18 @@ def test_the_saved_generator_runs_in_a_new_process(model, eager, tmp_path):
     code = (
         "import dy2st, numpy; model = dy2st.load('saved');"
         f"print([model(numpy.array(prompt), *rest).tolist() for prompt, *rest in {CALLS}])"
+    )
+    assert json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)) == eager
+
+
+def test_the_saved_step_streams_in_a_new_process(model, tmp_path):
+    runs = [([1, 2, 3], 9, 0.0), ([5], 12, 9.0)]
+    eager = [list(stream.stream(stream.Step(model), *run)) for run in runs]
+    assert len(set(eager[1])) > 3
+    dy2st.save(stream.Step(model), tmp_path / "saved", stream.SPEC, "cpu", stateful=True)
+    code = (
+        f"import dy2st\n{inspect.getsource(stream.stream)}\nstep = dy2st.load('saved')\n"
+        f"print([step.reset() or list(stream(step, *run)) for run in {runs}])"
     )
     assert json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)) == eager
 

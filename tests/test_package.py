@@ -35,7 +35,7 @@ LAYERS = [
 SIGNATURES = {
     "to_static": "target input_spec full_graph donate_argnames in_shardings out_shardings "
     "max_list_length",
-    "save": "target path input_spec platforms constraints format max_list_length",
+    "save": "target path input_spec platforms constraints format max_list_length stateful",
     "load": "path",
     "enable_to_static": "flag",
     "enable_to_static_guard": "flag",

@@ -77,6 +77,8 @@ def _is_numpys(dtype: Any) -> bool:
 def storable(name: str, value: Any) -> Any:
     if not isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex | str):
         raise ValueError(f"{name!r} is a {type(value).__name__} here, and not one array")
+    if isinstance(value, jax.Array) and is_key(value.dtype):
+        value = jax.random.key_data(value)
     array = np.asarray(value)
     if isinstance(value, str) or _is_numpys(array.dtype):
         return array

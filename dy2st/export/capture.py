@@ -1,7 +1,7 @@
 """Tracing a model once, into a pure function of its weights and inputs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,9 @@ from jax.extend import core
 from jax.interpreters import partial_eval
 
 from dy2st.errors import ConversionError, Reason, Refusal, Site
-from dy2st.export.describing import UNKNOWN_TEXT, Describer
+from dy2st.export.carrying import Carried
+from dy2st.export.describing import UNKNOWN_TEXT, Describer, Unsavable
+from dy2st.export.layouts import AS_SAVED, Layout
 from dy2st.export.signature import Signature
 from dy2st.export.size_watch import check_errors_are_real, refusing_silent_tests
 from dy2st.export.values import Recipe
@@ -19,17 +21,30 @@ from dy2st.export.weights import Weights, name_of
 from dy2st.function import writes
 from dy2st.function.switch import enable_to_static_guard
 from dy2st.function.tracing import Invocation, Tracing, lock
+from dy2st.host.expressions import Code
 from dy2st.ir.jax_compat import Graph, Tracer
+from dy2st.ir.primitives.inputs import new_input
 from dy2st.staging.bounded_lists import unbounded
-from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.exits import Exit, Raised, Restart
 from dy2st.staging.forms import FormBuilder
+from dy2st.staging.merge import same_contents
 from dy2st.staging.records import TraceOptions
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters.callables import cell_value
+from dy2st.state.shadows import Input
 
 _SMALL = 16
 """A constant with no more elements is part of the program, not a weight."""
 _LISTED = 5
+
+
+@dataclass
+class Successor:
+    """The state that a call leaves."""
+
+    layout: Layout
+    arrays: list[Recipe]
+    """For each leaf, a result of the program or an array of the state that it was given."""
 
 
 @dataclass
@@ -41,10 +56,14 @@ class Description:
     errors: list[dict[str, Any]]
     notes: list[str]
     """How the saved model differs from the original."""
+    successors: list[Successor | None] = field(default_factory=list)
+    """In a stateful model, for success and then for each error. None leaves the state as it is."""
 
 
 @dataclass
 class Capture:
+    """A traced model. Its inputs are the model's, and then the arrays of its state."""
+
     description: Description
     graph: Graph
     input_types: Sequence[jax.ShapeDtypeStruct]
@@ -63,6 +82,27 @@ class Capture:
         return self.graph(*(by_name[o] if isinstance(o, str) else inputs[o] for o in self.operands))
 
 
+@dataclass
+class _CarryingTracing(Tracing):
+    """Starts from the state that earlier calls have left."""
+
+    layout: Layout = AS_SAVED
+    state_types: Sequence[jax.ShapeDtypeStruct] = ()
+    parameters: Collection[str] = ()
+
+    def _call(self) -> Any:
+        shadows, self.state = self.trace.shadows, list[jax.Array]()
+        for index, given in enumerate(self.state_types):
+            array_type = jax.core.ShapedArray(given.shape, given.dtype, weak_type=given.weak_type)
+            tracer = new_input(self.trace.root.jax_trace, array_type, len(shadows.inputs))
+            source = shadows.reads.define(Code("state[{}]", index), "the state")
+            shadows.inputs[source] = Input(source, tracer, given)
+            self.state.append(tracer)
+        self.carried = Carried(self.trace, self.layout, self.parameters)
+        self.carried.install(self.state)
+        return super()._call()
+
+
 def capture(
     target: Any,
     signature: Signature,
@@ -70,23 +110,38 @@ def capture(
     weights: Weights,
     with_taps: bool,
     max_list_length: int | None,
+    layout: Layout | None = None,
 ) -> Capture:
-    """The arrays that it reads are added to `weights`."""
-    has_free_sizes = any(type(size) is not int for t in types for size in t.shape)
-    made: list[Capture] = []
+    """The arrays that it reads are added to `weights`. With a `layout`, it keeps its state."""
+    free = [size for t in types for size in t.shape if type(size) is not int]
+    scope, start = free[0].scope if free else jax.export.SymbolicScope(), layout or AS_SAVED
+    state_types = [start.leaves[index].array_type(scope) for index in start.taken]
+    all_types, made = [*types, *state_types], list[Capture]()
+    has_free_sizes = any(type(size) is not int for t in all_types for size in t.shape)
 
     def on_tracers(*inputs: Any) -> None:
         options = TraceOptions(taps={} if with_taps else None, dropped_effects=[])
         options.capacity = max_list_length or options.capacity
-        tracing = Tracing(Invocation(target, *signature.call_with(inputs)), options)
+        invocation = Invocation(target, *signature.call_with(inputs))
+        parameters = signature.parameter_labels(invocation.parameter_names())
+        tracing = _CarryingTracing(
+            invocation, options, layout=start, state_types=state_types, parameters=parameters
+        )
 
         def finish(exits: list[Exit]) -> tuple[list[Any], Description]:
             if not max_list_length and (refusal := unbounded(exits)):
                 raise refusal
-            return _describe(tracing.trace, exits, has_free_sizes)
+            describer = Describer(tracing.trace)
+            description = _describe(describer, exits, has_free_sizes)
+            if changed := _changed(tracing.carried, exits[-1], keeps_state=layout is not None):
+                description.notes.append(changed)
+            for exit in () if layout is None else (exits[-1], *exits[:-1]):
+                description.successors.append(_successor(tracing, exit, describer))
+            return describer.arrays, description
 
         graph, description = tracing.run(finish)
-        made.append(_assemble(tracing.trace, graph, description, inputs, types, weights))
+        given = [*inputs, *state_types]
+        made.append(_assemble(tracing.trace, graph, description, given, all_types, weights))
 
     with lock, enable_to_static_guard(True), refusing_silent_tests():
         with jax.check_tracer_leaks(False):
@@ -94,10 +149,24 @@ def capture(
     return made[0]
 
 
-def _describe(
-    trace: Trace, exits: list[Exit], has_free_sizes: bool
-) -> tuple[list[Any], Description]:
-    *pending, last = exits
+def _successor(tracing: _CarryingTracing, exit: Exit, describer: Describer) -> Successor | None:
+    """None if the call is refused for a limit that eager mode does not have."""
+    if isinstance(exit.kind, Raised) and issubclass(exit.kind.type, Restart):
+        return None
+    outcome = tracing.carried.after(exit)
+    kept = {id(array): index for index, array in enumerate(tracing.state)}
+    try:
+        arrays = [
+            {"kept": kept[id(array)]} if id(array) in kept else {"array": describer.slot(array)}
+            for array in outcome.arrays
+        ]
+    except Unsavable as what:
+        raise Refusal(Reason.UNSUPPORTED, f"keeping state that holds {what}") from None
+    return Successor(outcome.layout, arrays)
+
+
+def _describe(describer: Describer, exits: list[Exit], has_free_sizes: bool) -> Description:
+    trace, (*pending, last) = describer.trace, exits
     if has_free_sizes:
         check_errors_are_real(trace)
     if isinstance(last.kind, Raised):
@@ -111,7 +180,6 @@ def _describe(
     if trace.notes.raises_by_callback:
         subject = "saving an exception that is raised inside a JAX transformation or a lax loop"
         raise Refusal(Reason.UNSUPPORTED, subject)
-    describer = Describer(trace)
     if pending:
         describer.slot(sum(jnp.where(e.taken, code, 0) for code, e in enumerate(pending, 1)))
     result = describer.result(last.value)
@@ -119,26 +187,38 @@ def _describe(
     taps = {name: describer.tap(name, cell_value(cell)) for name, cell in cells}
     errors = [describer.error(exit) for exit in pending]
     notes = [*trace.notes.warnings]
-    if changed := _changed(trace, last):
-        notes.append(
-            f"the model changes {_listing(changed)}; the saved model does not, so each call starts "
-            "from the state at saving (for dropout or batch norm, switch to evaluation mode first)"
-        )
     if trace.options.dropped_effects:
         places = _listing([_place(site) for site in trace.options.dropped_effects])
         notes.append(f"the saved model leaves out what is printed or logged at {places}")
     if describer.incomplete_messages:
         places = _listing(describer.incomplete_messages)
         notes.append(f"part of the message raised at {places} is shown as {UNKNOWN_TEXT}")
-    return describer.arrays, Description(result, taps, errors, notes)
+    return Description(result, taps, errors, notes)
 
 
-def _changed(trace: Trace, exit: Exit) -> list[str]:
+def _changed(carried: Carried, exit: Exit, keeps_state: bool) -> str | None:
+    """A note on the writes that the saved model leaves out."""
+    trace = carried.trace
+    if keeps_state:
+        written = [trace.shadows.origins.get(key) for key in trace.root.start.saved]
+        names = [
+            origin.source.label
+            for origin in filter(None, written)
+            if carried.is_callers(origin.source)
+            and not same_contents(trace.journal.read(origin.shadow), origin.initial)
+        ]
+        return f"the saved model does not change its input {_listing(names)}" if names else None
     try:
-        changes = writes.writes_of(trace, FormBuilder(trace, exit.state))
+        names = [name_of(w.label) for w in writes.writes_of(trace, FormBuilder(trace, exit.state))]
     except Refusal:  # What it stores cannot be rebuilt, which a saved model has no need to do.
-        return ["its own state"]
-    return [name_of(change.label) for change in changes]
+        names = ["its own state"]
+    if not names:
+        return None
+    return (
+        f"the model changes {_listing(names)}; the saved model does not, so each call starts from "
+        "the state at saving (for dropout or batch norm, switch to evaluation mode first; to keep "
+        "the changes, pass stateful=True)"
+    )
 
 
 def _place(site: Site | None) -> str:

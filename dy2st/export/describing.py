@@ -9,11 +9,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.export import values
+from dy2st.export import numbers, values
 from dy2st.export.values import Recipe
 from dy2st.host import conversions
 from dy2st.host.expressions import (
@@ -27,9 +26,10 @@ from dy2st.host.expressions import (
     Output,
     Spliced,
 )
+from dy2st.input_spec import is_key
 from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.runtime.objects import text
-from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.exits import Exit, Raised, Restart
 from dy2st.staging.forms import FormBuilder
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters.base import Adapter, Attribute
@@ -115,7 +115,9 @@ class Describer:
             args = self._args(exit.value, has_own_text)
         finally:
             self._state = self._place = None
-        fields = {"type": cls.__name__, "base": base.__name__, "place": place}
+        fields: dict[str, Any] = {"type": cls.__name__, "base": base.__name__, "place": place}
+        if issubclass(cls, Restart):
+            fields |= {"is_refusal": True}
         return fields | {"args": args, "args_are_text": has_own_text}
 
     def _args(self, error: Any, has_own_text: bool) -> Recipe:
@@ -135,13 +137,18 @@ class Describer:
             raise Unsavable("an array from inside a JAX transformation such as vmap or scan")
         key = id(array), self._place is not None
         if key not in self._slots:
-            result = jnp.asarray(array)
-            if jnp.issubdtype(result.dtype, jax.dtypes.extended):
-                raise Unsavable("a random key (use jax.random.key_data)")
+            result = numbers.exact(array)
+            if is_key(result.dtype):
+                result = jax.random.key_data(result)
             # A message's arrays get a zero cotangent, which an infinite slope would make NaN.
             self.arrays.append(jax.lax.stop_gradient(result) if self._place else result)
             self._slots[key] = len(self.arrays) - 1, array
         return self._slots[key][0]
+
+    def _array(self, array: jax.Array) -> Recipe:
+        if is_key(array.dtype):
+            return {"key": self.slot(array), "dtype": str(array.dtype)}
+        return {"array": self.slot(array)}
 
     def _forms(self) -> FormBuilder:
         forms = _SavedForms(self.trace, self._state)
@@ -158,7 +165,7 @@ class Describer:
                 case Constant(value):
                     return self._constant(value, is_plain)
                 case Output(array):
-                    return {"array": self.slot(array)}
+                    return self._array(array)
                 case Once(inner) | CopyOrOriginal(inner):
                     return self._recipe(inner, is_plain)
                 case Chosen(tag, options):
@@ -184,7 +191,7 @@ class Describer:
         if isinstance(value, np.ndarray | np.generic):
             return self._numpy(Constant(value), value.dtype, is_plain)
         if isinstance(value, jax.Array):
-            return {"array": self.slot(value)}
+            return self._array(value)
         if value is UNBOUND and self._tap:
             return {"missing": self._tap}
         raise Unsavable("an item that only some paths set" if value is UNBOUND else describe(value))
@@ -199,8 +206,8 @@ class Describer:
         match form.function, form.args:
             case conversions.known, [array]:
                 return {"array": self._slot_of(array)}
-            case conversions.python_number, [array, *_]:
-                return {"number": self._slot_of(array)}
+            case conversions.python_number, [array, Constant(suits_jax)]:
+                return {"number": self._slot_of(array)} | ({} if suits_jax else {"is_large": True})
             case conversions.numpy_scalar | conversions.numpy_array, [
                 data,
                 Constant(np.dtype() as dtype),
@@ -233,6 +240,12 @@ class Describer:
         match items:
             case [*first, Spliced(Applied(function=conversions.rows, args=args))]:
                 return self._rows(*args) | {"after": each(first)}
+            case [
+                *first,
+                Spliced(Applied(function=conversions.numpy_scalars, args=[buffer, length, _])),
+            ]:
+                rows = {"rows": self._slot_of(buffer), "length": self._slot_of(length)}
+                return rows | {"of": "arrays", "after": each(first), "as_numpy": True}
         if issubclass(cls, tuple) and hasattr(cls, "_fields"):
             return {"namedtuple": each(items), "name": cls.__name__, "fields": list(cls._fields)}
         return {"tuple" if issubclass(cls, tuple) else "list": each(items)}

@@ -17,8 +17,7 @@ from typing import Any
 from dy2st.export import manifest
 from dy2st.export.manifest import LoadError, Manifest
 
-_SUFFIXES = {"weights": "safetensors", "program": "jaxexport", "taps": "jaxexport"}
-_DATA_FILE = re.compile(r"(weights|program|taps)-[0-9a-f]{16}\.(safetensors|jaxexport)")
+_DATA_FILE = re.compile(r"(weights|program\d*|taps\d*)-[0-9a-f]{16}\.(safetensors|jaxexport)")
 _UNFINISHED = re.compile(r"\.dy2st-[0-9a-f]{16}\.tmp")
 
 
@@ -60,7 +59,7 @@ def write(
     files: dict[str, dict[str, Any]] = {}
     for role, blob in data.items():
         digest = hashlib.sha256(blob).hexdigest()
-        name = f"{role}-{digest[:16]}.{_SUFFIXES[role]}"
+        name = f"{role}-{digest[:16]}.{'safetensors' if role == 'weights' else 'jaxexport'}"
         files[role] = {"name": name, "bytes": len(blob), "sha256": digest}
     text, names = manifest.to_bytes(fields | {"files": files}), {f["name"] for f in files.values()}
     with writing(folder):

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.input_spec import InputSpec, is_key, shape_text
+from dy2st.ir.jax_compat import cast
 
 
 def stored_type(given: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
     if not is_key(given.dtype):
-        return given
+        return jax.ShapeDtypeStruct(given.shape, given.dtype)
     return jax.ShapeDtypeStruct((*given.shape, *_data_shape(given.dtype)), np.uint32)
 
 
@@ -26,7 +27,9 @@ def stored(value: jax.Array, spec: InputSpec) -> jax.Array:
 
 
 def restored(array: jax.Array, given: jax.ShapeDtypeStruct) -> jax.Array:
-    return jax.random.wrap_key_data(array, dtype=given.dtype) if is_key(given.dtype) else array
+    if is_key(given.dtype):
+        return jax.random.wrap_key_data(array, dtype=given.dtype)  # type: ignore[no-any-return]
+    return cast(array, given.dtype, weak=True) if given.weak_type else array
 
 
 def from_file(array: np.ndarray[Any, Any], spec: InputSpec) -> jax.Array:

@@ -2,26 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
-from dy2st.export import folder, keys, manifest, values, weights
+from dy2st.export import folder, manifest, values, weights
 from dy2st.export.manifest import LoadError, Manifest
+from dy2st.export.running import Program, Runner
+from dy2st.export.sessions import Session
 from dy2st.export.signature import Inputs, collector
 from dy2st.export.stablehlo import Module
 from dy2st.export.values import Recipe
-from dy2st.host.conversions import known
 from dy2st.input_spec import InputSpec
-from dy2st.ir.jax_compat import Tracer, runs_now
-from dy2st.ir.primitives.host_call import Order, call_on_host
+from dy2st.ir import widths
 
-Runner = Callable[[Sequence[Any]], Any]
-
-_KINDS = {"i": int, "u": int, "c": complex, "b": bool}
 _WIDE = ("int64", "uint64", "float64", "complex128")
 
 
@@ -67,13 +63,18 @@ class SavedModel:
         _check_runs_here(path, fields)
         with blaming(path / fields["files"]["weights"]["name"], "does not fit the manifest"):
             stored = weights.from_bytes(data.pop("weights"), fields["weights"])
-        arrays = {name: jax.device_put(stored.pop(name)) for name in list(stored)}
+        arrays = {name: jax.device_put(widths.exact(stored.pop(name))) for name in list(stored)}
         inputs = Inputs(self._specs, fields["constraints"])
         self._programs = {
-            role: _Program(read_program(path, fields, data, role), entry, arrays, inputs)
+            role: Program(read_program(path, fields, data, role), entry, arrays, inputs)
             for role, entry in fields["programs"].items()
         }
-        self._call = self._programs["program"].runner(fields["programs"]["program"]["result"])
+        if not widths.has_float64() and any(p.uses_float64() for p in self._programs.values()):
+            raise LoadError(f"{path} computes in float64, which {jax.default_backend()} lacks")
+        self._session = Session() if self._programs["program"].transitions else None
+        for program in self._programs.values():
+            values.builder(program.result)  # A bad recipe must not wait for its first call.
+        self._call = self._runner(None)
         self._fetchers: dict[tuple[str, ...], Runner] = {}
 
     @property
@@ -132,8 +133,27 @@ class SavedModel:
                     f"cannot fetch {name!r}; the outputs are {self._outputs} "
                     f"and the taps are {self._taps}"
                 )
-        program = self._programs["program" if set(wanted) <= set(self._outputs) else "taps"]
-        return program.runner({"list": [program.named[name] for name in wanted]})
+        return self._runner(wanted)
+
+    def _runner(self, wanted: tuple[str, ...] | None) -> Runner:
+        """For these outputs and taps, or for the result as the original returns it."""
+
+        def choose(phase: int) -> tuple[Program, Recipe]:
+            program = self._programs[manifest.role("program", phase)]
+            if wanted is None:
+                return program, program.result
+            if not set(wanted) <= set(self._outputs):
+                program = self._programs.get(manifest.role("taps", phase), program)
+            return program, {"list": [program.named.get(n, {"missing": n}) for n in wanted]}
+
+        if self._session is None:
+            return Program.runner(*choose(0))
+        return self._session.runner(lambda phase: Program.stepper(*choose(phase)))
+
+    def reset(self) -> None:
+        """Go back to the state at saving. Only a model saved with `stateful=True` leaves it."""
+        if self._session is not None:
+            self._session.reset()
 
     def __reduce__(self) -> Any:
         raise TypeError("a loaded model cannot be pickled or copied; load its folder again")
@@ -145,90 +165,11 @@ class SavedModel:
 def _check_runs_here(path: Path, fields: Manifest) -> None:
     if (platform := jax.export.default_export_platform()) not in fields["platforms"]:
         raise LoadError(f"{path} was saved for {fields['platforms']}, but JAX runs on {platform}")
-    for entry in (
-        entry for key in ("inputs", "weights", "outputs", "taps") for entry in fields[key]
-    ):
-        if entry["dtype"] in _WIDE and not jax.enable_x64.value:
+    if fields["format_version"] > 1 or jax.enable_x64.value:
+        return
+    for entry in (e for key in ("inputs", "weights", "outputs", "taps") for e in fields[key]):
+        if entry["dtype"] in _WIDE:
             raise LoadError(
                 f"{path} has {entry['name']!r} in {entry['dtype']}, which needs JAX's 64-bit "
                 "mode; set JAX_ENABLE_X64=1"
             )
-
-
-class _Program:
-    def __init__(
-        self, module: Module, entry: dict[str, Any], arrays: dict[str, Any], inputs: Inputs
-    ) -> None:
-        self.named: dict[str, Recipe] = entry["named"]
-        self._module, self._inputs, self._no_gradient = module, inputs, entry["no_gradient"]
-        self._weights = tuple(arrays[name] for name in entry["weights"])
-        self._errors = [values.error_builder(error) for error in entry["errors"]]
-        self._error_slots = values.slots_of(entry["errors"]) | ({0} if self._errors else set())
-        given = [(a.ndim, a.dtype) for a in self._weights] + [*map(keys.stored_form, inputs.specs)]
-        if given != [(a.ndim, a.dtype) for a in module.contents.inputs]:
-            raise ValueError("the program takes other arrays")
-        if not values.slots_of(entry) <= set(range(len(module.contents.outputs))):
-            raise ValueError("the program has fewer results")
-
-    def runner(self, recipe: Recipe) -> Runner:
-        """A function from the inputs to the recipe's value. XLA drops what that does not need."""
-        build, stored, has_errors = values.builder(recipe), self._weights, bool(self._errors)
-        needed = values.slots_of(recipe) | self._error_slots
-
-        @jax.jit
-        def saved_model(*arrays: Any) -> list[Any]:
-            # This runs once per shape, so a warm call pays for no checks.
-            inputs = arrays[len(stored) :]
-            self._inputs.check([_as_given(array) for array in inputs])
-            inputs = tuple(map(keys.stored, inputs, self._inputs.specs))
-            results = self._apply(*arrays[: len(stored)], *inputs)
-            return [result if slot in needed else None for slot, result in enumerate(results)]
-
-        def run(inputs: Sequence[Any]) -> Any:
-            inputs = self._inputs.taken(inputs)
-            try:
-                results = saved_model(*stored, *inputs)
-            except (TypeError, ValueError) as error:
-                failure = error
-            else:
-                if has_errors:
-                    self._raise_if_failed(results)
-                return build(results)
-            self._inputs.check(inputs)  # JAX's own words for a string name no input.
-            raise failure
-
-        return run
-
-    def _apply(self, *arrays: Any) -> Any:
-        if self._no_gradient is None:
-            return self._module(*arrays)
-
-        def refuse(*_: Any) -> Any:
-            raise TypeError(f"this model was saved without a derivative: {self._no_gradient}")
-
-        call = jax.custom_jvp(lambda *arrays: self._module(*arrays))
-        call.defjvp(refuse)
-        return call(*arrays)
-
-    def _raise_if_failed(self, results: list[Any]) -> None:
-        code = results[0]
-        if not isinstance(code, Tracer):
-            if number := int(np.asarray(code)):
-                raise self._errors[number - 1](results)
-        elif runs_now():
-            self._throw(*(np.asarray(known(results[slot])) for slot in sorted(self._error_slots)))
-        else:
-            arrays = [jax.lax.stop_gradient(results[slot]) for slot in sorted(self._error_slots)]
-            call_on_host(self._throw, code != 0, arrays, Order.NONE)
-
-    def _throw(self, *arrays: Any) -> None:
-        results: Any = dict(zip(sorted(self._error_slots), arrays, strict=True))
-        if number := int(results[0]):
-            raise self._errors[number - 1](results)
-
-
-def _as_given(value: Any) -> Any:
-    """Inside `jit` a Python number has become a weakly typed array."""
-    if isinstance(value, Tracer) and not value.shape and jax.typeof(value).weak_type:
-        return _KINDS.get(value.dtype.kind, float)()
-    return value

@@ -10,6 +10,7 @@ from dy2st.errors import ConversionError
 from dy2st.export import keys
 from dy2st.export.capture import Capture
 from dy2st.export.weights import Weights
+from dy2st.ir import widths
 
 DEFAULT_PLATFORMS = ("cpu", "cuda", "tpu")
 _PLATFORMS = (*DEFAULT_PLATFORMS, "rocm")
@@ -48,7 +49,8 @@ def serialize(
             return False
         return True
 
-    with without_source_paths():
+    is_wide = any(widths.is_wide(array_type.dtype) for array_type in types + captured.result_types)
+    with without_source_paths(), widths.wide() if is_wide else contextlib.nullcontext():
         try:
             exported = export(platforms)
         except Exception as error:
@@ -56,6 +58,8 @@ def serialize(
             hint = f"\nWay out: pass platforms={fine}." if fine else ""
             raise ConversionError(f"jax.export refuses it: {first_line(error)}{hint}") from error
         try:
+            if captured.description.successors:
+                return bytes(exported.serialize()), "it is stateful"
             return bytes(exported.serialize(vjp_order=1)), None
         except Exception as error:
             return bytes(exported.serialize()), first_line(error)

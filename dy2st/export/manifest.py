@@ -22,6 +22,11 @@ class LoadError(Exception):
     """A folder cannot be used as a saved model. The message names the file and the cause."""
 
 
+def role(kind: str, phase: int) -> str:
+    """The key of a program among `programs` and `files`. Its kind is "program" or "taps"."""
+    return f"{kind}{phase or ''}"
+
+
 def versions(*tools: str) -> dict[str, str]:
     """Of the installed packages."""
 

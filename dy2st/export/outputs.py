@@ -43,6 +43,9 @@ def listing(named: dict[str, Recipe], captured: Capture) -> list[dict[str, Any]]
         if len(options) == 1 and (slot := values.only_slot(options[0])) is not None:
             found = captured.result_types[slot]
             shape, dtype = [_size(size, symbols) for size in found.shape], str(found.dtype)
+        elif len(options) == 1 and "key" in options[0]:
+            found = captured.result_types[options[0]["key"]]
+            shape, dtype = [_size(size, symbols) for size in found.shape[:-1]], options[0]["dtype"]
         entries.append({"name": name, "shape": shape, "dtype": dtype})
     return entries
 

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -12,8 +11,11 @@ from typing import Any
 import jax
 
 from dy2st.errors import ConversionError, Refusal
-from dy2st.export import folder, lowering, manifest, outputs
+from dy2st.export import folder, lowering
 from dy2st.export.capture import Capture, capture
+from dy2st.export.contents import Contents
+from dy2st.export.layouts import AS_SAVED
+from dy2st.export.phases import explore
 from dy2st.export.signature import Signature, Sizes, readings, sizes_in
 from dy2st.export.weights import Weights
 from dy2st.function.static import Static
@@ -22,7 +24,6 @@ from dy2st.staging.bounded_lists import checked_bound
 from dy2st.state.provenance import Wrapper
 
 _JITTED: Any = type(jax.jit(abs))
-_TOOLS = ("dy2st", "jax", "jaxlib", "numpy", "safetensors")
 _FREE_SIZE_HINT = (
     "If a free size is the cause: fix it in input_spec, give sizes that must be equal one name, "
     'or bound a named size, as in constraints=["length <= 512"].'
@@ -38,6 +39,7 @@ def save(
     constraints: str | Iterable[str] = (),
     format: str = "stablehlo",
     max_list_length: int | None = None,
+    stateful: bool = False,
 ) -> None:
     """Write a function, method or model to the folder `path`, for `load` to run without its source.
 
@@ -47,11 +49,17 @@ def save(
     `constraints` bound named sizes, as in `"length <= 512"`. `format="onnx"` writes `model.onnx`.
     A list that grows in a loop needs `max_list_length`, given here or to `to_static`.
 
-    What cannot be saved is a `ConversionError`. Prints and changes of state are left out, with a
-    warning. The target is not changed, and neither is the folder if saving fails.
+    With `stateful`, the loaded model keeps what the original writes, from each call to the next.
+
+    What cannot be saved is a `ConversionError`. Prints, and by default changes of state, are left
+    out with a warning. The target is not changed, and neither is the folder if saving fails.
     """
     if format not in ("stablehlo", "onnx"):
         raise ValueError(f"format must be 'stablehlo' or 'onnx', not {format!r}")
+    if type(stateful) is not bool:
+        raise TypeError(f"stateful must be True or False, not {stateful!r}")
+    if stateful and format == "onnx":
+        raise ConversionError("an ONNX model cannot keep state, so it cannot be stateful")
     place, function = folder.as_path(path), _function(target)
     input_spec = _declared(target, "input_spec") if input_spec is None else input_spec
     signature = _signature(function, input_spec)
@@ -63,7 +71,7 @@ def save(
             notes = _save_onnx(capturing, place, signature, bounds, platforms)
         else:
             names = lowering.platform_names(platforms)
-            notes = _save_stablehlo(capturing, place, signature, bounds, names)
+            notes = _save_stablehlo(capturing, place, signature, bounds, names, stateful)
     except (Refusal, ConversionError) as error:
         has_free = any(type(size) is not int for spec in signature.inputs for size in spec.shape)
         hint = f"\n{_FREE_SIZE_HINT}" if has_free and isinstance(error, Refusal) else ""
@@ -169,44 +177,21 @@ def _save_stablehlo(
     signature: Signature,
     constraints: list[str],
     platforms: tuple[str, ...],
+    stateful: bool,
 ) -> list[str]:
     folder.check_replaceable(path)
-    tapped, weights, sizes = _capture(capturing, signature, constraints, with_taps=True)
-    captures, taps = {"program": tapped}, tapped.description.taps
-    if taps:  # A program of their own, so that they cost a plain call nothing.
-        plain = capturing(tapped.input_types, weights, with_taps=False)
-        captures = {"program": plain, "taps": tapped}
-    for name, recipe in outputs.named_outputs(tapped.description.result).items():
-        if taps.get(name, recipe) != recipe:
-            raise ValueError(f"a tap and a different output are both named {name!r}")
-    main = captures["program"]
-    data, programs, notes = {"weights": weights.to_bytes()}, {}, [*main.description.notes]
-    for role, captured in captures.items():
-        data[role], no_gradient = lowering.serialize(captured, weights, platforms)
-        description = captured.description
-        programs[role] = {
-            "weights": captured.weight_names,
-            "result": description.result,
-            "named": description.taps | outputs.named_outputs(description.result),
-            "errors": description.errors,
-            "no_gradient": no_gradient,
-        }
-    fields = {
-        "format_version": 2 if any(is_key(spec.dtype) for spec in sizes.inputs) else 1,
-        "versions": {"python": sys.version.split()[0], **manifest.versions(*_TOOLS)},
-        "platforms": list(platforms),
-        "inputs": [_entry(spec.name, spec) for spec in sizes.inputs],
-        "constraints": constraints,
-        "outputs": outputs.listing(outputs.named_outputs(main.description.result), main),
-        "taps": outputs.listing(taps, tapped),
-        "weights": [_entry(name, array) for name, array in weights.arrays.items()],
-        "notes": notes,
-        "parameters": signature.parameters,
-        "programs": programs,
-    }
+    from_saved = functools.partial(capturing, layout=AS_SAVED if stateful else None)
+    first, weights, sizes = _capture(from_saved, signature, constraints, with_taps=True)
+    again = functools.partial(capturing, first.input_types, weights)
+    found = explore(first, lambda layout: again(with_taps=True, layout=layout))
+    if len(found) == 1:  # It has no state.
+        first.description.successors, stateful = [], False
+    contents = Contents(found, weights, platforms)
+    for number, phase in enumerate(found):
+        plain, tapped = phase.captured, None
+        if plain.description.taps:  # A program of their own, so that they cost a call nothing.
+            plain, tapped = again(with_taps=False, layout=phase.layout if stateful else None), plain
+        contents.add(number, plain, tapped)
+    fields, data = contents.finish(sizes.inputs, constraints, signature.parameters)
     folder.write(path, fields, data)
-    return notes
-
-
-def _entry(name: str | None, array: Any) -> dict[str, Any]:
-    return {"name": name, "shape": list(array.shape), "dtype": str(array.dtype)}
+    return contents.notes

@@ -12,6 +12,7 @@ import numpy as np
 
 from dy2st.export import values
 from dy2st.export.values import Recipe
+from dy2st.host.numbers import plain
 from dy2st.input_spec import Argument, InputSpec, check_container, has_specs, shape_text
 
 _SIZE_NAME = re.compile(r"\b[A-Za-z_]\w*\b(?!\s*\()")
@@ -51,6 +52,11 @@ class Signature:
             f"input_spec has a {type(spec).__name__} at {label!r}, where a saved model can take "
             "only an InputSpec, a number, a string or None"
         )
+
+    def parameter_labels(self, positional: Sequence[str]) -> set[str]:
+        """What a trace calls the arguments with specs, given its names for the positional ones."""
+        names = [argument.name for argument in self._arguments] if self._by_keyword else positional
+        return {n for n, given in zip(names, self._arguments, strict=True) if has_specs(given.spec)}
 
     def call_with(self, arrays: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments for the original function, with `arrays` in place of the specs."""
@@ -136,7 +142,7 @@ class Inputs:
         arrays = list(inputs)
         for index, value in enumerate(arrays):
             if isinstance(value, _ON_HOST) and not isinstance(value, np.ma.MaskedArray):
-                spec = self.specs[index]
+                spec, value = self.specs[index], plain(value)
                 if getattr(value, "dtype", None) is not spec.dtype:
                     spec.check(value, "", {})
                 arrays[index] = np.array(value, spec.dtype)

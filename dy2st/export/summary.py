@@ -45,6 +45,7 @@ def _lines(fields: Manifest) -> list[str]:
         f"Format {fields['format_version']}, saved by dy2st {versions['dy2st']} "
         f"with JAX {versions['jax']}, for {', '.join(fields['platforms'])}"
     ]
+    errors = [error for entry in fields["programs"].values() for error in entry["errors"]]
     notes = list(fields["notes"])
     if "first_jax" in versions:
         notes.append(f"it was upgraded, and first saved with JAX {versions['first_jax']}")
@@ -55,8 +56,9 @@ def _lines(fields: Manifest) -> list[str]:
         "Constraints": fields["constraints"],
         "Outputs": _table(fields["outputs"]) or ["none"],
         "Taps": _table(fields["taps"]) or ["none"],
+        "State": _table(fields.get("state", [])) or ["no arrays"] * ("state" in fields),
         f"Weights ({total})": _table(fields["weights"]) or ["none"],
-        "May raise": [f"{error['type']} at {error['place']}" for error in program["errors"]],
+        "May raise": [*dict.fromkeys(f"{error['type']} at {error['place']}" for error in errors)],
         "Notes": notes,
     }
     for title, rows in sections.items():

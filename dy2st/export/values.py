@@ -16,12 +16,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from dy2st.host.conversions import cut, known, python_number, rows
+from dy2st.errors import ConversionError
+from dy2st.export import keys
+from dy2st.host.conversions import cut, known, numpy_scalars, python_number, rows
+from dy2st.input_spec import InputSpec
 
 Recipe = dict[str, Any]
 Builder = Callable[[Sequence[Any]], Any]
 
-_READERS = ("array", "number", "numpy", "choice", "rows", "cut", "length")
+_READERS = ("array", "number", "numpy", "key", "choice", "rows", "cut", "length")
+ADDED_IN_FORMAT_2 = {"key", "as_numpy"}
 
 
 class NotComputed(LookupError):
@@ -69,10 +73,13 @@ def builder(recipe: Recipe) -> Builder:
         case {"array": int(slot)}:
             return operator.itemgetter(slot)
         case {"number": int(slot)}:
-            return lambda arrays: python_number(arrays[slot])
+            return lambda arrays: python_number(arrays[slot], "is_large" not in recipe)
         case {"numpy": int(slot), "dtype": str(name)}:
             dtype = np.dtype(name)
             return lambda arrays: np.asarray(known(arrays[slot])).astype(dtype)[()]
+        case {"key": int(slot), "dtype": str(name)}:
+            like = jax.ShapeDtypeStruct((), InputSpec([], name).dtype)
+            return lambda arrays: keys.restored(arrays[slot], like)
         case {"constant": None | bool() | int() | str() as value}:
             return lambda _: value
         case {"int": str()} | {"float": str()} | {"complex": str()}:
@@ -84,14 +91,19 @@ def builder(recipe: Recipe) -> Builder:
         case {"cut": int(slot), "length": int(length), "axis": int(axis), "empty": name}:
             empty = None if name is None else np.dtype(name)
             return lambda arrays: cut(arrays[slot], arrays[length], axis, empty, None)
+        case {"rows": int(slot), "length": int(length), "after": list(items), "as_numpy": True}:
+            before = builder({"list": items})
+            return lambda arrays: (
+                before(arrays) + numpy_scalars(arrays[slot], arrays[length], arrays[slot].dtype)
+            )
         case {"rows": int(slot), "length": int(length), "after": list(items), "of": str(kind)}:
             first, types = builder({"list": items}), (kind == "numbers", kind == "weak arrays")
             return lambda arrays: first(arrays) + rows(arrays[slot], arrays[length], *types)
         case {"list": list(items)}:
             return _applying(lambda *parts: list(parts), items)
         case {"dict": list(items), "keys": list(key_recipes)}:
-            keys = [builder(key)(()) for key in key_recipes]
-            return _applying(lambda *parts: dict(zip(keys, parts, strict=True)), items)
+            names = [builder(key)(()) for key in key_recipes]
+            return _applying(lambda *parts: dict(zip(names, parts, strict=True)), items)
         case {"namedtuple": list(items), "name": str(name), "fields": list(fields)}:
             return _applying(record_class("namedtuple", name, tuple(fields)), items)
         case {"dataclass": list(items), "name": str(name), "fields": list(fields)}:
@@ -112,7 +124,7 @@ def _applying(function: Callable[..., Any], items: list[Recipe]) -> Builder:
 
 
 def _missing(name: str, _: Sequence[Any]) -> Any:
-    raise NotComputed(f"the tap {name!r} is on a path that these inputs did not take")
+    raise NotComputed(f"{name!r} is on a path that these inputs did not take")
 
 
 @functools.cache
@@ -152,6 +164,7 @@ def error_builder(error: dict[str, Any]) -> Callable[[Sequence[Any]], BaseExcept
     members = {"__str__": lambda self: self.args[0]} if error["args_are_text"] else {}
     is_builtin = error["type"] == error["base"] and not members
     cls = base if is_builtin else type(error["type"], (base,), members | {"__module__": "dy2st"})
+    cls = ConversionError if error.get("is_refusal") else cls
     args, note = builder(error["args"]), f"Raised by the saved model, at {error['place']}."
 
     def build(arrays: Sequence[Any]) -> BaseException:

@@ -54,6 +54,10 @@ class Weights:
             return jax.random.wrap_key_data(stored, impl=self._key_kinds[name])
         return jax.lax.stop_gradient(stored)  # This keeps weights out of the saved derivative.
 
+    def keep_only(self, names: set[str]) -> None:
+        """A trace that was given up may have read others."""
+        self.arrays = {name: array for name, array in self.arrays.items() if name in names}
+
     def to_bytes(self) -> bytes:
         return safetensors.numpy.save(
             {
