@@ -73,23 +73,29 @@ def call(program: Callable[..., list[Any]], can_repeat: bool, *inputs: Any) -> l
     again, and one that cannot be repeated is never stopped.
     """
     may_stop = can_repeat or signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    while may_stop and not _watched and (page := _page()):
-        try:
-            previous = signal.set_wakeup_fd(page.descriptor)
-        except ValueError:  # Only the main thread gets signals.
-            break
-        try:
-            _watched.append(page)
-            outputs = program(*inputs, page.array)
-            for output in outputs[:1]:
-                output.block_until_ready()
-        finally:
-            signal.set_wakeup_fd(previous)
-            _watched.clear()
-            signals = _retire(page, previous) if page.memory[0] else b""
-        if _SIGINT not in signals:
-            return outputs
-    return program(*inputs, _blank())
+    page = _page() if may_stop and not _watched else None
+    try:
+        previous = signal.set_wakeup_fd(page.descriptor) if page else -1
+    except ValueError:  # Only the main thread gets signals.
+        page = None
+    if page is None:
+        return program(*inputs, _blank())
+    try:
+        _watched.append(page)
+        outputs = program(*inputs, page.array)
+        if outputs and not outputs[0].is_ready():
+            outputs[0].block_until_ready()
+    except jax.errors.JaxRuntimeError:
+        if not is_interrupted():
+            raise
+        raise KeyboardInterrupt from None  # It was raised in a callback, and XLA wrapped it.
+    finally:
+        signal.set_wakeup_fd(previous)
+        _watched.pop()
+        was_stopped = page.memory[0] and _SIGINT in _retire(page, previous)
+    if was_stopped and not can_repeat:
+        raise KeyboardInterrupt
+    return call(program, True, *inputs) if was_stopped else outputs
 
 
 def _retire(page: _Page, previous: int) -> bytes:

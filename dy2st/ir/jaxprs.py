@@ -91,6 +91,15 @@ def is_ref(atom: Atom) -> bool:
     return isinstance(atom.aval, jax.ref.AbstractRef)
 
 
+def is_plain_call(equation: Equation) -> bool:
+    """Whether the body of a `jit` could stand in its place: it names no sharding or layout."""
+    params = equation.params
+    shardings = (*params["in_shardings"], *params["out_shardings"])
+    has_layout = any((*params["in_layouts"], *params["out_layouts"]))
+    is_sharded = any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings)
+    return not (is_sharded or has_layout or equation.effects)
+
+
 def variables(atoms: Sequence[Atom]) -> list[Atom]:
     """The atoms that are not literals, each once."""
     return list(dict.fromkeys(atom for atom in atoms if isinstance(atom, core.Var)))

@@ -37,6 +37,15 @@ class Builder:
         """The equation that computes `atom`, unless it is an input or a literal."""
         return self.makers.get(atom) if isinstance(atom, core.Var) else None
 
+    def apply(self, rule: "Rule", equation: Equation, names: dict[Atom, Atom]) -> None:
+        """Add the equation or what replaces it. `names` keeps what stands for replaced results."""
+        if names and not names.keys().isdisjoint(jaxprs.variables(equation.invars)):
+            equation = equation.replace(invars=renamed(equation.invars, names))
+        if (results := rule(self, equation)) is None:
+            self.add(equation)
+        else:
+            names.update(zip(equation.outvars, results, strict=True))
+
     def inline(self, jaxpr: Jaxpr, inputs: Sequence[Atom]) -> list[Atom]:
         """Add a copy of the jaxpr's equations, and give its outputs."""
         names = dict(zip(jaxprs.inputs_of(jaxpr), inputs, strict=True))
@@ -60,7 +69,8 @@ class Builder:
     ) -> list[Atom]:
         """`emit`, with the equation's own width, result types, inputs and line of source."""
         types = jaxprs.types_of(equation.outvars)
-        dtypes = [getattr(atom.aval, "dtype", None) for atom in equation.invars + equation.outvars]
+        inputs = equation.invars if inputs is None else inputs
+        dtypes = [getattr(atom.aval, "dtype", None) for atom in (*inputs, *equation.outvars)]
 
         def typed(*operands: Any) -> list[Any]:
             results = zip(widths.compute_as(dtypes, function, *operands), types, strict=True)
@@ -68,25 +78,23 @@ class Builder:
 
         source = equation.source_info
         with source_info_util.user_context(source.traceback), equation.ctx.manager:
-            return self.emit(typed, equation.invars if inputs is None else inputs)
+            return self.emit(typed, inputs)
 
 
 Rule = Callable[[Builder, Equation], Sequence[Atom] | None]
 """Adds what replaces the equation and gives its results, or gives None to keep it."""
 
 
-def rewrite(jaxpr: Jaxpr, rule: Rule, inner: Pass | None = None) -> Jaxpr:
-    """Apply `rule` to each equation, after applying `inner` to the jaxprs in it."""
-    builder, names = Builder(), dict[Atom, Atom]()
+def rewrite(
+    jaxpr: Jaxpr, rule: Rule, inner: Pass | None = None, names: dict[Atom, Atom] | None = None
+) -> Jaxpr:
+    """Apply `rule` to each equation, after applying `inner` to the jaxprs in it.
+
+    `names` says what is to stand for some of the inputs.
+    """
+    builder, names = Builder(), dict(names or {})
     for equation in jaxpr.eqns:
-        if names and not names.keys().isdisjoint(jaxprs.variables(equation.invars)):
-            equation = equation.replace(invars=renamed(equation.invars, names))
-        if inner:
-            equation = jaxprs.with_inner(equation, inner)
-        if (results := rule(builder, equation)) is None:
-            builder.add(equation)
-        else:
-            names.update(zip(equation.outvars, results, strict=True))
+        builder.apply(rule, jaxprs.with_inner(equation, inner) if inner else equation, names)
     if names:
         return jaxpr.replace(eqns=builder.equations, outvars=renamed(jaxpr.outvars, names))
     return jaxprs.with_equations(jaxpr, builder.equations)

@@ -46,8 +46,8 @@ def halving(x, limit, count, enters=True, rows=False):
         (20, 3, True, 16, "while"),
         (1, 3, True, 8, "while"),
         (5, None, True, 4, "while"),
-        (None, np.int32(2), True, 16, "while"),
-        (None, np.int32(0), True, 64, "while"),
+        (None, np.int32(2), True, 16, "scan"),
+        (None, np.int32(0), True, 64, "scan"),
         (None, 3, False, 64, "while"),
     ],
 )

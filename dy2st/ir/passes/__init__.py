@@ -12,7 +12,8 @@ from dy2st.ir.passes.bit_operations import use_bit_operations
 from dy2st.ir.passes.kernels import fuse_small_loops
 from dy2st.ir.passes.loop_lowering import lower_loops
 from dy2st.ir.passes.point_scatters import update_slices
-from dy2st.ir.passes.selects import select_cheap_arms
+from dy2st.ir.passes.ranges import drop_needless_checks
+from dy2st.ir.passes.selects import select_arms, select_masked_arms
 from dy2st.ir.passes.small_algebra import expand_small_algebra
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
 from dy2st.ir.rewriting import Pass
@@ -35,12 +36,15 @@ _ALWAYS = Use.TRANSFORMED | Use.REPEATED | Use.RUN | Use.RUN_ON_CPU
 
 PASSES: list[tuple[Pass, Use]] = [
     (drop_gates, Use.RUN | Use.RUN_ON_CPU),
-    (jaxprs.without_dead_code, _ALWAYS),
     (use_bit_operations, _ALWAYS),
     (update_slices, _ALWAYS),
+    (drop_needless_checks, _ALWAYS),
+    (jaxprs.without_dead_code, _ALWAYS),
     (gate_unused_slopes, Use.TRANSFORMED | Use.REPEATED),
     (paths.without_marks, _ALWAYS),
-    (select_cheap_arms, ~Use.REPEATED),
+    (select_masked_arms, Use.TRANSFORMED),
+    (select_arms, Use.RUN | Use.RUN_ON_CPU),
+    (jaxprs.without_dead_code, _ALWAYS),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (fuse_small_loops, Use.RUN_ON_CPU),
     (lower_loops, _ALWAYS),

@@ -11,35 +11,62 @@ from jax.extend.core import primitives
 from dy2st.ir import jaxprs, widths
 from dy2st.ir.arrays import select
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
-from dy2st.ir.rewriting import Builder, rewrite
+from dy2st.ir.passes.updates import select_what_is_written, updates_behind
+from dy2st.ir.rewriting import Builder, Pass, rewrite
 
 _MAX_CHEAP_ELEMENTS, _MAX_CHEAP_EQUATIONS = 1024, 96
 LONGEST_CHAIN = 32
 """XLA can take minutes to fuse a longer chain of selects."""
 _CHEAP = frozenset(
-    """abs add and broadcast_in_dim ceil clamp concatenate convert_element_type copy div dy2st_gate
-    dynamic_slice dynamic_update_slice eq floor ge gt integer_pow is_finite jit le lt max
-    min mul name ne neg not or reduce_and reduce_max reduce_min reduce_or reduce_prod
-    reduce_sum rem reshape round select_n shift_left shift_right_arithmetic
-    shift_right_logical sign slice sqrt square squeeze stop_gradient sub xor""".split()
+    """abs add and broadcast_in_dim ceil clamp concatenate convert_element_type copy div
+    dy2st_gate dynamic_slice dynamic_update_slice eq floor ge gt integer_pow is_finite
+    jit le lt max min mul name ne neg not or reduce_and reduce_max reduce_min
+    reduce_or reduce_precision reduce_prod reduce_sum rem reshape round select_n
+    shift_left shift_right_arithmetic shift_right_logical sign slice sqrt square
+    squeeze stop_gradient sub xor""".split()
 )
 _FREE = frozenset(("jit", "name", "stop_gradient", "dy2st_gate"))
 
 
-def _is_cheap(jaxpr: Jaxpr) -> bool:
+def _size(atom: Atom) -> int | None:
+    size = math.prod(atom.aval.shape)
+    return size if type(size) is int else None
+
+
+def _is_cheap(jaxpr: Jaxpr, in_place: bool) -> bool:
+    """With `in_place`, an update costs only what it writes."""
     elements = count = 0
     for equation in jaxprs.equations(jaxpr):
         name = equation.primitive.name
         if name not in _CHEAP:
             return False
-        sizes = [math.prod(var.aval.shape) for var in (*equation.outvars, *equation.invars[:1])]
-        if not all(type(size) is int for size in sizes):
+        atoms = [*equation.outvars, *equation.invars[: "slice" not in name]]
+        atoms = equation.invars[1:2] if in_place and name == "dynamic_update_slice" else atoms
+        sizes = [_size(atom) for atom in atoms]
+        if None in sizes:
             return False
         if name not in _FREE:
-            elements, count = elements + (sizes[0] if "slice" in name else max(sizes)), count + 1
+            elements, count = elements + max(filter(None, sizes), default=0), count + 1
         if elements > _MAX_CHEAP_ELEMENTS or count > _MAX_CHEAP_EQUATIONS:
             return False
     return True
+
+
+def _updates_in_place(arms: list[Jaxpr]) -> bool:
+    """Whether each update of an arm only leads to a result that all arms make of one operand."""
+    bases = []
+    for arm in arms:
+        makers = {var: equation for equation in arm.eqns for var in equation.outvars}
+        chains = [updates_behind(atom, makers) for atom in arm.outvars]
+        updates = [e for e in jaxprs.equations(arm) if e.primitive.name == "dynamic_update_slice"]
+        if sum(len(chain) for chain, _ in chains) != len(updates):
+            return False
+        places = {id(var): place for place, var in enumerate(arm.invars)}
+        bases.append([(bool(chain), places.get(id(base))) for chain, base in chains])
+    return len(arms) == 2 and all(
+        first == second is not None or not (is_updated or is_updated_too)
+        for (is_updated, first), (is_updated_too, second) in zip(*bases, strict=True)
+    )
 
 
 def _is_plain_cond(equation: Equation) -> bool:
@@ -62,37 +89,50 @@ def _longest_chain(jaxpr: Jaxpr) -> int:
     return max(depths.values(), default=0)
 
 
-def _selected(arms: Any, index: Any, *operands: Any) -> list[Any]:
-    results = [_masked_arm(arm, index, number, operands) for number, arm in enumerate(arms)]
+def _selected(arms: Any, masks: bool, index: Any, *operands: Any) -> list[Any]:
+    results = []
+    for number, arm in enumerate(arms):
+        inputs = _masked(arm.jaxpr, index, number, operands) if masks else operands
+        results.append(widths.run(jaxprs.opened(arm.jaxpr), *arm.consts, *inputs))
     return [lax.select_n(index, *cases) for cases in zip(*results, strict=True)]
 
 
-def _masked_arm(arm: Any, index: Any, number: int, operands: Any) -> list[Any]:
+def _masked(arm: Jaxpr, index: Any, number: int, operands: Any) -> list[Any]:
     """An arm that is not taken gets no gradient, so that it cannot contribute a NaN."""
-    read = set(jaxprs.variables([atom for e in arm.jaxpr.eqns for atom in e.invars]))
+    read = set(jaxprs.variables([atom for e in arm.eqns for atom in e.invars]))
     is_taken = functools.cache(lambda: index == index.dtype.type(number))
-    inputs = [
+    return [
         select(is_taken(), x, lax.stop_gradient(x))
         if var in read and jnp.issubdtype(x.dtype, jnp.inexact)
         else x
-        for var, x in zip(arm.jaxpr.invars, operands, strict=True)
+        for var, x in zip(arm.invars, operands, strict=True)
     ]
-    return widths.run(jaxprs.opened(arm.jaxpr), *arm.consts, *inputs)
 
 
-def _as_select(is_long: bool, builder: Builder, equation: Equation) -> list[Atom] | None:
+def _as_select(
+    masks: bool, is_long: bool, builder: Builder, equation: Equation
+) -> list[Atom] | None:
     if not _is_plain_cond(equation) or (is_long and _computes(equation)):
         return None
-    if not all(map(_is_cheap, jaxprs.inner_jaxprs(equation))):
+    bodies = list(jaxprs.inner_jaxprs(equation))
+    in_place = not masks and _updates_in_place(bodies)
+    if not all(_is_cheap(body, in_place) for body in bodies):
         return None
     arms, (index, *operands) = equation.params["branches"], equation.invars
     maker = builder.maker(index)
     if maker and maker.primitive.name == "convert_element_type" and len(arms) == 2:
         index = maker.invars[0] if maker.invars[0].aval.dtype == bool else index
-    return builder.replace(equation, functools.partial(_selected, arms), [index, *operands])
+    return builder.replace(equation, functools.partial(_selected, arms, masks), [index, *operands])
 
 
-@jaxprs.once_per_jaxpr
-def select_cheap_arms(jaxpr: Jaxpr) -> Jaxpr:
-    is_long = len(jaxpr.eqns) >= LONGEST_CHAIN and _longest_chain(jaxpr) >= LONGEST_CHAIN
-    return rewrite(jaxpr, functools.partial(_as_select, is_long), select_cheap_arms)
+def _selecting(masks: bool) -> Pass:
+    @jaxprs.once_per_jaxpr
+    def select_cheap_arms(jaxpr: Jaxpr) -> Jaxpr:
+        is_long = len(jaxpr.eqns) >= LONGEST_CHAIN and _longest_chain(jaxpr) >= LONGEST_CHAIN
+        jaxpr = rewrite(jaxpr, functools.partial(_as_select, masks, is_long), select_cheap_arms)
+        return rewrite(jaxpr, select_what_is_written)
+
+    return select_cheap_arms
+
+
+select_arms, select_masked_arms = _selecting(False), _selecting(True)

@@ -21,7 +21,16 @@ from dy2st.ir.rewriting import Builder, constants_of, rewrite
 
 PAGE_SIZE = 4096
 PAGE = spec((PAGE_SIZE,), np.uint8)
-_CALLS = {"custom_jvp_call": "call_jaxpr", "jit": "jaxpr"}
+
+
+def _called(equation: Equation) -> Jaxpr | None:
+    """The body of a call, if that can stand in its place in a graph that is only run."""
+    name, params = equation.primitive.name, equation.params
+    if name == "custom_jvp_call":
+        return params["call_jaxpr"]
+    if equation.primitive is core.primitives.remat_p and not params["prevent_cse"]:
+        return core.ClosedJaxpr(params["jaxpr"], [])
+    return params["jaxpr"] if name == "jit" and jaxprs.is_plain_call(equation) else None
 
 
 def _is_unbounded(equation: Equation) -> bool:
@@ -37,7 +46,7 @@ def may_never_end(jaxpr: Jaxpr) -> bool:
 
 
 def _holds_unbounded(equation: Equation) -> bool:
-    is_open = equation.primitive.name in (loop_p.name, "cond", *_CALLS)
+    is_open = equation.primitive.name in (loop_p.name, "cond") or _called(equation)
     if any(map(jaxprs.is_ref, equation.invars)):
         return False
     inner = jaxprs.inner_jaxprs(equation) if is_open else ()
@@ -67,8 +76,7 @@ def _stop(page: Atom, builder: Builder, equation: Equation) -> list[Atom] | None
     name = equation.primitive.name
     if not _holds_unbounded(equation):
         return None
-    if name in _CALLS:
-        called = equation.params[_CALLS[name]]
+    if called := _called(equation):
         inputs = [*constants_of(called), *equation.invars, page]
         return builder.inline(stoppable(called.jaxpr), inputs)
     if name == "while":
@@ -76,7 +84,9 @@ def _stop(page: Atom, builder: Builder, equation: Equation) -> list[Atom] | None
         return builder.replace(equation, run, [page, *equation.invars])
     if name == "cond":
         arms = tuple(core.ClosedJaxpr(stoppable(a.jaxpr), []) for a in equation.params["branches"])
-        builder.add(equation.replace([*equation.invars, page], params={"branches": arms}))
+        builder.add(
+            equation.replace([*equation.invars, page], params=equation.params | {"branches": arms})
+        )
     else:
         loop = _loop(Loop.of(equation.invars, equation.params), page)
         builder.add(loop.equation(equation, equation.outvars))

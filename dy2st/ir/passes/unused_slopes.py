@@ -33,8 +33,8 @@ _TOKEN = spec((), np.float32)
 _NO_TOKEN = literal(0, _TOKEN)
 _BOUNDED = frozenset(
     """abs add add_any broadcast_in_dim concatenate convert_element_type copy cumsum dynamic_slice
-    dynamic_update_slice gather max min name neg pad reduce_sum reshape rev select_n slice split
-    squeeze stack sub transpose""".split()
+    dynamic_update_slice gather max min name neg pad reduce_precision reduce_sum reshape rev
+    select_n slice split squeeze stack sub transpose""".split()
 )
 """Their slopes are finite, whatever their operands."""
 

@@ -17,7 +17,7 @@ from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from dy2st.ir import widths
+from dy2st.ir import interrupts, widths
 
 _host_call = Primitive("dy2st_host_call")
 _host_call.multiple_results = True
@@ -46,7 +46,7 @@ def _run(mask: Any, *values: Any, action: Callable[..., None], order: Order) -> 
     narrowed = [widths.is_wide(dtype) and not widths.user_is_wide() for dtype in dtypes]
 
     def if_reached(mask: Any, *values: Any) -> None:
-        if mask:
+        if mask and not interrupts.is_interrupted():
             triples = zip(values, dtypes, narrowed, strict=True)
             action(*(_from_words(x, dtype) if cut else x for x, dtype, cut in triples))
 

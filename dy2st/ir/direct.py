@@ -1,0 +1,71 @@
+"""A second form of a program, for the calls that no transformation is around.
+
+Nothing will differentiate, batch or export it, so it can do without gates. On one CPU device its
+small loops become single kernels, and Ctrl-C stops those that might never end.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from dy2st.ir import interrupts, jaxprs, paths
+from dy2st.ir.graph import Graph
+from dy2st.ir.jax_compat import is_eager
+from dy2st.ir.passes import Use
+from dy2st.ir.passes.stoppable import may_never_end, stoppable
+
+Program = Callable[..., list[Any]]
+_LOOPS = frozenset(("dy2st_loop", "while", "scan"))
+
+
+def fastest(
+    graph: Graph, jit: Callable[[Program], Any], general: Program, donates: bool
+) -> Program:
+    """Wrap `general`, which is `jit(graph)`. What `jit` makes must pass on any further input."""
+    body = list(jaxprs.equations(graph.jaxpr))
+    if not any(e.primitive.name in _LOOPS or paths.is_mark(e) for e in body):
+        return general
+    direct: Program = _Direct(graph, jit)
+    if interrupts.IS_POSSIBLE and jax.default_backend() == "cpu" and may_never_end(graph.jaxpr):
+        can_repeat = not donates and not graph.jaxpr.effects
+        direct = functools.partial(interrupts.call, direct, can_repeat)
+    return lambda *inputs: direct(*inputs) if is_eager() else general(*inputs)
+
+
+class _Direct:
+    """The jitted direct form. It is made again without kernels if XLA cannot compile one."""
+
+    def __init__(self, graph: Graph, jit: Callable[[Program], Any]) -> None:
+        self.graph, self.jit = graph, jit
+        self.has_kernels = jax.default_backend() == "cpu"
+        self.jitted = jit(functools.partial(_replay, graph, self.has_kernels))
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        try:
+            outputs: list[Any] = self.jitted(*inputs)
+        except jax.errors.JaxRuntimeError:
+            if not self.has_kernels or self._compiles(inputs):
+                raise
+            self.has_kernels = False
+            self.jitted = self.jit(functools.partial(_replay, self.graph, False))
+            return self(*inputs)
+        return outputs
+
+    def _compiles(self, inputs: tuple[Any, ...]) -> bool:
+        try:
+            self.jitted.lower(*inputs).compile()
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+
+def _replay(graph: Graph, has_kernels: bool, *inputs: Any) -> list[Any]:
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in inputs)]
+    count = len(graph.jaxpr.invars) - len(graph.constants)
+    if any(mesh.size > 1 for mesh in meshes):  # Each device would have a page of its own.
+        return graph(*inputs[:count], use=Use.RUN)
+    if len(inputs) > count:
+        graph = Graph(stoppable(graph.jaxpr), graph.constants)
+    return graph(*inputs, use=Use.RUN_ON_CPU if has_kernels else Use.RUN)

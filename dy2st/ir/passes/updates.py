@@ -1,0 +1,54 @@
+"""A choice between an array and its update, as an update with a choice.
+
+`if c: x[i] = v` would otherwise select between two whole arrays, and so copy one on each trip.
+"""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from jax import lax
+from jax.extend import core
+
+from dy2st.ir.jaxprs import Atom, Equation
+from dy2st.ir.rewriting import Builder
+
+
+def updates_behind(atom: Atom, makers: Mapping[Atom, Equation]) -> tuple[list[Equation], Atom]:
+    """The `dynamic_update_slice`s that made `atom`, first to last, and the array before them."""
+    chain = []
+    while isinstance(atom, core.Var) and (maker := makers.get(atom)):
+        if maker.primitive is not lax.dynamic_update_slice_p:
+            break
+        chain.append(maker)
+        atom = maker.invars[0]
+    return chain[::-1], atom
+
+
+def _write_if(is_wanted: bool, test: Any, array: Any, new: Any, *starts: Any) -> list[Any]:
+    old = lax.dynamic_slice(array, starts, new.shape, allow_negative_indices=False)
+    chosen = lax.select(test, new, old) if is_wanted else lax.select(test, old, new)
+    return [lax.dynamic_update_slice(array, chosen, starts, allow_negative_indices=False)]
+
+
+def select_what_is_written(builder: Builder, equation: Equation) -> list[Atom] | None:
+    if equation.primitive is not lax.select_n_p:
+        return None
+    test, *cases = equation.invars
+    if test.aval.shape or test.aval.dtype != bool or len(cases) != 2:
+        return None
+    (if_false, base), (if_true, other) = (updates_behind(case, builder.makers) for case in cases)
+    if base is not other or not (if_false or if_true):
+        return None
+    while if_false and if_true and if_false[0] is if_true[0]:
+        base, if_false, if_true = if_false[0].outvars[0], if_false[1:], if_true[1:]
+    sizes = [math.prod(update.invars[1].aval.shape) for update in (*if_false, *if_true)]
+    whole = math.prod(base.aval.shape)
+    if not sizes or not all(type(n) is int for n in (whole, *sizes)) or 2 * sum(sizes) > whole:
+        return None
+    for is_wanted, updates in (False, if_false), (True, if_true):
+        for update in updates:
+            write = functools.partial(_write_if, is_wanted)
+            [base] = builder.replace(equation, write, [test, base, *update.invars[1:]])
+    return [base]

@@ -1,0 +1,138 @@
+"""The passes for speed, each against the same graph without them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from dy2st.ir import control, direct, jaxprs, passes, widths
+from dy2st.ir.graph import Graph
+from dy2st.ir.jax_compat import spec
+from dy2st.ir.passes import Use, kernels
+from dy2st.ir.passes.loop_lowering import lower_loops
+
+INDEX = spec((), np.int32, weak=True)
+RANDOM = np.random.default_rng(0)
+
+
+def repeat(count, step, *carries):
+    """`step` takes the index and the carries."""
+    return control.loop(lambda i, _, __, c: (True, step(i, *c), []), carries, INDEX, count)
+
+
+def floats(*shape):
+    return jnp.asarray(RANDOM.normal(size=shape), np.float32)
+
+
+def left_of(function, *args):
+    """Check the results, and give the equations that the passes leave."""
+    graph = Graph.trace(function, *map(jax.typeof, args))
+    plain = jax.jit(lambda *xs: widths.run(lower_loops(graph.jaxpr), *graph.constants, *xs))
+    fast = jax.jit(lambda *xs: graph(*xs, use=Use.RUN_ON_CPU))
+    for actual, expected in zip(fast(*args), plain(*args), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=2e-4, atol=1e-5, strict=True)
+    return list(jaxprs.equations(passes.finished(graph.jaxpr, Use.RUN_ON_CPU)))
+
+
+def names_left(function, *args):
+    return [equation.primitive.name for equation in left_of(function, *args)]
+
+
+def count_if(test):
+    def function(total):
+        def outer(i, total):
+            def inner(j, total):
+                return [total + jnp.where(test(i, j + i + 1), jnp.sin(total), 1.0)]
+
+            return repeat(jnp.maximum(9 - (i + 1), 0), inner, total)
+
+        return repeat(10, outer, total)
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "test, is_needed",
+    [
+        (lambda i, j: (j >= 9) | (j <= i), False),
+        (lambda i, j: (j == i) | (j - i > 8) | (-j >= 0), False),
+        (lambda i, j: (j * i > 200) | (j & 3 == 4) | (jnp.minimum(j, 2) > 2), False),
+        (lambda i, j: j >= 8, True),
+        (lambda i, j: j <= i + 1, True),
+        (lambda i, j: j * 2**29 < 0, True),
+        (lambda i, j: (j * 20).astype(np.int8) < 0, True),
+    ],
+)
+def test_only_checks_that_cannot_hold_are_dropped(test, is_needed):
+    assert ("sin" in names_left(count_if(test), jnp.float32(1))) == is_needed
+
+
+def test_a_loop_that_cannot_stop_becomes_a_scan():
+    def function(x):
+        def trip(i, _, __, carries):
+            failed = carries[0] | (i > 7)
+            return ~(i > 7), [failed, jnp.sort(carries[1]).at[i].add(1.0)], []
+
+        return control.loop(trip, [jnp.bool_(False), x], INDEX, 8)
+
+    names = names_left(function, floats(8))
+    assert "scan" in names and not {"while", "select_n", "or"} & {*names}
+
+
+def test_a_conditional_update_selects_only_what_it_writes():
+    def function(x):
+        def step(i, x):
+            arms = [lambda: [x.at[i + 1].add(x[i])], lambda: [x.at[i].set(0.0).at[0].set(x[i])]]
+            return control.switch(x[i] > 0, arms)
+
+        return repeat(50, step, x)
+
+    left = left_of(function, floats(5000))
+    assert "cond" not in [e.primitive.name for e in left]
+    assert all(e.outvars[0].aval.size == 1 for e in left if e.primitive.name == "select_n")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda a, b: jnp.tanh(a @ b.T),
+        lambda a, b: jnp.tanh(jnp.einsum("bij,bki->bkj", a.reshape(4, 2, 2), b.reshape(4, 2, 2))),
+        lambda a, b: jnp.linalg.solve(b, a),
+        lambda a, b: a + jnp.linalg.solve(b.T, a[0]) + jnp.linalg.inv(b),
+        lambda a, b: lax.linalg.triangular_solve(b, a, lower=True),
+        lambda a, b: lax.linalg.triangular_solve(b, a, transpose_a=True),
+        lambda a, b: lax.linalg.triangular_solve(b, a, left_side=True, transpose_a=True),
+        lambda a, b: sum(lax.linalg.lu(b.at[:, 1].set(0))),
+    ],
+)
+def test_tiny_algebra_is_one_kernel(step):
+    def function(a, b):
+        return repeat(2, lambda _, a: [(step(a, b) + jnp.zeros(1)).reshape(4, 4)], a)
+
+    names = names_left(function, floats(4, 4), floats(4, 4))
+    assert "xla_metadata_call" in names and not {"lu", "triangular_solve"} & {*names}
+
+
+@pytest.mark.parametrize(
+    "step, shape, is_kernel",
+    [
+        (lambda x: x / jnp.abs(x).sum(), (4095,), True),
+        (lambda x: x / jnp.abs(x).sum(), (4096,), False),
+        (lambda x: jnp.tanh(x @ x[0]) + x, (60, 60), True),
+        (lambda x: x + jax.random.normal(jax.random.wrap_key_data(x[:2].view("u4"))), (9,), True),
+        (lambda x: jnp.tanh(x @ x), (32, 32), False),
+        (jnp.sort, (9,), False),
+    ],
+)
+def test_a_kernel_holds_only_what_xla_can_put_in_it(step, shape, is_kernel):
+    names = names_left(lambda x: repeat(2, lambda _, x: [step(x)], x), floats(*shape))
+    assert ("xla_metadata_call" in names) == is_kernel
+
+
+def test_a_kernel_that_fails_to_compile_is_given_up(monkeypatch):
+    monkeypatch.setattr(kernels, "_fits", lambda _: True)
+    x = floats(9)
+    graph = Graph.trace(lambda x: repeat(3, lambda _, x: [-jnp.sort(x)], x), jax.typeof(x))
+    [result] = direct.fastest(graph, jax.jit, jax.jit(graph), donates=False)(x)
+    np.testing.assert_array_equal(result, -np.sort(x))
