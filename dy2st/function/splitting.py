@@ -24,6 +24,7 @@ from dy2st.rewrite.nodes import Node
 from dy2st.rewrite.outline import Cuts, Outline, Stretch
 from dy2st.rewrite.source import NotRewritable
 from dy2st.runtime import hooks
+from dy2st.staging.cleanups import is_for_cleanup
 from dy2st.staging.trace import current
 from dy2st.state.provenance import is_kept, is_users
 
@@ -44,7 +45,7 @@ class Splitter:
         """Make a call that was refused as a whole."""
         function, bind = _unbound(target)
         known = self.function_for(function)
-        if known is None or known.is_plain or not runs_now():
+        if known is None or known.is_plain or not runs_now() or is_for_cleanup(refusal):
             return target(*args, **kwargs)
         if known.cache:
             known.give_up(function, LeftToPython(refusal=refusal))

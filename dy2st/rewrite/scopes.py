@@ -108,6 +108,17 @@ def local_names(scope: Node) -> set[str]:
     return set(scope.local_names)
 
 
+def captured_names(scope: Node) -> set[str]:
+    """Its local names that functions, classes and generator expressions inside it mention."""
+    found, pending = set(), body_of(scope)
+    for node in pending:
+        if (opens_scope(node) and not is_block(node)) or isinstance(node, gast.GeneratorExp):
+            found |= {inner.id for inner in gast.walk(node) if isinstance(inner, gast.Name)}
+        else:
+            pending += gast.iter_child_nodes(node)
+    return found & local_names(scope)
+
+
 def suspends(nodes: Iterable[Node]) -> bool:
     """Whether they yield or await, and so cannot move into another function."""
     return any(

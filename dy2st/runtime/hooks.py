@@ -38,6 +38,7 @@ from dy2st.runtime.statements.matching import (
     matches,
 )
 from dy2st.staging import exits
+from dy2st.staging.cleanups import Cleanup, close_dropped
 from dy2st.values.operations import unary
 
 AssertionError = builtins.AssertionError

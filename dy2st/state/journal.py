@@ -1,6 +1,7 @@
 """The record of writes, from which a branch or a loop body is undone and its changes are read."""
 
 import itertools
+import sys
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,6 +46,7 @@ class Journal:
         self.snapshots: list[Snapshot] = []
         self.last_read: dict[int, int] = {}
         self._copies_with_finalizers: list[object] = []
+        self._iterators: dict[int, None] = {}
 
     def now(self) -> int:
         return next(self._clock)
@@ -54,7 +56,23 @@ class Journal:
         if id(obj) in self._births:
             return False
         self._births[id(obj)] = obj, self.now()
+        if hasattr(type(obj), "__next__"):
+            self._iterators[id(obj)] = None
         return True
+
+    def iterators(self) -> list[Any]:
+        return [self._births[key][0] for key in self._iterators]
+
+    def unreferenced_iterators(self) -> list[Any]:
+        """Those that nothing but the journal holds, and that Python would have freed."""
+        # One reference is the journal's, and one is the argument.
+        keys = [key for key in self._iterators if sys.getrefcount(self._births[key][0]) == 2]
+        return [self._births[key][0] for key in keys]
+
+    def forget(self, iterator: object) -> None:
+        del self._births[id(iterator)], self._iterators[id(iterator)]
+        for table in (self._spoiled, self._origins, self.last_read):
+            table.pop(id(iterator), None)
 
     def register_outside(self, obj: Any) -> None:
         self._births[id(obj)] = obj, 0

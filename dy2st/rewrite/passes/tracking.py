@@ -4,6 +4,7 @@ This is what lets a trace see every outside value that it depends on. It runs la
 tree, and `.code` shows the tree before it: it changes no structure and would bury the rest.
 """
 
+import builtins
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -33,6 +34,8 @@ _UNPACKING = (gast.Tuple, gast.List)
 
 
 class Tracking(gast.NodeTransformer):  # type: ignore[misc]
+    """Visits a whole tree, and knows at each node which scope each name belongs to."""
+
     def __init__(self, free_names: Iterable[str]) -> None:
         # Each visible name is "local", "free", or "plain": left to Python. The rest are global.
         self.kinds = dict.fromkeys(free_names, "free")
@@ -92,7 +95,11 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
             thunk(nodes.tuple_of(map(load, sorted(names))))
             for names in (scopes.local_names(node), shared)
         ]
-        frame = runtime_call("Frame", *cells, *([load(k.id)] if (k := node.args.kwarg) else []))
+        keywords = [load(node.args.kwarg.id)] if node.args.kwarg else []
+        names = tuple(sorted(scopes.captured_names(node)))
+        frame = runtime_call(
+            "Frame", *cells, *keywords, captured=constant(names) if names else None
+        )
         start = int(gast.get_docstring(node) is not None)
         body = self._all(node.body[start:]) or [gast.Pass()]
         declarations = [s for s in body if isinstance(s, gast.Global | gast.Nonlocal)]
@@ -189,7 +196,7 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
             if isinstance(target, gast.Name) and self.kinds.get(target.id) in ("local", "free"):
                 result.append(at(node, gast.Expr(self.visit(at(target, load(target.id))))))
             result.append(at(node, gast.Delete([self.visit(target)])))
-        return result or [gast.Pass()]
+        return [*result, _closing_dropped(node)]
 
     def visit_Assign(self, node: Node) -> list[Node]:
         value = self.visit(node.value)
@@ -207,7 +214,7 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
                     result.append(at(node, gast.Expr(runtime_call("new", load(star.id)))))
         if len(node.targets) > 1:
             result.append(gast.Delete([gast.Name("@value", gast.Del(), None, None)]))
-        return result
+        return [*result, _closing_dropped(node)]
 
     def visit_AnnAssign(self, node: Node) -> Node:
         node.value = node.value and self.visit(node.value)
@@ -259,7 +266,7 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
         for keyword in node.keywords:
             if keyword.arg != "target":
                 keyword.value = self.visit(keyword.value)
-        return node
+        return runtime_call("close_dropped", node) if name in ("for_", "consume") else node
 
     def visit_keyword(self, node: Node) -> Node:
         node.value = self.visit(node.value) if node.arg else self._hook("mapping", node.value)
@@ -340,7 +347,7 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
         shape = constant(_shape(node.target))
         self.generic_visit(node)
         node.iter = runtime_call("each", node.iter, shape)
-        return node
+        return [node, _closing_dropped(node)]
 
     def visit_YieldFrom(self, node: Node) -> Node:
         node.value = self._hook("delegate", node.value)
@@ -350,13 +357,14 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
         self.generic_visit(node)
         for item in node.items:
             item.context_expr = runtime_call("manager", item.context_expr)
-        return node
+        return _as_cleanup(node)
 
     def visit_Try(self, node: Node) -> Node:
+        cleans_up = node.finalbody or any(map(_may_catch_close, node.handlers))
         self.generic_visit(node)
         reraise = gast.ExceptHandler(nodes.runtime("Escape"), None, [gast.Raise(None, None)])
         node.handlers.insert(0, reraise)
-        return node
+        return _as_cleanup(node) if cleans_up else node
 
     def visit_ExceptHandler(self, node: Node) -> Node:
         node.type, node.body = node.type and self.visit(node.type), self._all(node.body)
@@ -365,6 +373,24 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
     def visit_match_case(self, node: Node) -> Node:
         node.guard, node.body = node.guard and self.visit(node.guard), self._all(node.body)
         return node
+
+
+def _closing_dropped(statement: Node) -> Node:
+    return at(statement, gast.Expr(runtime_call("close_dropped")))
+
+
+def _as_cleanup(statement: Node) -> Node:
+    if not scopes.suspends([statement]):
+        return statement
+    scope = gast.withitem(runtime_call("Cleanup"), None)
+    return at(statement, gast.With([scope], [statement], None))
+
+
+def _may_catch_close(handler: Node) -> bool:
+    """Whether it may catch `GeneratorExit`. Only built-in classes are known not to."""
+    kinds = handler.type.elts if isinstance(handler.type, gast.Tuple) else [handler.type]
+    classes = [vars(builtins).get(getattr(kind, "id", "")) for kind in kinds]
+    return not all(isinstance(cls, type) and issubclass(cls, Exception) for cls in classes)
 
 
 def _is_runtime(node: Node) -> bool:

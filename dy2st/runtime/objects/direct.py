@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from dy2st.staging.cleanups import close_dropped
 from dy2st.staging.trace import Trace, current
 from dy2st.values import operations
 from dy2st.values.operations import Args, Kwargs, Rank
@@ -28,7 +29,13 @@ def callee(function: Any) -> Any:
     """What rewritten code calls in place of `function`."""
     if current() is None:
         return function
-    return lambda *args, **kwargs: operations.call(function, args, kwargs)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = operations.call(close_dropped(function), args, kwargs)
+        del args, kwargs  # They may be all that holds a generator.
+        return close_dropped(result)
+
+    return call
 
 
 def with_keywords(function: Callable[..., Any], names: tuple[str, ...], *values: object) -> Any:

@@ -20,7 +20,7 @@ from dy2st.staging.branches import raise_if, split
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip, apply_exactly
 from dy2st.state.adapters import adapter_for
-from dy2st.state.provenance import describe, package_of
+from dy2st.state.provenance import describe, library_of
 from dy2st.values import operations
 from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import force
@@ -36,7 +36,7 @@ def _get_item(trace: Trace, obj: Any, index: Any) -> Any:
     if isinstance(obj, (*_SEQUENCES, dict)):
         index = size_as_number(index)
     if method := python_method(trace, obj, "__getitem__"):
-        is_layer_list = isinstance(obj, Sequence) and package_of(method.__func__) == "flax"
+        is_layer_list = isinstance(obj, Sequence) and library_of(method.__func__).takes_arrays
         if is_layer_list and isinstance(index, Number) and _is_traced_integer(index):
             return _staged_item(trace, obj, list(operations.iterate(obj)), index)
         return operations.call(method, (index,), {})

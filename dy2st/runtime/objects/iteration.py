@@ -3,7 +3,7 @@
 import builtins
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from types import GeneratorType
 from typing import Any
 
@@ -58,9 +58,8 @@ def owned_items(trace: Trace, value: Any) -> Iterator[Iterator[Any]]:
     If an array may have stopped the loop, no iterator that it moved can be used afterwards.
     """
     start, owner = trace.journal.now(), Owner(trace.region.start.time)
-    iterator = operations.iterate(value)
 
-    def items() -> Iterator[Any]:
+    def items(iterator: Iterator[Any]) -> Generator[Any, None, None]:
         while True:
             outer, trace.calls.owner, owner.region = trace.calls.owner, owner, trace.region
             try:
@@ -71,9 +70,11 @@ def owned_items(trace: Trace, value: Any) -> Iterator[Iterator[Any]]:
                 return
             yield item
 
+    running = items(operations.iterate(value))
     try:
-        yield items()
+        yield running
     finally:
+        running.close()  # Whatever still refers to it must not keep a generator alive.
         for exit in trace.parked_since(start):
             exit.advanced |= owner.advanced
 

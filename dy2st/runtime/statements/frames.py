@@ -1,28 +1,39 @@
 """Entering and leaving converted functions and their blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from dy2st.errors import Reason, Refusal
+from dy2st.errors import Escape, Reason, Refusal
 from dy2st.ir.jax_compat import below_autodiff, current_jax_trace
 from dy2st.runtime.objects import tracking
+from dy2st.staging import cleanups
 from dy2st.staging.effects import frozen, stage_raise
 from dy2st.staging.exits import Jump
 from dy2st.staging.regions import entering
 from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters.callables import cell_value, set_cell
+from dy2st.values.plain import UNBOUND
 from dy2st.values.scalars import with_free_sizes
 
 
 class Frame:
-    """One call of a converted function. The thunks close over its own and its nonlocal cells."""
+    """One call of a converted function. The thunks close over its own and its nonlocal cells.
 
-    def __init__(self, own: Any, shared: Any, keywords: dict[str, Any] | None = None) -> None:
+    The variables named in `captured` are those that its inner functions may keep alive.
+    """
+
+    def __init__(
+        self,
+        own: Any,
+        shared: Any,
+        keywords: dict[str, Any] | None = None,
+        captured: tuple[str, ...] = (),
+    ) -> None:
         self.trace = trace = current()
         if trace is None:
             return
-        self.born = trace.journal.now()
+        self.born, self.thunk, self.captured = trace.journal.now(), own, captured
         self.own = [cell for cell in own.__closure__ or () if trace.journal.register(cell)]
         self.shared = getattr(shared, "__closure__", None) or ()
         for cell in self.shared:
@@ -56,6 +67,23 @@ class Frame:
         trace = self.trace
         if trace is None:
             return
+        try:
+            if trace.calls.cleanups and not isinstance(error, Escape):
+                self._drop_variables(trace)
+        finally:
+            self._leave(trace, error)
+
+    def _drop_variables(self, trace: Trace) -> None:
+        for name, cell in cells_named([self.thunk]).items():
+            is_own = any(cell is own for own in self.own) and name not in self.captured
+            if is_own and isinstance(cell_value(cell), Iterator):
+                trace.journal.protect(cell)
+                set_cell(cell, UNBOUND)
+        cleanups.close_dropped()
+        if trace.calls.frames == [self]:
+            cleanups.check_none_waits(trace)
+
+    def _leave(self, trace: Trace, error: BaseException | None) -> None:
         trace.calls.handover = self.handover
         if self.handover and error:
             self.handover.callback_error = error
@@ -104,8 +132,12 @@ def run_block(trace: Trace, block: Any, *args: Any) -> Jump | None:
     for cell in cells:
         trace.journal.protect(cell)
     trace.active_cells.append(cells)
+    start = trace.journal.now()
     try:
         return block(*args)  # type: ignore[no-any-return]
+    except Escape:
+        cleanups.abandon_since(trace, start)
+        raise
     finally:
         trace.active_cells.pop()
 

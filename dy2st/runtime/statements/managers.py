@@ -18,7 +18,7 @@ from dy2st.staging.regions import entering
 from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import Snapshot
-from dy2st.state.provenance import FRAMEWORKS, describe, package_of
+from dy2st.state.provenance import describe, library_of
 from dy2st.values import operations
 from dy2st.values.protocol import StandIn
 
@@ -71,13 +71,13 @@ def _with_library(trace: Trace, context: Any, body: Any) -> Jump | None:
     """A manager with hidden state is left once. JAX's only scope settings, so that is enough."""
     start = trace.journal.now()
     owner = context.func if isinstance(context, _FROM_GENERATOR) else context
-    if trace.shadows.is_outside(context) and package_of(owner) not in FRAMEWORKS:
+    if trace.shadows.is_outside(context) and not library_of(owner).is_steady:
         raise Refusal(Reason.IMPURE_CALL, f"entering {describe(context)}")
     with context as value:
         try:
             return run_block(trace, body, tracking.adopt(trace, value))
         finally:
-            if trace.parked_since(start) and package_of(owner) not in FRAMEWORKS:
+            if trace.parked_since(start) and not library_of(owner).is_steady:
                 raise Refusal(Reason.UNSUPPORTED, f"leaving {describe(context)} on only some paths")
     return None
 
