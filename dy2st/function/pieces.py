@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dy2st.errors import Reason, Refusal, Site
+from dy2st.errors import Refusal, Site
 from dy2st.function import writes
 from dy2st.function.cache import Cache
 from dy2st.function.programs import EagerEntry, Entry, Options, Program
@@ -63,8 +63,6 @@ class PieceCache(Cache):
         tracing.options.is_piece = True
         program = Program(tracing, self.options)
         trace = tracing.trace
-        if program.warnings:
-            raise Refusal(Reason.UNSUPPORTED, "64-bit NumPy arithmetic")
         inputs = [entry.real for entry in trace.shadows.inputs.values()]
         guards = len(program.steps) // _GUARDS_PER_OPERATION
         copies = sum(isinstance(real, np.ndarray) for real in inputs)

@@ -7,10 +7,13 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from dy2st.errors import Reason, Refusal
 from dy2st.host import conversions
 from dy2st.host.expressions import Applied, Constant, Form, Once, Spliced
 from dy2st.host.memory_order import Order, in_native_order, in_order, order_of, zeros_in_order
-from dy2st.ir.jax_compat import Tracer, cast
+from dy2st.ir import widths
+from dy2st.ir.arrays import cast
+from dy2st.ir.jax_compat import Tracer
 from dy2st.values import operations
 from dy2st.values.protocol import Compound, Contents, Examples, Forms, StandIn, Subscriptable
 
@@ -40,7 +43,8 @@ class NumpyArray(Compound, Subscriptable):
         """JAX narrows a NumPy array that it is given."""
         if not isinstance(data := self.data, Tracer):
             return data
-        return cast(data, jax.dtypes.canonicalize_dtype(data.dtype), weak=False)
+        with widths.as_user():
+            return cast(data, jax.dtypes.canonicalize_dtype(data.dtype), weak=False)
 
     def concrete(self) -> Any:
         return self.data if isinstance(self.data, np.ndarray) else super().concrete()
@@ -55,6 +59,11 @@ class NumpyArray(Compound, Subscriptable):
         if name.startswith("_") or name in ("data", "dtype") or not operations.active.get():
             raise AttributeError(name)
         return operations.get_attribute(self, name)
+
+
+def kind_of(array: object) -> object:
+    """As part of a layout, this keeps unlike arrays from merging inside what holds them."""
+    return (type(array), array.layout()) if isinstance(array, NumpyArray) else None
 
 
 class NumpyBuffer(NumpyArray):
@@ -126,7 +135,7 @@ class NumpyView(NumpyArray):
         return view_data(self)
 
     def layout(self) -> Hashable:
-        return self.select, self.dtype
+        return self.select, self.dtype, kind_of(self.base)
 
     def parts(self) -> Contents:
         return {"base": self.base, "indices": self.indices}
@@ -140,3 +149,20 @@ class NumpyView(NumpyArray):
 
     def on_host(self, forms: Forms) -> Form:
         return Applied(self.select, forms.of(self.base), Spliced(forms.plain(self.indices)))
+
+
+class UntrackedArray(StandIn):
+    """The caller's array of text, dates or objects. It can be passed around, but not looked at."""
+
+    def __init__(self, cls: type, description: str) -> None:
+        self.cls, self.description = cls, description
+
+    @property
+    def eager_type(self) -> type:
+        return self.cls
+
+    def parts(self) -> Contents:
+        return {}
+
+    def concrete(self) -> Any:
+        raise Refusal(Reason.OPAQUE_OBJECT, self.description)

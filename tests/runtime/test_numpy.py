@@ -3,9 +3,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
-import dy2st
 from tests.modes import Box, compiles, each, falls_back, outcome
 
 
@@ -127,20 +125,6 @@ def test_math_on_traced_scalars(static):
         return math.sqrt(x) + math.log(x, 2), math.floor(x), math.isnan(x), math.hypot(x, 3)
 
     return each(f, 4.5, -1.0, 0.0)
-
-
-@falls_back
-def test_function_with_another_meaning_in_jax(static):
-    return static(lambda x: np.take(x, np.argsort(x)))(floats(3, 1, 2))
-
-
-@pytest.mark.skipif(jax.config.jax_enable_x64, reason="with 64 bits, nothing is narrowed")
-def test_narrowing_warns_once():
-    f = dy2st.to_static(lambda x: np.sqrt(x) / 3)
-    with pytest.warns(UserWarning, match="64 bits") as caught:
-        results = [f(np.arange(float(n))) for n in (2, 3)]
-    assert len(caught) == 1
-    assert results[1].dtype == np.float64
 
 
 @compiles

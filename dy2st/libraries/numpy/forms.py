@@ -40,7 +40,8 @@ class Check:
     """Where `failed` is true, NumPy raises `error` with `message`: a template for `values`, or a
     function of them.
 
-    With no `error`, the program cannot give NumPy's answer there, and `message` says why.
+    With no `error`, the program cannot give NumPy's answer there, and `message` completes
+    "this line ...".
     """
 
     failed: Array

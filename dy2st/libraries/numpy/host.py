@@ -5,6 +5,7 @@ which must all agree, and each real result is checked against them.
 """
 
 import functools
+import sys
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -91,7 +92,8 @@ class HostCall:
         status = jax.ShapeDtypeStruct((), np.dtype(np.uint32))
         inputs = [is_reached, *(leaf.data for leaf in traced)]
         outcome, text, *arrays = compute_on_host(run, [status, status, *types], inputs, self.name)
-        for code, error in enumerate((None, *run.errors), 1):
+        call.give_up_if(outcome == 1, f"gets an unforeseen error or shape from {self.name}")
+        for code, error in enumerate(run.errors, 2):
             call.checks.append(Check(outcome == code, error, _message, (text,)))
         count = len(arrays) - len(self.written)
         call.writes += zip(self.written, arrays[count:], strict=True)
@@ -124,7 +126,7 @@ class _Run:
         self.arguments, self.written = operands.map_leaves(
             lambda leaf: inputs.get(id(leaf), leaf), ((plan.args, plan.kwargs), plan.written)
         )
-        self.function, self.name, self.types = plan.function, plan.name, types
+        self.function, self.types = plan.function, types
         self.outline, self.settings = outline(plan.trial.result), np.geterr()
         is_algebra = "linalg" in (getattr(plan.function, "__module__", None) or "")
         self.errors = (ValueError, np.linalg.LinAlgError if is_algebra else IndexError)
@@ -135,10 +137,8 @@ class _Run:
             if is_reached:
                 return [np.zeros((), np.uint32)] * 2 + self._results(arrays)
         except Exception as error:
-            is_foreseen = type(error) in self.errors
-            code = 2 + self.errors.index(type(error)) if is_foreseen else 1
-            said = str(error) if isinstance(error, NoForm) else f"raised {error!r}"
-            checksum = _remembered(str(error) if is_foreseen else f"{self.name} {said}")
+            code = 2 + self.errors.index(type(error)) if type(error) in self.errors else 1
+            checksum = _remembered(str(error))
         blanks = [np.zeros(result.shape, result.dtype) for result in self.types]
         return [np.array(code, np.uint32), np.array(checksum, np.uint32), *blanks]
 
@@ -154,7 +154,7 @@ class _Run:
             result = _noting_changes(self.function, changed, *args, **kwargs)
         written = [given[id(leaf)] for leaf in self.written]
         if outline(result) != self.outline or changed - set(map(id, written)):
-            raise UnknownShape("gave a result of another shape or type than it does for most data")
+            raise UnknownShape
         pairs = zip(_arrays([result, written]), self.types, strict=True)
         return [np.asarray(part, kind.dtype) for part, kind in pairs]
 
@@ -190,7 +190,15 @@ def _can_be_sent(leaf: Any) -> bool:
         return is_plain and all(isinstance(size, int) for size in leaf.data.shape)
     if isinstance(leaf, type):
         return leaf in _NUMBERS or issubclass(leaf, np.generic)
-    return isinstance(leaf, _INERT) or (type(leaf) is np.ndarray and leaf.dtype != object)
+    is_array = type(leaf) is np.ndarray and leaf.dtype != object
+    return is_array or isinstance(leaf, _INERT) or is_distribution(leaf)
+
+
+def is_distribution(value: object) -> bool:
+    """Whether it is `scipy.stats.norm` or its like, whose only state serves random draws."""
+    stats: Any = sys.modules.get("scipy.stats")
+    is_one = stats and isinstance(value, stats.rv_continuous | stats.rv_discrete)
+    return bool(is_one) and getattr(stats, str(vars(value).get("name")), None) is value
 
 
 def _arrays(result: Any) -> list[Any]:

@@ -76,17 +76,14 @@ def power(x: Array, y: Array) -> Array:
     return result
 
 
-def _exact_at_whole(estimate: Array, undo: Callable[[Array], Array], x: Array) -> Array:
-    """Code such as `int(np.log2(n))` counts on whole results being exact."""
-    whole = jnp.round(estimate)
-    is_exact = (undo(whole) == x) & jnp.isfinite(estimate)
-    return estimate + lax.stop_gradient(jnp.where(is_exact, whole - estimate, 0))
-
-
 def _logarithm(base: int) -> Callable[[Array], Array]:
+    """Code such as `int(np.log2(n))` counts on whole results being exact."""
+
     def compute(x: Array) -> Array:
         estimate = divide(jnp.log(x), np.log(base))
-        return _exact_at_whole(estimate, lambda n: lax.pow(jnp.full_like(n, base), n), x)
+        whole = jnp.round(estimate)
+        is_exact = (lax.pow(jnp.full_like(whole, base), whole) == x) & jnp.isfinite(estimate)
+        return estimate + lax.stop_gradient(jnp.where(is_exact, whole - estimate, 0))
 
     return compute
 
@@ -115,7 +112,8 @@ _NAMESAKES = {
     "biuf": "maximum minimum fmax fmin less less_equal greater greater_equal floor ceil trunc",
     "biu": "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift gcd lcm bitwise_count",
     "f": "sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh log "
-    "log1p expm1 rint fabs copysign signbit deg2rad rad2deg radians degrees logaddexp2 heaviside",
+    "cbrt log1p expm1 rint fabs copysign signbit deg2rad rad2deg radians degrees logaddexp2 "
+    "heaviside",
 }
 KERNELS: dict[np.ufunc, Kernel] = {
     getattr(np, name): Kernel(getattr(jnp, name), kinds)
@@ -133,7 +131,6 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.power: Kernel(power, "iuf"),
     np.float_power: Kernel(power, "f"),
     np.sqrt: Kernel(lambda x: rounded(jnp.sqrt(rounded(x))), "f"),
-    np.cbrt: Kernel(lambda x: _exact_at_whole(jnp.cbrt(x), lambda n: n * n * n, x), "f"),
     np.exp: Kernel(lambda x: rounded(jnp.exp(x)), "fc"),
     np.exp2: Kernel(lambda x: power(jnp.full_like(x, 2), x), "f"),
     np.log2: Kernel(_logarithm(2), "f"),

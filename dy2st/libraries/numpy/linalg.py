@@ -28,7 +28,7 @@ def _diagonal(matrix: Array) -> Array:
 def _only_finite(call: Call, matrix: Array) -> Array:
     """What LAPACK makes of NaN differs from build to build, and may take it for ever."""
     is_finite = jnp.isfinite(matrix)
-    call.give_up_if(~is_finite, "a matrix to be factorized holds NaN or infinity")
+    call.give_up_if(~is_finite, "factorizes a matrix that holds NaN or infinity")
     return jnp.where(is_finite, matrix, 0)
 
 
@@ -81,7 +81,7 @@ def _slogdet(call: Call, a: Array) -> tuple[Array, Array]:
     is_singular = (diagonal == 0).any(-1)
     sign = jnp.sign(diagonal).prod(-1) * (1 - 2 * (swaps % 2))
     size = jnp.log(abs(diagonal)).sum(-1)
-    call.give_up_if(~jnp.isfinite(a), "a matrix to be factorized holds NaN or infinity")
+    call.give_up_if(~jnp.isfinite(a), "factorizes a matrix that holds NaN or infinity")
     return jnp.where(is_singular, 0, sign), jnp.where(is_singular, -np.inf, size)
 
 
@@ -149,7 +149,7 @@ def _register_transform(name: str, many_axes: bool) -> None:
 
     def prepared(call: Call, a: Array) -> Array:
         require(not isinstance(a.size, int) or a.size)
-        call.give_up_if(~jnp.isfinite(a), "the input of a Fourier transform holds NaN or infinity")
+        call.give_up_if(~jnp.isfinite(a), "takes the Fourier transform of NaN or infinity")
         real = np.finfo(call.dtype).dtype
         require(real != np.float16)
         return a.astype(np.result_type(real, 1j) if a.dtype.kind == "c" else real)

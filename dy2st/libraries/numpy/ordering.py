@@ -46,7 +46,7 @@ def _argsort(
 def _search(call: Call, edges: Array, values: Array, side: str) -> Array:
     require(isinstance(edges.size, int))
     is_ordered = (edges[:-1] <= edges[1:]) | (edges[1:] != edges[1:])
-    call.give_up_if(~is_ordered, "the array to be searched is not sorted")
+    call.give_up_if(~is_ordered, "searches an array that is not sorted")
     method = "compare_all" if edges.size <= _COMPARED_AT_ONCE else "scan"
     return jnp.searchsorted(edges, values, side, method=method)
 
@@ -64,7 +64,7 @@ def _bincount(call: Call, x: Array, /, weights: Array | None = None, minlength: 
     require(minlength > 1)
     x = x.astype(np.int64)
     call.fail_if(x < 0, ValueError, "'list' argument must have no negative elements")
-    call.give_up_if(x >= minlength, "numpy.bincount met a value beyond its minlength")
+    call.give_up_if(x >= minlength, "counts a value beyond the minlength of numpy.bincount")
     added = 1 if weights is None else operands.cast(weights, call.dtype)
     return jnp.zeros(minlength, call.dtype).at[x].add(added)
 
@@ -144,7 +144,7 @@ def _interp(
     require_kinds("biuf", x, xp, fp)
     require(len(xp) > 1)
     x, xp, fp = (array.astype(np.float64) for array in (x, xp, fp))
-    call.give_up_if(~jnp.isfinite(xp + fp), "the curve to be interpolated holds NaN or infinity")
+    call.give_up_if(~jnp.isfinite(xp + fp), "interpolates a curve that holds NaN or infinity")
     start = jnp.clip(_search(call, xp, x, "right") - 1, 0, len(xp) - 2)
     slope = divide(fp[start + 1] - fp[start], xp[start + 1] - xp[start])
     inside = jnp.where(x == xp[start], fp[start], slope * (x - xp[start]) + fp[start])

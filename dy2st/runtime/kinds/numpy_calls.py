@@ -1,0 +1,254 @@
+"""Calling NumPy and SciPy in a trace.
+
+With constants alone the function simply runs. Otherwise `libraries/numpy` stages it. Either way its
+result becomes stand-ins: one that shares an operand's memory is a view of that operand.
+"""
+
+import functools
+import operator
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from dy2st.errors import Reason, Refusal
+from dy2st.host.expressions import Aspect, Code
+from dy2st.ir.arrays import cast
+from dy2st.ir.jax_compat import Tracer
+from dy2st.libraries.numpy import evaluation
+from dy2st.libraries.numpy.evaluation import LeftToJax, Outcome
+from dy2st.libraries.numpy.forms import Check, Function, NoForm, form_for
+from dy2st.libraries.numpy.host import is_distribution
+from dy2st.libraries.numpy.operands import Operand, Sized, Traced, is_constant, leaves
+from dy2st.libraries.numpy.views import Selector
+from dy2st.runtime.foreign import library, purity
+from dy2st.runtime.foreign.handover import Handover
+from dy2st.runtime.kinds.numpy_operands import Operands, others_among, store, with_operands
+from dy2st.runtime.kinds.numpy_subclasses import as_instances
+from dy2st.runtime.objects import probes, tracking
+from dy2st.staging.branches import raise_if
+from dy2st.staging.redo import redo_in_python_if
+from dy2st.staging.trace import Trace
+from dy2st.state.adapters import adapter_for
+from dy2st.state.call_values import ExactPerCall, Pin
+from dy2st.state.provenance import describe
+from dy2st.values.deferred import Deferred
+from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView
+from dy2st.values.operations import Args, Kwargs
+from dy2st.values.scalars import NumpyScalar, as_number
+
+_SUBSCRIPTS = (operator.getitem, operator.setitem)
+
+
+def call(trace: Trace, function: Function, args: Args, kwargs: Kwargs) -> Any:
+    if function not in _SUBSCRIPTS:
+        _check_settings(trace, function, args, kwargs)
+    return with_operands(trace, functools.partial(_call, trace, function, args, kwargs))
+
+
+def _call(trace: Trace, function: Function, args: Args, kwargs: Kwargs, operands: Operands) -> Any:
+    if function in _SUBSCRIPTS:
+        array = operands.of(args[0])
+        given = [array, operands.index(array, args[1]), *map(operands.of, args[2:])]
+    else:
+        given = list(map(operands.of, args))
+    options = {name: operands.of(value) for name, value in kwargs.items()}
+    try:
+        result = _Call(trace, function, args, kwargs, operands, tuple(given), options).result()
+    except Exception as error:
+        trace.errors.from_libraries[id(error)] = error
+        raise
+    if operands.instances:
+        return as_instances(trace, operands.instances, (function, args, kwargs), result)
+    return result
+
+
+def _acts_on_errors() -> bool:
+    return not {*np.geterr().values()} <= {"ignore", "warn"}
+
+
+def _check_settings(trace: Trace, function: Function, args: Args, kwargs: Kwargs) -> None:
+    """A compiled program notices no overflow and no division by zero."""
+    acts = _acts_on_errors()
+    guard = Code("{}() is {}", _acts_on_errors, acts)
+    trace.shadows.reads.guard(guard, "np.errstate", Aspect.VALUE)
+    if acts or (function is np.errstate and not {*kwargs.values()} <= {"ignore", "warn"}):
+        raise Refusal(Reason.UNSUPPORTED, "acting on NumPy's floating-point errors")
+    if function is np.datetime64 and any(type(a) is str and a in ("now", "today") for a in args):
+        raise Refusal(Reason.IMPURE_CALL, describe(function))
+
+
+@dataclass
+class _Call:
+    """One call, with its arguments both as the trace has them and as operands."""
+
+    trace: Trace
+    function: Function
+    args: Args
+    kwargs: Kwargs
+    operands: Operands
+    given: tuple[Operand, ...]
+    options: dict[str, Operand]
+
+    @property
+    def name(self) -> str:
+        return "indexing" if self.function in _SUBSCRIPTS else describe(self.function)
+
+    def result(self) -> Any:
+        everything = self.given, self.options
+        traced = [leaf for leaf in leaves(everything) if isinstance(leaf, Traced)]
+        others = [value for value in others_among(everything) if not is_distribution(value)]
+        has_objects = any(map(adapter_for, others))
+        # This refuses an operand whose contents cannot be tracked, such as a sparse matrix.
+        Handover(self.trace, True).give(tuple(filter(self.trace.shadows.is_outside, others)))
+        if not self.operands.arrays and all(isinstance(leaf, Sized) for leaf in traced):
+            return self._in_library()  # NumPy can add and multiply sizes as objects.
+        if traced and not has_objects:
+            return self._staged()
+        if any(not isinstance(leaf.example, jax.Array) for leaf in traced):
+            raise self._refusal()
+        return self._in_library() if has_objects else self._on_constants()
+
+    def _in_library(self) -> Any:
+        return library.call_library(self.trace, self.function, self.args, self.kwargs)
+
+    def _on_constants(self) -> Any:
+        entry, made = form_for(self.function), dict[int, Any]()
+        has_out = self.given[getattr(self.function, "nin", len(self.given)) :] or self.options
+        if entry and not entry.writes and not has_out:
+            args, kwargs = self.given, self.options
+            made = {key: operand for key, (_, operand) in self.operands.arrays.items()}
+        else:
+            args, kwargs = probes.example(self.trace, (self.args, self.kwargs), 0, made)
+        with probes.eagerly(), warnings.catch_warnings(action="ignore"):
+            result = library.invoke(self.trace, self.function, list(args), kwargs)
+        for array, _ in self.operands.arrays.values():
+            after = made.get(id(array))
+            if isinstance(array, NumpyBuffer) and after is not array.data and after is not None:
+                if (after := after.astype(array.data.dtype)).tobytes() != array.data.tobytes():
+                    store(self.trace, array, after)
+        return self._taken_in(result, None, made)
+
+    def _staged(self) -> Any:
+        self.trace.budget.operations += 1
+        try:
+            outcome = self._outcome()
+        except LeftToJax:
+            return self._in_library()
+        except NoForm:
+            raise self._refusal() from None
+        for check in outcome.checks:
+            _stage_check(self.trace, check)
+        for target, data in outcome.writes:
+            self.operands.write(target, data)
+        made = {key: outcome.trial.example(own) for key, (_, own) in self.operands.arrays.items()}
+        return self._taken_in(outcome.trial.result, iter(outcome.arrays), made)
+
+    def _outcome(self) -> Outcome:
+        try:
+            return evaluation.by_form(self.function, self.given, self.options)
+        except NoForm as error:
+            is_axis = form_for(self.function) and self._changing_integers()
+            if isinstance(error, LeftToJax) or is_axis or self.function in _SUBSCRIPTS:
+                raise
+        reached = self.trace.reached(replays=True)
+        with purity.without_random_draws(self.function):
+            outcome = evaluation.on_host(
+                self.function, self.given, self.options, self.name, reached is None or reached
+            )
+        if self.trace.options.dropped_effects is not None:
+            raise Refusal(Reason.UNSUPPORTED, f"saving {self.name}, which only NumPy can compute,")
+        self.trace.note(f"{self.name} is called on the host")
+        return outcome
+
+    def _changing_integers(self) -> set[str]:
+        changing = [value for value in self.operands.exact if isinstance(value, ExactPerCall)]
+        return {name for v in changing if isinstance(v.sample, int) for name in v.labels}
+
+    def _refusal(self) -> BaseException:
+        """First the Python numbers that were made arrays get another chance as what they are."""
+        changing = [value for value in self.operands.exact if isinstance(value, ExactPerCall)]
+        if changing:
+            return Pin(self._changing_integers() or {name for v in changing for name in v.labels})
+        for value in self.operands.exact:
+            value.concrete()
+        return Refusal(Reason.NEEDS_VALUE, self.name)
+
+    def _taken_in(
+        self,
+        example: Any,
+        arrays: Iterator[jax.Array] | None,
+        made: dict[int, Any],
+        part: int | None = None,
+    ) -> Any:
+        """Stand-ins for a result like `example`. With no `arrays`, it is the result itself."""
+        if isinstance(example, list | tuple) and (arrays or _holds_arrays(example)):
+            items = [self._taken_in(item, arrays, made, i) for i, item in enumerate(example)]
+            if isinstance(example, list):
+                return tracking.new(items)
+            return tuple.__new__(type(example), items)
+        data = next(arrays) if arrays and example is not None else example
+        if isinstance(example, np.ndarray):
+            if (shared := self._sharing(example, made, part)) is not None:
+                return shared
+        if not isinstance(data, Tracer):
+            if data is not example:
+                data = np.array(data) if isinstance(example, np.ndarray) else _like(example, data)
+            return tracking.adopt(self.trace, data)
+        if isinstance(example, np.ndarray):
+            return tracking.new(NumpyBuffer.like(example, cast(data, data.dtype, weak=False)))
+        if isinstance(example, np.generic):
+            return NumpyScalar(cast(data, data.dtype, weak=False), example.dtype)
+        return as_number(data, type(example))
+
+    def _sharing(self, example: Any, made: dict[int, Any], part: int | None) -> NumpyArray | None:
+        """The operand that a result is, or the view of one."""
+        arrays = [array for array, _ in self.operands.arrays.values()]
+        for array in reversed(arrays):
+            if made.get(id(array)) is example:
+                return array
+        if not any(np.may_share_memory(example, made.get(id(array))) for array in arrays):
+            return None
+        base = self.operands.array_behind(self.given[0]) if self.given else None
+        is_plain = type(example) is np.ndarray and is_constant((self.given[1:], self.options))
+        if base is None or not np.may_share_memory(example, made[id(base)]):
+            raise Refusal(Reason.UNSUPPORTED, f"the view that {self.name} makes")
+        if self.function is operator.getitem:
+            view = NumpyView(base, operator.getitem, self.args[1:], example.dtype)
+        elif is_plain:
+            select = Selector.of(self.function, self.given[1:], self.options, part)
+            view = NumpyView(base, select, (), example.dtype)
+        else:
+            raise self._refusal()
+        view.made_at = self.trace.journal.now()
+        return view
+
+
+def _holds_arrays(values: Any) -> bool:
+    return not getattr(values, "__dict__", None) and any(type(v) is np.ndarray for v in values)
+
+
+def _like(example: Any, data: jax.Array) -> Any:
+    return type(example)(np.asarray(data)[()])
+
+
+def _stage_check(trace: Trace, check: Check) -> None:
+    message = Deferred(_Message(check.message), check.values) if check.values else check.message
+    if check.error is None:
+        redo_in_python_if(trace, check.failed, str(message))
+    else:
+        raise_if(trace, check.failed, functools.partial(check.error, message))
+
+
+@dataclass(frozen=True)
+class _Message:
+    """Writes an error's text on the host. Equal ones let the errors of two paths merge."""
+
+    template: str | Function
+
+    def __call__(self, *values: jax.Array) -> str:
+        write = self.template.format if isinstance(self.template, str) else self.template
+        return write(*map(np.asarray, values))

@@ -1,0 +1,253 @@
+"""From a trace's values to the operands of `libraries/numpy`, and writes the other way."""
+
+import itertools
+import operator
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from dy2st.errors import Escape, Reason, Refusal
+from dy2st.ir import widths
+from dy2st.ir.jax_compat import Tracer, current_jax_trace
+from dy2st.libraries.numpy import evaluation
+from dy2st.libraries.numpy.forms import NoForm
+from dy2st.libraries.numpy.indexing import InRange, Part, Window, axes_of
+from dy2st.libraries.numpy.operands import Operand, Sized, Traced, example_of, is_constant, leaves
+from dy2st.libraries.numpy.views import Selector
+from dy2st.runtime.objects import probes, tracking
+from dy2st.staging.branches import split
+from dy2st.staging.rows import ScanRow
+from dy2st.staging.trace import Trace
+from dy2st.staging.trips import ExactPerTrip, apply_exactly, int_bounds
+from dy2st.state.provenance import describe
+from dy2st.values import scalars
+from dy2st.values.choices import Choice
+from dy2st.values.lazy import force
+from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView, view_data
+from dy2st.values.numpy_subclasses import NumpySubclass
+from dy2st.values.operations import Rank
+from dy2st.values.plain import NUMBERS, PLAIN
+from dy2st.values.protocol import StandIn
+from dy2st.values.scalars import Exact, FreeSize, Scalar
+
+
+class _Undecided(Escape):
+    """An operand holds a `Choice`, as an item of a list or as the base of a view."""
+
+    def __init__(self, choice: Choice) -> None:
+        self.choice = choice
+
+
+def with_operands(
+    trace: Trace, use: Callable[["Operands"], Any], chosen: dict[int, object] | None = None
+) -> Any:
+    """Run `use`, once for each option of any `Choice` that its operands turn out to hold."""
+    try:
+        return use(Operands(trace, chosen or {}))
+    except _Undecided as undecided:
+        choice = undecided.choice
+    return split(
+        trace, choice, lambda one: with_operands(trace, use, {**(chosen or {}), id(choice): one})
+    )
+
+
+class Operands:
+    """Converts the arguments of one call, and remembers what each operand stands for."""
+
+    def __init__(self, trace: Trace, chosen: dict[int, object]) -> None:
+        self.trace, self._chosen = trace, chosen
+        self.arrays: dict[int, tuple[NumpyArray, Operand]] = {}
+        """Each NumPy array that was met, by its identity, with its operand."""
+        self.exact: list[Exact] = []
+        self.instances: list[NumpySubclass] = []
+
+    def of(self, value: Any) -> Operand:
+        if type(value := self._settled(value)) in PLAIN:
+            return value
+        if isinstance(value, NumpySubclass):
+            self.trace.journal.check(value)
+            self.instances.append(value)
+            return self.of(value.array)
+        if isinstance(value, NumpyArray):
+            if id(value) not in self.arrays:
+                self.arrays[id(value)] = value, self._array(value)
+            return self.arrays[id(value)][1]
+        if isinstance(value, StandIn):
+            return self._number(value)
+        if isinstance(value, Tracer):
+            return Traced(value, probes.example(self.trace, value, 0))
+        if isinstance(value, slice):
+            return slice(*map(self._bound, (value.start, value.stop, value.step)))
+        if type(value) is list and (rows := self._rows(value)):
+            return rows
+        if isinstance(value, tuple) or type(value) in (list, deque):
+            items = [self.of(item) for item in tracking.opened(self.trace, value)]
+            return tuple(items) if isinstance(value, tuple) else items
+        return value
+
+    def index(self, array: Operand, index: Any) -> Operand:
+        """The same for a subscript, where a slice that follows a loop's index may be a window."""
+        if not isinstance(index := self._settled(index), tuple):
+            return self.index(array, (index,))
+        parts = [p if isinstance(p := self._settled(part), slice) else self.of(p) for part in index]
+        shape = array.data.shape if isinstance(array, Traced) else np.shape(array)
+        return tuple(
+            (axis < len(shape) and _window(part, shape[axis])) or self.of(part)
+            if isinstance(part, slice)
+            else part
+            for part, axis in zip(parts, axes_of(parts, len(shape)), strict=True)
+        )
+
+    def array_behind(self, operand: Operand) -> NumpyArray | None:
+        return next((array for array, own in self.arrays.values() if own is operand), None)
+
+    def _settled(self, value: Any) -> Any:
+        if not isinstance(value := force(value), Choice):
+            return value
+        if id(value) not in self._chosen:
+            raise _Undecided(value)
+        return force(self._chosen[id(value)])
+
+    def _bound(self, value: Any) -> Operand:
+        return (
+            value.concrete() if isinstance(value := self._settled(value), Exact) else self.of(value)
+        )
+
+    def _number(self, value: StandIn) -> Operand:
+        if isinstance(value, Scalar):
+            return Traced(value.array, value.eager_type(0))
+        if isinstance(value, FreeSize):
+            return Sized(scalars.staged(value), probes.example(self.trace, value), value.size)
+        if not (isinstance(value, Exact) and isinstance(value.sample, (*NUMBERS, np.number))):
+            return value.concrete()
+        self.exact.append(value)
+        if not isinstance(data := value.staged(), jax.Array):
+            return data
+        bounds = int_bounds(value) if isinstance(value, ExactPerTrip) else None
+        return InRange(data, 0, *bounds) if bounds else Traced(data, value.eager_type(0))
+
+    def _rows(self, items: list[Any]) -> Traced | None:
+        """A list of numbers as one array, which those that a rolled loop appended are already."""
+        if ScanRow not in map(type, items) or not all(map(_is_number, items)):
+            return None
+        tracking.touch(self.trace, items)
+        parts = []
+        for _, group in itertools.groupby(items, lambda item: id(getattr(item, "stacked", None))):
+            first = (run := list(group))[0]
+            if not (isinstance(first, ScanRow) and first.scalar_type):
+                parts.append(self.of(tuple(run)))
+                continue
+            data = widths.compute(_taken, first.stacked, [row.index for row in run])
+            parts.append(Traced(data, np.zeros(len(run), first.scalar_type.eager_type)))
+        joined = evaluation.by_form(np.concatenate, (parts,), {})
+        return Traced(joined.arrays[0], joined.trial.result)
+
+    def _array(self, array: NumpyArray) -> Operand:
+        self.trace.journal.check(array)
+        if isinstance(array, NumpyBuffer):
+            if isinstance(array.data, Tracer):
+                return Traced(array.data, array.blank())
+            return array.data if array.dtype.isnative else array.blank(array.data)
+        assert isinstance(array, NumpyView)
+        base = self.of(array.base)
+        indices = tuple(self.index(base, index) for index in array.indices)
+        if is_constant((base, indices)):
+            return array.select(base, *indices)
+        example = array.select(self._blank(array.base), *example_of(indices))
+        data = self._read(array, base, indices)
+        if indices and isinstance(base, Traced):
+            return Part(data, example, base, indices[0])
+        return Traced(data, example)
+
+    def _blank(self, array: NumpyArray) -> NDArray[Any]:
+        """An example that may be written to, which a constant itself may not."""
+        operand = self.of(array)
+        blank: NDArray[Any] = (
+            operand.example
+            if isinstance(operand, Traced)
+            else probes.example(self.trace, self._settled(array))
+        )
+        return blank
+
+    def _read(self, view: NumpyView, base: Operand, indices: tuple[Operand, ...]) -> Any:
+        source, jax_trace = base.data if isinstance(base, Traced) else base, current_jax_trace()
+        if self._chosen or view.last_read[0] is not source or view.last_read[1] is not jax_trace:
+            select = view.select
+            try:
+                if isinstance(select, Selector):
+                    arguments = (base, *select.args), dict(select.options)
+                    data = evaluation.by_form(select.function, *arguments).arrays[select.part or 0]
+                else:  # Its indices were checked when it was made.
+                    (data,) = evaluation.by_form(select, (base, *indices), {}).arrays
+            except NoForm:
+                raise _unsupported(view) from None
+            view.last_read = source, jax_trace, data
+        return view.last_read[2]
+
+    def write(self, target: Operand, data: jax.Array) -> None:
+        """Give the array behind an operand new contents, and for a view, that part of its base."""
+        array = self.array_behind(target)
+        if not isinstance(array, NumpyView):
+            if array is None:
+                raise Refusal(Reason.OPAQUE_OBJECT, "the array that is written to")
+            return store(self.trace, array, data)
+        base = self.of(array.base)
+        try:
+            if isinstance(array.select, Selector):
+                return self.write(base, widths.compute(array.select.written, base, data))
+            index, value = self.index(base, array.indices[0]), Traced(data, self._blank(array))
+            self.write(*evaluation.by_form(operator.setitem, (base, index, value), {}).writes[0])
+        except NoForm:
+            raise _unsupported(array) from None
+
+
+def _is_number(item: object) -> bool:
+    if isinstance(item, ScanRow):  # A Python `int` has its range checked, which an array has not.
+        return bool(item.scalar_type and item.scalar_type.eager_type is not int)
+    return isinstance(item, Scalar | np.number | float) or (type(item) is int and abs(item) < 2**53)
+
+
+def _taken(rows: jax.Array, places: list[int]) -> jax.Array:
+    is_run = places == list(range(places[0], places[-1] + 1))
+    return rows[places[0] : places[-1] + 1] if is_run else rows[np.array(places)]
+
+
+def _unsupported(view: NumpyView) -> Refusal:
+    maker = describe(view.select.function) if isinstance(view.select, Selector) else "this slice"
+    return Refusal(Reason.UNSUPPORTED, f"the view that {maker} makes")
+
+
+def _window(part: slice, size: Any) -> Window | None:
+    """`array[i : i + width]`, if that is in range on every trip."""
+    start, stop = force(part.start), force(part.stop)
+    if not (isinstance(start, ExactPerTrip) and part.step is None and isinstance(size, int)):
+        return None
+    starts, stops = int_bounds(start), int_bounds(stop)
+    if not (starts and stops and starts[0] >= 0 and stops[1] <= size):
+        return None
+    width = apply_exactly(lambda start, stop: stop - start, [start, stop])
+    return Window(start.staged(), slice(0, width)) if type(width) is int and width >= 0 else None
+
+
+def store(trace: Trace, buffer: NumpyArray, data: Any) -> None:
+    trace.journal.before_write(buffer)
+    buffer.data = data if isinstance(data, Tracer | np.ndarray) else np.array(data)
+
+
+def others_among(operands: Operand) -> list[Any]:
+    """The leaves that are neither numbers nor arrays nor text."""
+    known = (Traced, np.ndarray, np.generic, np.dtype, np.ufunc, type)
+    return [v for v in leaves(operands) if type(v) not in PLAIN and not isinstance(v, known)]
+
+
+@view_data.rule(NumpyView, Rank.NUMPY)
+def _view_data(trace: Trace, view: NumpyView) -> Any:
+    def read(operands: Operands) -> Any:
+        operand = operands.of(view)
+        return operand.data if isinstance(operand, Traced) else operand
+
+    return with_operands(trace, read)

@@ -1,0 +1,301 @@
+"""What the sweep cannot see: NumPy values that cross control flow, calls and memory."""
+
+import collections
+import copy
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.stats
+
+import dy2st
+from dy2st.host.memory_order import order_of, zeros_in_order
+from dy2st.ir import widths
+from dy2st.libraries.numpy import indexing
+from tests.modes import Box, check_compiles, compiles, falls_back, outcome
+
+STAMPS = 1.7e9 + np.arange(20.0)
+
+
+def test_64_bits_cross_branches_loops_and_writes():
+    def scenario(static):
+        box = Box(total=np.float64(0), ids=np.array([2**40, 3]))
+
+        @static
+        def f(stamps, n):
+            latest = stamps[0]
+            for stamp in stamps:
+                if stamp - latest > 2.5:
+                    latest = stamp
+                    box.ids += 1
+            gaps = stamps - latest
+            while n > 0:
+                gaps, n = gaps * 1.000000001, n - 1
+            box.total += gaps.sum()
+            stamps[-1] += 0.25
+            return latest - 1.7e9, gaps, jnp.asarray(gaps) * 2 > 1
+
+        stamps = STAMPS.copy()
+        return [f(stamps, jnp.array(n)) for n in (3, 0, 5)], stamps - STAMPS, box
+
+    check_compiles(scenario, rtol=1e-13, atol=0)
+
+
+def test_64_bits_beside_a_callers_transformations():
+    def f(w):
+        gaps = np.diff(STAMPS) + np.sort(STAMPS[::-1])[1:] % 2
+        return (w * gaps).sum()
+
+    static, w = dy2st.to_static(f, full_graph=True), jnp.ones(19)
+    np.testing.assert_array_equal(jax.grad(static)(w), jax.grad(f)(w))
+    assert jax.jit(static)(w) == f(w) == jax.vmap(static)(w[None])[0]
+
+
+def test_partial_graphs_compile_64_bit_code():
+    @dy2st.to_static
+    def f(stamps):
+        total = np.zeros(2)
+        for stamp in stamps:
+            total[int(stamp) % 2] += stamp
+        return total, stamps.tobytes()
+
+    with pytest.warns(dy2st.FallbackWarning):
+        total, _ = f(STAMPS)
+    assert f.trace_count and total.tolist() == [STAMPS[::2].sum(), STAMPS[1::2].sum()]
+
+
+@compiles
+def test_whole_results_stay_whole(static):
+    @static
+    def f(n):
+        powers = np.log2(2.0**n), np.log10(10.0**n), n * 49 / 49
+        return [np.floor(power).astype(int) for power in powers]
+
+    return f(np.arange(1.0, 22.0))
+
+
+@compiles
+def test_views_and_copies_follow_the_memory_order(static):
+    @static
+    def f(a):
+        flat, shifted = a.ravel(), a + 1
+        flat[0] = -1
+        shifted.reshape(-1)[1] = -2
+        a.T[0, 1:][::2] *= 2
+        np.asarray(a)[-1, -1] = np.ascontiguousarray(a)[0, 0]
+        return shifted
+
+    grid = np.arange(24.0).reshape(4, 6)
+    inputs = [grid.copy(), grid.copy("F"), grid.copy()[:, ::2], grid.copy()[:, :3], grid.copy()]
+    results = [f(a) for a in inputs]
+    return results, [result.strides for result in results], inputs
+
+
+@pytest.mark.parametrize(
+    "index", [np.s_[::2], np.s_[:, ::-1], np.s_[::-1, ::-1], np.s_[1:, :1, 1:]]
+)
+def test_examples_lie_in_memory_as_their_arrays_do(index):
+    array = np.zeros((4, 3, 5))[index].swapaxes(0, 2)
+    assert order_of(zeros_in_order(array.shape, array.dtype, order_of(array))) == order_of(array)
+
+
+@compiles
+def test_writes_through_other_views(static):
+    @static
+    def f(z, x):
+        z.real[0], z.imag = x[0], x[:2]
+        x.view(np.uint64)[1] += 1
+        left, right = np.split(x, 2)
+        right += left
+        np.flip(x)[:1] = 9
+        return outcome(np.diagonal(np.outer(x, x)).fill, 0), x.view(np.int64)[1] % 4
+
+    z, x = np.array([1j, 2]), np.arange(4.0)
+    return f(z, x), z, x
+
+
+@compiles
+def test_assigning_a_shape(static):
+    @static
+    def f(x):
+        y, row = x * 2, x[1]
+        y.shape, row.shape = -1, (2, 2)
+        row[1, 0] = 50
+        return y, row
+
+    x = np.arange(8.0).reshape(2, 4)
+    return f(x), x
+
+
+@falls_back
+def test_assigning_the_shape_of_an_array_that_has_views(static):
+    @static
+    def f(x):
+        y = x * 2
+        row = y[0]
+        y.shape = -1
+        return row, y
+
+    return f(np.ones((2, 2)))
+
+
+@compiles
+def test_sequences_as_operands_and_indices(static):
+    @static
+    def f(x):
+        recent = collections.deque([x[0], x[1]], maxlen=3)
+        recent.append(2.5)
+        return np.mean(recent), x[range(2)], (1, 2, 3) * x, [x[0], 0, 1] @ x, x - range(3)
+
+    return f(np.array([3.0, 1.0, 2.0]))
+
+
+@compiles
+def test_pythons_reductions_of_a_vector(static):
+    @static
+    def f(x, small):
+        return min(x), max(x[1:]), sum(small), any(x > 1e10), round(x[2] / 7, 2)
+
+    holed = np.where(np.arange(20) % 5, STAMPS, np.nan)
+    with np.errstate(over="ignore"):
+        return [f(x, np.full(20, 200, np.uint8)) for x in (STAMPS, holed)]
+
+
+@compiles
+def test_host_calls_in_a_loop_with_their_errors(static):
+    @static
+    def f(m, x):
+        total, failures = np.zeros(2), 0
+        for value in x:
+            try:
+                total += scipy.linalg.solve_triangular(m - value, x[:2]) + np.argsort(m[0])
+            except np.linalg.LinAlgError:
+                failures += 1
+        return total, failures, scipy.stats.norm.cdf(x[:2])
+
+    m, x = np.array([[3.0, 3.0], [0.0, 5.0]]), np.arange(20.0)
+    return f(m, x), f(m + 0.5, x), outcome(f, m * np.nan, x)
+
+
+def test_a_host_call_under_vmap():
+    f = dy2st.to_static(lambda x: x[np.argsort(x)[0]] + np.i0(x).sum(), full_graph=True)
+    rows = jnp.array([[2.0, 1.0], [0.0, 3.0]])
+    np.testing.assert_allclose(jax.vmap(f)(rows), [f(row) for row in rows], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "usual", "unusual"),
+    [
+        (lambda x: np.bincount(x, minlength=3), [0, 2], [0, 4]),
+        (lambda x: np.searchsorted(x, 2), [1, 3, 4], [4, 1, 3]),
+        (lambda m: np.linalg.lstsq(m, m[:, 0])[1], [[1, 0], [0, 1], [1, 1]], [[1, 1]] * 3),
+    ],
+)
+def test_data_that_the_program_cannot_serve_goes_to_python(function, usual, unusual):
+    usual, unusual = np.array(usual), np.array(unusual)
+    static, strict = dy2st.to_static(function), dy2st.to_static(function, full_graph=True)
+    np.testing.assert_allclose(strict(usual), function(usual), atol=1e-20)
+    with pytest.raises(dy2st.ConversionError, match="this line"):
+        strict(unusual)
+    with pytest.warns(dy2st.FallbackWarning):
+        np.testing.assert_array_equal(static(unusual), function(unusual))
+
+
+def test_a_host_call_is_not_saved(tmp_path):
+    with pytest.raises(dy2st.ConversionError, match="only NumPy can compute"):
+        dy2st.save(lambda x: np.argsort(x), tmp_path / "model", input_spec=[jnp.ones(3)])
+
+
+def test_a_callers_errstate_is_obeyed():
+    f = dy2st.to_static(lambda x: 1 / x)
+    assert f(np.zeros(1)) == np.inf
+    with np.errstate(divide="raise"), warnings.catch_warnings(action="ignore"):
+        with pytest.raises(FloatingPointError):
+            f(np.zeros(1))
+
+
+def test_a_device_without_doubles_is_refused(monkeypatch):
+    monkeypatch.setattr(widths, "has_float64", lambda: False)
+    f = dy2st.to_static(lambda x: np.sqrt(x), full_graph=True)
+    assert f(np.float32([4])) == 2
+    with pytest.raises(dy2st.ConversionError, match="64-bit float"):
+        f(np.float64([4]))
+
+
+def test_the_last_of_several_values_for_one_place_is_chosen():
+    key, items = (jnp.array([2, 0, 2, 0, 1]),), jnp.arange(5.0)
+    assert indexing.last_of_each(jnp.zeros(3), key, items).tolist() == [2, 3, 2, 3, 4]
+
+
+@compiles
+def test_an_array_of_objects_that_is_only_replaced(static):
+    box = Box(last=np.array([None]))
+
+    @static
+    def f(x):
+        if x[0] > 0:
+            box.last = x * 2
+        return box.last is None
+
+    return [(f(np.array([v])), box.last.tolist()) for v in (-1.0, 1.0)]
+
+
+@falls_back
+def test_an_array_of_text_that_is_read(static):
+    names = np.array(["a", "b"])
+    f = static(lambda x: (str(names[0]), x + 1))
+    first = f(np.ones(1))
+    names[0] = "c"
+    return first, f(np.ones(1))
+
+
+class Reading(np.ndarray):
+    def __new__(cls, values, unit="m"):
+        reading = np.asarray(values).view(cls)
+        reading.unit = unit
+        return reading
+
+    def __array_finalize__(self, parent):
+        self.unit = getattr(parent, "unit", None)
+
+    @property
+    def first(self):
+        return self[0]
+
+    def __matmul__(self, other):
+        return Reading(self * other, self.unit + "2")
+
+
+class Pair(np.ndarray):
+    def __new__(cls, values):
+        return super().__new__(cls, (2,), float, values)
+
+    def sum(self, *args, **kwargs):
+        return -1.0
+
+
+@compiles
+def test_a_simple_subclass(static):
+    @static
+    def f(x):
+        r = Reading(x, "cm")
+        r *= 2
+        if r.first > 3:
+            r = r[::-1] + 1
+        pair = Pair(x[:2])
+        pair[0] = 7
+        made = r, r @ r, copy.copy(r), np.array(r), r.max(), pair
+        return made, isinstance(r, Reading), hasattr(r, "missing"), pair.sum()
+
+    inputs = [np.arange(3.0), np.arange(3.0) + 2]
+    results = [f(x) for x in inputs]
+    kinds = [[(type(v).__name__, getattr(v, "unit", "")) for v in made] for made, *_ in results]
+    return results, kinds, inputs
+
+
+@falls_back
+def test_numpy_calling_a_subclasss_own_method(static):
+    return static(lambda x: np.sum(Pair(x)))(np.ones(2))
