@@ -17,6 +17,13 @@ import pytest
 
 import dy2st
 
+NUMBERS = (bool, int, float, complex)
+WIDE_TOLERANCE = 1e-10
+
+
+def kind_of(number):
+    return next(kind for kind in NUMBERS if isinstance(number, kind))
+
 
 def each(function, *inputs):
     """The outcome for each input, which is one argument or a tuple of them."""
@@ -46,6 +53,16 @@ def assert_same(want, got, where="observed", rtol=1e-5, atol=1e-5):
             assert getattr(got, "dtype", None) == want.dtype, where
         if isinstance(want, np.ndarray):
             assert isinstance(got, np.ndarray), where
+        if (
+            isinstance(want, NUMBERS)
+            and isinstance(got, NUMBERS)
+            and not isinstance(want, np.generic)
+        ):
+            assert kind_of(got) is kind_of(want), f"{where}: {got!r}, expected {want!r}"
+        if getattr(want, "dtype", None) in (np.float64, np.complex128) and not isinstance(
+            want, jax.Array
+        ):
+            rtol, atol = min(rtol, WIDE_TOLERANCE), min(atol, WIDE_TOLERANCE)
         a, b = np.asarray(want), np.asarray(got)
         assert a.shape == b.shape, where
         if a.dtype.kind in "biuO" and b.dtype.kind in "biuO":

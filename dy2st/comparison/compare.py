@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.comparison.report import Report, Row, judge
+from dy2st.comparison.precision import precision_of
+from dy2st.comparison.report import Report, Row, Tolerance, judge
 from dy2st.comparison.world import World
 from dy2st.errors import ConversionError
 from dy2st.function.decorator import to_static
@@ -62,8 +63,9 @@ def compare(
 
     def rows(run: Callable[[], dict[str, Any]], with_state: bool) -> list[Row]:
         eager, compiled = (_observe(world, run, flag, with_state) for flag in (False, True))
+        tolerance = Tolerance(rtol, atol, precision_of(cache.jaxprs()))
         found = [
-            judge(path, eager.get(path, _ABSENT), compiled.get(path, _ABSENT), rtol, atol)
+            judge(path, eager.get(path, _ABSENT), compiled.get(path, _ABSENT), tolerance)
             for path in eager | compiled
             if not all(_is_unchanged(world, path, side) for side in (eager, compiled))
         ]
@@ -98,7 +100,7 @@ def assert_equivalent(
 def _is_unchanged(world: World, path: str, observed: dict[str, Any]) -> bool:
     before, after = world.initial.get(path, _ABSENT), observed.get(path, _ABSENT)
     return before is after or (
-        not isinstance(before, jax.Array) and judge(path, before, after, 0, 0).ok
+        not isinstance(before, jax.Array) and judge(path, before, after, Tolerance(0, 0)).ok
     )
 
 

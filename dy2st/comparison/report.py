@@ -1,17 +1,23 @@
 """Judging pairs of values, and the table that shows the verdicts."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from dy2st.comparison.precision import Precision
+from dy2st.host.numbers import plain
+from dy2st.values.plain import NUMBERS
 
 _MAX_MATCHING_ROWS = 40
 
 
 @dataclass(frozen=True)
 class Row:
+    """The verdict on one value."""
+
     path: str
     ok: bool
     detail: str = ""
@@ -45,9 +51,17 @@ class Report:
         return "\n".join([f"eager and static {'agree' if self.ok else 'DIFFER'} ({how})", *lines])
 
 
-def judge(path: str, eager: Any, static: Any, rtol: float | None, atol: float | None) -> Row:
+class Tolerance(NamedTuple):
+    """What the caller allows. For None, it follows from the dtype and the programs' `precision`."""
+
+    rtol: float | None
+    atol: float | None
+    precision: Precision = Precision()
+
+
+def judge(path: str, eager: Any, static: Any, tolerance: Tolerance) -> Row:
     if _is_numeric(eager) and _is_numeric(static):
-        return _judge_numbers(path, eager, static, rtol, atol)
+        return _judge_numbers(path, eager, static, tolerance)
     is_equal = type(eager) is type(static) and (eager is static or bool(np.all(eager == static)))
     return Row(
         path, is_equal, "" if is_equal else f"eager {_brief(eager)}, static {_brief(static)}"
@@ -70,10 +84,11 @@ def _as_numpy(value: Any) -> Any:
     return np.asarray(jax.random.key_data(value) if is_key else value)
 
 
-def _judge_numbers(
-    path: str, eager: Any, static: Any, rtol: float | None, atol: float | None
-) -> Row:
+def _judge_numbers(path: str, eager: Any, static: Any, tolerance: Tolerance) -> Row:
     a, b = _as_numpy(eager), _as_numpy(static)
+    kinds = [type(plain(value)) for value in (eager, static)]
+    if set(kinds) <= {*NUMBERS} and kinds[0] is not kinds[1]:
+        return Row(path, False, f"eager {eager!r}, static {static!r}, which is of another type")
     if a.shape != b.shape:
         return Row(path, False, f"eager has shape {a.shape}, static {b.shape}")
     # A Python number or a weak type has no width of its own, and may have been promoted.
@@ -84,7 +99,11 @@ def _judge_numbers(
         close = np.asarray(a == b)
         gap = np.abs(a[~close].astype(object) - b[~close].astype(object)).astype(float)
     else:
-        eps = max(float(jnp.finfo(jax.dtypes.canonicalize_dtype(dtype)).eps) for dtype in inexact)
+        eps = max(float(jnp.finfo(dtype).eps) for dtype in inexact)
+        rtol, atol, precision = tolerance
+        if isinstance(eager, float | complex) and not isinstance(eager, np.generic):
+            eps = max(eps, precision.of_python_floats)
+        eps = max(eps, precision.of_products if eps > 1e-10 else 0)
         default_rtol, default_atol = (4 * eps, 4 * eps) if eps > 1e-4 else (100 * eps, 10 * eps)
         a, b = a.astype(complex), b.astype(complex)
         rtol, atol = default_rtol if rtol is None else rtol, default_atol if atol is None else atol

@@ -4,8 +4,9 @@ from typing import Any
 
 from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
 from dy2st.function.cache import Cache, Run, logger
-from dy2st.function.programs import Options
+from dy2st.function.programs import Options, Program
 from dy2st.function.splitting import Splitter
+from dy2st.ir.jaxprs import Jaxpr
 
 _OF_THE_LINE_ITSELF = (Reason.NEEDS_VALUE, Reason.IMPURE_CALL)
 """A piece can be refused for other reasons only because the function was cut there."""
@@ -61,6 +62,11 @@ class FunctionCache(Cache):
     def _note(self, refusal: Refusal) -> None:
         if refusal.site:
             self.notes.setdefault(refusal.site, {})[f"not compiled: {refusal.cause}"] = None
+
+    def jaxprs(self) -> list[Jaxpr]:
+        """The graphs of its programs, and of its pieces'."""
+        entries = [entry for cache in (self, *self._splitter.caches()) for entry in cache.entries]
+        return [entry.graph.jaxpr for entry in entries if isinstance(entry, Program)]
 
     def explain(self) -> str:
         if not self.history and not self.notes:

@@ -62,6 +62,11 @@ class Splitter:
             self._functions.setdefault(id(code), _Function(self, code))
         return self._functions[id(code)]
 
+    def caches(self) -> Iterator[Cache]:
+        for function in list(self._functions.values()):
+            pieces = [part for part in function.parts if isinstance(part, _Piece)]
+            yield from filter(None, [function.cache, *(piece.cache for piece in pieces)])
+
     def describe(self) -> Iterator[str]:
         for function in list(self._functions.values()):
             yield from function.describe()

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import dy2st
+from dy2st.comparison.precision import precision_of
+from dy2st.comparison.report import Tolerance, judge
 from tests.modes import Box
 
 pytestmark = pytest.mark.filterwarnings("ignore::dy2st.FallbackWarning")
@@ -111,3 +113,24 @@ def test_a_differing_gradient():
     runs = itertools.count()
     f = lambda x: jax.lax.stop_gradient(x) if next(runs) == 3 else x  # noqa: E731
     assert differing(dy2st.compare(f, ONE, grad=True)) == ["grad x"]
+
+
+def test_numbers_of_other_types_differ():
+    for eager, static in ((1, 1.0), (1, True), (1.0, 1)):
+        assert not judge("result", eager, static, Tolerance(None, None)).ok
+    assert dy2st.compare(lambda x: (int(x), float(x), bool(x)), jnp.array(1.0)).ok
+
+
+def test_tolerances_follow_the_arithmetic(monkeypatch):
+    def precision(function):
+        return precision_of([jax.make_jaxpr(function)(jnp.ones((2, 2))).jaxpr])
+
+    def agree(eager, error, function):
+        return judge("", eager, eager * (1 + error), Tolerance(None, None, precision(function))).ok
+
+    assert agree(1.0, 1e-7, jnp.sum) and not agree(1.0, 1e-9, jnp.ravel)
+    assert not agree(np.ones(2), 1e-9, jnp.sum)
+    assert not agree(jnp.ones(2), 1e-3, lambda m: m @ m)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert agree(jnp.ones(2), 1e-3, lambda m: m @ m)
+    assert not agree(jnp.ones(2), 1e-3, lambda m: jnp.dot(m, m, precision="highest"))

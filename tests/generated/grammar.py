@@ -10,17 +10,20 @@ from typing import Literal, NamedTuple
 
 from hypothesis import strategies as st
 
-from tests.generated.expressions import Expressions, Scope
+from tests.generated.expressions import Scope
+from tests.generated.surroundings import FEATURES, Surroundings
 
 MAX_DEPTH = 4
 MAX_TRIPS = 250
 BREAKS = 0.04
 """The share of programs that may have statements which cannot be compiled."""
 PARAMETERS = "x, v, n, flag, k, rate"
-STATE = "a, b, table, cells, log"
+STATE = "a, b, table, cells, log, w"
 HEADER = """\
+import functools, math, operator
 import jax
 import jax.numpy as jnp
+import numpy as np
 from tests.generated.props import Box, Failure, Guard, forgiving, in_python, shifted
 SERIES = jnp.arange(20.0) % 7 * 0.25 - 0.5
 COUNT, TOTAL = 1, jnp.asarray(0.5, float)
@@ -42,6 +45,14 @@ class Call(NamedTuple):
     """Whether `b` is `a`."""
     mode: int
     """Stored in `a.mode` before the call."""
+    length: int
+    """Of `w.series`."""
+    gain: int
+    """Which kind of number `w.gain` is."""
+    refill: bool
+    """Whether the caller overwrites the NumPy arrays in place before the call."""
+    setting: int
+    """Which of JAX's settings is changed around the call."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +73,10 @@ def indent(lines: Lines) -> Lines:
     return ["    " + line for line in lines]
 
 
-class Statements(Expressions):
+class Statements(Surroundings):
     def function(self, breaks: bool) -> str:
         self.breaks = breaks
+        self.features = () if self.pure else tuple(f for f in FEATURES if self.chance(0.3))
         local_ints, local_floats = ("p", "q", "r"), ("y", "z")
         s = Scope(
             int_targets=local_ints * 3 + ("a.count", "b.count", "table['count']", "cells[1]"),
@@ -167,7 +179,7 @@ class Statements(Expressions):
 
     def graph_break(self, s: Scope) -> str:
         """A statement that has to run in Python, so that the rest is compiled in pieces."""
-        value = self.pick("len(v[v > 1])", f"in_python({self.integer(s)})")
+        value = f"in_python({self.integer(s)})"
         return f"{self.pick(*s.int_targets)} = ({self.integer(s, 0)} + {value}) % 7"
 
     def may_grow(self, s: Scope) -> bool:
@@ -179,6 +191,8 @@ class Statements(Expressions):
         return [f"if {self.test(s)}:", then, *indent(self.simple(unsure)), "else:", orelse]
 
     def simple(self, s: Scope) -> Lines:
+        if self.features and self.chance(0.4):
+            return [self.surrounding(s)]
         whole, real = self.pick(*s.int_targets), self.pick(*s.float_targets)
         outer, grow = not s.in_closure, self.may_grow(s)
 
@@ -386,13 +400,20 @@ def _calls(random: Random) -> tuple[Call, ...]:
         vector = quarter(), quarter(), quarter()
         flag, aliased = random.choice([False, True]), random.choice([False, False, True])
         n, k, mode = random.randint(-2, 7), random.randint(0, 4), random.randint(0, 3)
-        return Call(quarter(), vector, n, flag, k, quarter(), aliased, mode)
+        around = (
+            random.randint(1, 9),
+            random.randrange(6),
+            random.random() < 0.5,
+            random.randrange(3),
+        )
+        return Call(quarter(), vector, n, flag, k, quarter(), aliased, mode, *around)
 
     calls = [draw()]
     changing = random.choice([(), ("flag",), ("k",), ("rate",), ("aliased",), ("mode",)])
+    changing += random.choice([(), ("length",), ("length",), ("gain",), ("setting",)])
     for _ in range(2):
         new = draw()
-        fields = ("x", "v", "n", *changing)
+        fields = ("x", "v", "n", "refill", *changing)
         calls.append(calls[-1]._replace(**{field: getattr(new, field) for field in fields}))
     return tuple(calls)
 

@@ -5,6 +5,7 @@ import importlib.util
 import io
 import itertools
 import linecache
+import math
 import re
 import sys
 import tempfile
@@ -20,10 +21,16 @@ import jax.numpy as jnp
 import numpy as np
 
 import dy2st
+from dy2st.host.numbers import plain
 from tests.generated.grammar import Program
-from tests.generated.props import Box
+from tests.generated.props import Box, World
 
 _serial = itertools.count()
+_SETTINGS = (
+    contextlib.nullcontext,
+    lambda: jax.default_matmul_precision("highest"),
+    lambda: jax.numpy_rank_promotion("warn"),
+)
 _EXACT_GRADIENTS = 2**16  # Well below this, sums of gradients do not round.
 
 
@@ -87,14 +94,16 @@ def _observe(program: Program, module: ModuleType, decorate: Callable) -> Iterat
     a, b = Box(number(1), number(0.5)), Box(number(2), number(1.5))
     table = {"count": number(3), "total": number(0.25)}
     cells, log = [number(1), number(2), number(3)], []
+    world = World()
     for call in program.calls:
         a.mode = call.mode
+        world.prepare(call)
         args = [jnp.asarray(call.x, float), jnp.asarray(call.v, float), jnp.asarray(call.n, int)]
         args += [call.flag, call.k, call.rate]
         if not program.gradient:
-            args += [a, a if call.aliased else b, table, cells, log]
+            args += [a, a if call.aliased else b, table, cells, log, world]
         result = exception = None
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
+        with contextlib.redirect_stdout(io.StringIO()) as printed, _SETTINGS[call.setting]():
             try:
                 result = jax.block_until_ready(function(*args))
                 jax.effects_barrier()
@@ -105,7 +114,7 @@ def _observe(program: Program, module: ModuleType, decorate: Callable) -> Iterat
             seen["result"], seen["gradient"] = result
         state = {"a": vars(a), "b": vars(b), "table": table, "cells": cells, "log": log}
         seen["state"] = {**state, "COUNT": module.COUNT, "TOTAL": module.TOTAL}
-        yield _copy(seen)
+        yield _copy(seen | {"world": world.seen()})
 
 
 def _copy(value: Any) -> Any:
@@ -124,7 +133,7 @@ def _differences(eager: list[dict], static: Iterator[dict]) -> Iterator[Differen
 
 
 def mismatches(eager: Any, static: Any, path: str = "") -> Iterator[str]:
-    """Values must be equal exactly. The only licence is that a Python number may be an array."""
+    """Values must be equal. Only 64-bit floats may round, and a number that met an array be one."""
     if type(eager) is type(static) is dict and list(eager) == list(static):
         for key in eager:
             yield from mismatches(eager[key], static[key], f"{path}[{key!r}]")
@@ -138,8 +147,13 @@ def mismatches(eager: Any, static: Any, path: str = "") -> Iterator[str]:
 def _same_leaf(eager: Any, static: Any) -> bool:
     if isinstance(static, jax.core.Tracer):
         return False
+    eager, static = plain(eager), plain(static)
     if isinstance(static, jax.Array) and isinstance(eager, jax.Array | int | float):
-        eager = jnp.asarray(eager)
+        dtype = jnp.result_type(eager)
+        return dtype == static.dtype and np.array_equal(np.asarray(eager), np.asarray(static))
+    if isinstance(eager, float) and isinstance(static, float):
+        return type(eager) is type(static) and math.isclose(eager, static, rel_tol=1e-13)
+    if type(eager) is type(static) is np.ndarray:
         return eager.dtype == static.dtype and np.array_equal(eager, static)
     return (
         type(eager) is type(static) and type(eager) not in (dict, list, tuple) and eager == static

@@ -1,7 +1,13 @@
 """The classes and helpers that generated programs use. To dy2st they are user code."""
 
+import collections
 import time
 from contextlib import contextmanager
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
 
 
 class Failure(ValueError):
@@ -21,6 +27,32 @@ class Box:
         if self.total > 2:
             return 2
         return self.mode
+
+
+class World:
+    """What the statements of `surroundings` work on. It lasts from call to call."""
+
+    GAINS = (0.5, 2, np.float32(0.25), np.float64(1.5), np.array(0.75), jnp.float32)
+
+    def __init__(self):
+        self.big, self.fine, self.done = 2**31 - 3, 0.1, False
+        self.pixels = np.array([200, 100, 255], np.uint8)
+        self.stamps = 1.7e9 + np.array([0.5, 0.0, 2.0])
+        self.random, self.recent = np.random.default_rng(0), collections.deque([1], maxlen=3)
+        self.clip = optax.clip(1.0)
+        self.layer = nnx.Linear(3, 2, kernel_init=nnx.initializers.ones, rngs=nnx.Rngs(0))
+
+    def prepare(self, call):
+        self.series = jnp.asarray(np.arange(call.length) * 3 % 7 * 0.5 - call.x, float)
+        self.gain = gain(1.25) if callable(gain := self.GAINS[call.gain]) else gain
+        if call.refill:
+            self.pixels[:] = self.pixels[::-1] // 2 + call.k
+            self.stamps -= call.x
+
+    def seen(self):
+        state = {name: getattr(self, name) for name in ("big", "fine", "done")}
+        state |= {"pixels": self.pixels.copy(), "stamps": self.stamps.copy()}
+        return state | {"random": self.random.bit_generator.state, "recent": list(self.recent)}
 
 
 def in_python(value):

@@ -3,37 +3,74 @@
     python -m tests.generated.run --programs 5000 --seed 0 --keep-going --shrink
 
 Program number `i` of a run has the seed `seed + i`, so `--programs 1` with that seed repeats it.
-Without its optimizations XLA stalls on a rare program, which ends the run: try it with --optimize.
+Without its optimizations XLA stalls on a rare program, which is listed: try it with --optimize.
 """
 
 import argparse
-import faulthandler
+import contextlib
 import gc
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from multiprocessing.connection import Connection
 from random import Random
 
 import jax
 
-from tests.generated.grammar import BREAKS, Program, program
+from tests.generated.grammar import BREAKS, program
 from tests.generated.harness import Verdict, check
 from tests.generated.reducer import reduce
 
 _CLEAR_EVERY = 200  # JAX's caches keep compiled code for thousands of dead programs.
-_HANG_SECONDS = 180
 
 
-def verdicts(seeds: Iterable[int], breaks: float) -> Iterator[tuple[int, Program, Verdict]]:
+def _work(seeds: Iterable[int], options: argparse.Namespace, results: Connection) -> None:
+    """Sends each program's verdict, and then the text to show for it."""
+    if not options.optimize:
+        _compile_quickly()
     for count, seed in enumerate(seeds, 1):
-        generated = program(Random(seed), breaks)
-        yield seed, generated, check(generated)
+        generated = program(Random(seed), options.breaks)
+        results.send(verdict := check(generated))
+        text = ""
+        if verdict.difference or (verdict.fallbacks and options.show_fallbacks):
+            if options.shrink:
+                verdict = check(generated := reduce(generated, verdict))
+            text = f"# Seed {seed}: {verdict.difference or verdict.fallbacks}\n{generated}\n\n"
+        results.send(text)
         if count % _CLEAR_EVERY == 0:
             jax.clear_caches()
             gc.collect()
+
+
+def verdicts(options: argparse.Namespace) -> Iterator[tuple[int, Verdict | None]]:
+    """None for a program that stalls or ends its process. A new process takes the rest."""
+    seeds = deque(range(options.seed, options.seed + options.programs))
+    context = multiprocessing.get_context("spawn")
+    while seeds:
+        results, sender = context.Pipe(duplex=False)
+        worker = context.Process(target=_work, args=(list(seeds), options, sender))
+        worker.start()
+        sender.close()
+        try:
+            while seeds:
+                verdict = _next(results, options.seconds)
+                text = _next(results, 10 * options.seconds) if verdict else None
+                print(text or "", end="", flush=True)
+                yield seeds.popleft(), verdict
+                if text is None:
+                    break
+        finally:
+            worker.kill()
+            worker.join()
+
+
+def _next(results: Connection, seconds: float):
+    with contextlib.suppress(EOFError):
+        return results.recv() if results.poll(seconds) else None
 
 
 def _compile_quickly() -> None:
@@ -55,41 +92,33 @@ def main() -> int:
     parser.add_argument("--shrink", action="store_true", help="reduce each program shown")
     parser.add_argument("--show-fallbacks", action="store_true", help="show those programs too")
     parser.add_argument("--optimize", action="store_true", help="let XLA optimize, which is slow")
+    parser.add_argument("--seconds", type=float, default=180, help="a program's time limit")
     options = parser.parse_args()
-    if not options.optimize:
-        _compile_quickly()
 
     start, count, whole = time.monotonic(), 0, 0
-    differing, causes = [], defaultdict(list)
-    faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
-    seeds = range(options.seed, options.seed + options.programs)
-    for seed, generated, verdict in verdicts(seeds, options.breaks):
-        faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+    differing, stalled, causes = [], [], defaultdict(list)
+    for seed, verdict in verdicts(options):
         count += 1
+        if verdict is None:
+            stalled.append(seed)
+            continue
         whole += not verdict.fallbacks
         for cause in verdict.fallbacks:
             causes[cause].append(seed)
-        if verdict.difference or (verdict.fallbacks and options.show_fallbacks):
-            if options.shrink:
-                generated = reduce(generated, verdict)
-            shown = check(generated) if options.shrink else verdict
-            print(
-                f"# Seed {seed}: {shown.difference or shown.fallbacks}\n{generated}\n", flush=True
-            )
         if verdict.difference:
             differing.append(seed)
             if not options.keep_going:
                 break
         if count % 50 == 0:
             print(f"... seed {seed}: {len(differing)} differ", file=sys.stderr, flush=True)
-    faulthandler.cancel_dump_traceback_later()
 
     print(f"{count} programs in {time.monotonic() - start:.0f} s")
     print(f"{whole / max(count, 1):.1%} compiled whole")
     for cause, seeds in sorted(causes.items(), key=lambda item: -len(item[1])):
         print(f"{len(seeds):5}  {cause} Seeds: {seeds[:5]}")
+    print(f"{len(stalled)} stalled or crashed: {stalled}")
     print(f"{len(differing)} differ: {differing}")
-    return int(bool(differing))
+    return int(bool(differing or stalled))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,10 @@ from hypothesis import HealthCheck, Phase, given, settings
 
 from dy2st.rewrite import liveness
 from dy2st.rewrite.passes import control_flow, logic
+from dy2st.runtime.kinds import integers
+from dy2st.staging import plans
+from dy2st.state.journal import Journal
+from dy2st.state.reads import Reads
 from tests.generated.grammar import program, programs
 from tests.generated.harness import check, mismatches
 
@@ -76,6 +80,27 @@ def returned_names_are_dead(patch):
     return r"\n {8}[pqryz] ="
 
 
+def merges_keep_the_last_path(patch):
+    pick = plans.Slot.pick
+    patch.setattr(plans.Slot, "pick", lambda slot, exits, *rest: pick(slot, exits[-1:], *rest))
+    return r"\n {8}(break|return) "
+
+
+def the_journal_misses_attributes(patch):
+    patch.setattr(Journal, "before_write", lambda journal, obj: None)
+    return r"\n {8}[ab]\.(count|total) [+-]?="
+
+
+def values_are_not_guarded(patch):
+    patch.setattr(Reads, "guard_value", lambda reads, source, value: None)
+    return r"\n    [ab]\.count \+="
+
+
+def products_have_32_bits(patch):
+    patch.setattr(integers.intervals, "at_corners", lambda *_: integers.INT32)
+    return r"w\.big = \(w\.big \* 31"
+
+
 @pytest.mark.parametrize(
     "plant",
     [
@@ -83,6 +108,10 @@ def returned_names_are_dead(patch):
         finally_is_dropped,
         loop_else_is_dropped,
         returned_names_are_dead,
+        merges_keep_the_last_path,
+        the_journal_misses_attributes,
+        values_are_not_guarded,
+        products_have_32_bits,
     ],
 )
 def test_a_planted_fault_is_caught(plant):
@@ -104,6 +133,9 @@ def test_a_planted_fault_is_caught(plant):
         (2, jnp.asarray(2.0), False),
         (2, jnp.asarray([2]), False),
         (1, True, False),
+        (1, 1.0, False),
+        (0.1, 0.1 + 1e-9, False),
+        (0.1, jnp.asarray(0.1, jnp.float32), False),
         (jnp.asarray(2), 2, False),
         ([1], (1,), False),
         ([1], [1, 1], False),
