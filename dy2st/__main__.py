@@ -21,6 +21,8 @@ _FAILED, _BAD_USE = 1, 2
 
 
 class _Failure(Exception):
+    """Ends the command with a message and an exit code."""
+
     def __init__(self, message: str, code: int) -> None:
         super().__init__(message)
         self.code = code

@@ -30,6 +30,8 @@ print_counts: collections.Counter[tuple[Any, ...]] = collections.Counter()
 
 @dataclass(frozen=True)
 class _Printer:
+    """The options of one call of `Print`."""
+
     site: Site
     message: str | None
     first_n: int

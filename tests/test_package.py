@@ -100,6 +100,12 @@ def test_no_module_is_reached_by_its_name():
         assert not named, name
 
 
+def test_each_class_has_a_docstring():
+    nodes = [(name, n) for name, path in MODULES.items() for n in ast.parse(path.read_text()).body]
+    classes = [(name, node) for name, node in nodes if isinstance(node, ast.ClassDef)]
+    assert [f"{name}.{node.name}" for name, node in classes if not ast.get_docstring(node)] == []
+
+
 def test_public_names():
     others = (
         "ConversionError FallbackWarning LoadError ProgramTranslator declarative "

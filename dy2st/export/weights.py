@@ -22,6 +22,8 @@ def name_of(label: str) -> str:
 
 
 class Weights:
+    """The arrays that a model reads from outside, each under a name of its own."""
+
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray[Any, Any]] = {}
         self._names: dict[int, tuple[str, Any]] = {}

@@ -1,6 +1,6 @@
 """Partial graphs: running a refused function in Python, with all of it that can be compiled.
 
-The statements at the refused line stay Python. The stretches around them, the blocks inside them
+The statements at the refused line stay Python. The statements around them, the blocks inside them
 and the functions that they call become *pieces*. A piece that is refused in its turn has not run,
 so it is split in the same way on the spot. The function's native code follows each change, and so
 ends up with a call for each piece that pays, and with nothing else.
@@ -21,7 +21,7 @@ from dy2st.ir.jax_compat import runs_now
 from dy2st.rewrite import outline
 from dy2st.rewrite.build import deep_trees, is_rewritten
 from dy2st.rewrite.nodes import Node
-from dy2st.rewrite.outline import Cuts, Outline, Stretch
+from dy2st.rewrite.outline import Delegated, Outline, Piece
 from dy2st.rewrite.source import NotRewritable
 from dy2st.runtime import hooks
 from dy2st.staging.cleanups import is_for_cleanup
@@ -64,7 +64,7 @@ class Splitter:
 
     def caches(self) -> Iterator[Cache]:
         for function in list(self._functions.values()):
-            pieces = [part for part in function.parts if isinstance(part, _Piece)]
+            pieces = [d for d in function.delegates if isinstance(d, _CompiledPiece)]
             yield from filter(None, [function.cache, *(piece.cache for piece in pieces)])
 
     def describe(self) -> Iterator[str]:
@@ -79,15 +79,15 @@ class _Function:
         self.splitter, self.code = splitter, code
         self.cache: PieceCache | None = PieceCache(splitter.whole)
         self.outline: Outline
-        self.cuts = Cuts({}, {})
-        self.parts: list[Any] = []
-        self.cell = CellType(self.parts)
+        self.delegated = Delegated({}, {})
+        self.delegates: list[Any] = []
+        self.cell = CellType(self.delegates)
         self.in_python_because: dict[range, str] = {}
-        self._native: dict[Stretch | None, CodeType] = {}
+        self._native: dict[Piece | None, CodeType] = {}
 
     @property
     def is_plain(self) -> bool:
-        return not (self.cache or self.cuts.stretches or self.cuts.calls)
+        return not (self.cache or self.delegated.pieces or self.delegated.calls)
 
     def call(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         if cache := self.cache:
@@ -100,7 +100,7 @@ class _Function:
         return self.in_python(function)(*args, **kwargs)
 
     def in_python(self, function: FunctionType) -> Any:
-        if not (self.cuts.stretches or self.cuts.calls):
+        if not (self.delegated.pieces or self.delegated.calls):
             return function
         closure = (self.cell, *(function.__closure__ or ()))
         defaults, name = function.__defaults__, function.__name__
@@ -108,11 +108,11 @@ class _Function:
         native.__kwdefaults__, native.__qualname__ = function.__kwdefaults__, function.__qualname__
         return native
 
-    def native(self, stretch: Stretch | None) -> CodeType:
-        if code := self._native.get(stretch):
+    def native(self, piece: Piece | None) -> CodeType:
+        if code := self._native.get(piece):
             return code
         with lock, deep_trees():
-            return self._native.setdefault(stretch, self.outline.native(stretch, self.cuts))
+            return self._native.setdefault(piece, self.outline.native(piece, self.delegated))
 
     def give_up(self, function: FunctionType, left: LeftToPython) -> None:
         with lock:
@@ -125,68 +125,68 @@ class _Function:
                     self._split(self.outline.root.body, left.refusal)
                     self.native(None)
             except NotRewritable:
-                self.cuts = Cuts({}, {})
+                self.delegated = Delegated({}, {})
         self.splitter.report(left.refusal)
 
-    def retire(self, stretch: Stretch, left: LeftToPython) -> None:
+    def retire(self, piece: Piece, left: LeftToPython) -> None:
         with lock:
-            if self.cuts.stretches.get(stretch.statements[0], (None,))[0] is not stretch:
+            if self.delegated.pieces.get(piece.statements[0], (None,))[0] is not piece:
                 return
-            del self.cuts.stretches[stretch.statements[0]]
+            del self.delegated.pieces[piece.statements[0]]
             if left.refusal:
-                self._split(stretch.statements, left.refusal)
+                self._split(piece.statements, left.refusal)
             else:
-                self.in_python_because[stretch.lines] = left.why
+                self.in_python_because[piece.lines] = left.why
                 self._native = {}
         if left.refusal:
             self.splitter.report(left.refusal)
 
     def stop_routing(self, call: Node) -> None:
         with lock:
-            if self.cuts.calls.pop(call, None) is not None:
+            if self.delegated.calls.pop(call, None) is not None:
                 self._native = {}
 
     def _split(self, statements: Sequence[Node], refusal: Refusal) -> None:
-        place, lines = (self.code.co_filename, self.code.co_name), Stretch(statements, []).lines
+        place, lines = (self.code.co_filename, self.code.co_name), Piece(statements, []).lines
         own = [s.line for s in refusal.stack if (s.file, s.function) == place and s.line in lines]
-        if own and any(own[-1] in Stretch([s], []).lines for s in statements):
-            self._cut(statements, own[-1], refusal.cause)
+        if own and any(own[-1] in Piece([s], []).lines for s in statements):
+            self._make_pieces(statements, own[-1], refusal.cause)
         elif middle := len(statements) // 2:  # No one line is to blame, so look for it by halves.
-            self._cut(statements[:middle], None, "")
-            self._cut(statements[middle:], None, "")
+            self._make_pieces(statements[:middle], None, "")
+            self._make_pieces(statements[middle:], None, "")
         else:
             self._open(statements[0], None, refusal.cause)
         self._native = {}
 
-    def _cut(self, block: Sequence[Node], line: int | None, cause: str) -> None:
+    def _make_pieces(self, block: Sequence[Node], line: int | None, cause: str) -> None:
         """Open the statements on `line`, and make pieces of the others."""
         run: list[Node] = []
         for statement in [*block, None]:
-            is_refused = statement is not None and line in Stretch([statement], []).lines
+            is_refused = statement is not None and line in Piece([statement], []).lines
             if statement is not None and not is_refused and not outline.is_definition(statement):
                 run.append(statement)
                 continue
             if run:
-                stretch = self.outline.stretch(run)
-                self.cuts.stretches[run[0]] = stretch, self._add(_Piece(self, stretch))
+                piece = self.outline.piece(run)
+                self.delegated.pieces[run[0]] = piece, self._add(_CompiledPiece(self, piece))
                 run = []
             if is_refused:
                 self._open(statement, line, cause)
 
     def _open(self, statement: Node, line: int | None, cause: str) -> None:
         blocks = [block for block in outline.inner_blocks(statement) if block]
-        is_around = any(line in Stretch(block, []).lines for block in blocks)
+        is_around = any(line in Piece(block, []).lines for block in blocks)
         last = blocks[0][0].lineno - 1 if blocks else statement.end_lineno
         lines = range(statement.lineno, max(last, statement.lineno) + 1)
         self.in_python_because[lines] = f"it holds line {line}" if is_around else cause
         for call in outline.own_calls(statement):
-            self.cuts.calls[call] = self._add(functools.partial(self._route, call))
+            self.delegated.calls[call] = self._add(functools.partial(self._route, call))
         for block in blocks:
-            self._cut(block, line, cause)
+            self._make_pieces(block, line, cause)
 
-    def _add(self, part: Any) -> int:
-        self.parts.append(part)
-        return len(self.parts) - 1
+    def _add(self, delegate: Callable[..., Any]) -> int:
+        self.delegates.append(delegate)
+        return len(self.delegates) - 1
 
     def _route(self, call: Node, callee: Any) -> Any:
         function, bind = _unbound(callee)
@@ -203,19 +203,19 @@ class _Function:
         if self.cache and self.cache.trace_count:
             yield f"{code.co_name}(): {_compiled(self.cache)}"
         rows = {lines: f"Python: {why}" for lines, why in self.in_python_because.items()}
-        for stretch, index in self.cuts.stretches.values():
-            rows[stretch.lines] = _compiled(self.parts[index].cache)
+        for piece, index in self.delegated.pieces.values():
+            rows[piece.lines] = _compiled(self.delegates[index].cache)
         for lines in sorted(rows, key=lambda lines: lines.start):
             span = f"lines {lines[0]}-{lines[-1]}" if lines[1:] else f"line {lines[0]}"
             text = Site(code.co_filename, lines[0], "").text
             yield f"{code.co_name}(), {span} ({text}{' ...' if lines[1:] else ''}): {rows[lines]}"
 
 
-class _Piece:
+class _CompiledPiece:
     """A run of statements that is compiled by itself, for as long as it has a `cache`."""
 
-    def __init__(self, owner: _Function, stretch: Stretch) -> None:
-        self.owner, self.stretch = owner, stretch
+    def __init__(self, owner: _Function, piece: Piece) -> None:
+        self.owner, self.piece = owner, piece
         self.cache: PieceCache | None = PieceCache(owner.splitter.whole)
         self._runtime = CellType(hooks)
 
@@ -223,7 +223,7 @@ class _Piece:
     def _traced(self) -> CodeType:
         try:
             with lock, deep_trees():
-                return self.owner.outline.traced(self.stretch)
+                return self.owner.outline.traced(self.piece)
         except NotRewritable as why:
             raise LeftToPython(f"it {why}") from None
 
@@ -236,9 +236,9 @@ class _Piece:
             except LeftToPython as left:
                 outcome = left
             if outcome.why:
-                owner.retire(self.stretch, outcome)
+                owner.retire(self.piece, outcome)
                 self.cache = None
-        code = owner.native(self.stretch)
+        code = owner.native(self.piece)
         try:
             return FunctionType(code, namespace, None, None, (owner.cell, *cells))()
         except NameError as error:
@@ -246,7 +246,7 @@ class _Piece:
 
 
 def _as_in_its_function(error: NameError, code: CodeType, function: CodeType) -> NameError:
-    """To a stretch the function's variables are free ones, for which Python has another error."""
+    """To a piece the function's variables are free ones, for which Python has another error."""
     inner = error.__traceback__ and error.__traceback__.tb_next
     is_local = error.name in (*function.co_varnames, *function.co_cellvars)
     if not (is_local and inner and inner.tb_frame.f_code is code and inner.tb_next is None):

@@ -16,6 +16,8 @@ Names = frozenset[str]
 
 @dataclass(frozen=True)
 class _Context:
+    """The variables that are analysed, and which of them are live where each jump lands."""
+
     candidates: Names
     record: bool = True
     on_break: Names = frozenset()

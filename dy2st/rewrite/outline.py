@@ -1,8 +1,8 @@
-"""Cutting a function into stretches of statements that are functions of their own.
+"""Dividing a function into pieces: runs of statements that are functions of their own.
 
-A stretch shares the function's variables through their cells. It returns None when it runs to its
+A piece shares the function's variables through their cells. It returns None when it runs to its
 end, and else the jump that left it: "break", "continue", or a tuple of the value to return. It has
-two forms: rewritten for a trace, and native, in which it calls the stretches cut from it.
+two forms: rewritten for a trace, and native, in which it calls the pieces inside it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,8 +18,8 @@ from dy2st.rewrite.nodes import Node, at, constant, load
 from dy2st.rewrite.passes.simplification import WithoutDeclarations
 from dy2st.rewrite.source import NotRewritable, nested_code
 
-PARTS = "@parts"
-"""The free variable of native code: a list of the callables that `Cuts` refers to by index."""
+DELEGATES = "@delegates"
+"""The free variable of native code: a list of the callables that `Delegated` refers to by index."""
 
 _JUMP = "@jump"
 _DEFINITIONS = (*scopes.DEFINITIONS, gast.ClassDef, gast.Import, gast.ImportFrom)
@@ -27,7 +27,9 @@ _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 
 @dataclass(eq=False)
-class Stretch:
+class Piece:
+    """Consecutive statements of one block."""
+
     statements: Sequence[Node]
     shared: list[str]
     """The variables that it has in common with the rest, in the order of a closure."""
@@ -38,16 +40,18 @@ class Stretch:
 
 
 @dataclass
-class Cuts:
-    """What native code leaves to `PARTS[index]`."""
+class Delegated:
+    """What native code leaves to `DELEGATES[index]`."""
 
-    stretches: dict[Node, tuple[Stretch, int]]
-    """By first statement. The part is given a thunk that closes over the shared variables."""
+    pieces: dict[Node, tuple[Piece, int]]
+    """By first statement. The delegate is given a thunk that closes over the shared variables."""
     calls: dict[Node, int]
-    """The part is given the callee, and returns what to call instead."""
+    """The delegate is given the callee, and returns what to call instead."""
 
 
 class Outline:
+    """One function's tree, from which it makes code for any piece, traced or native."""
+
     def __init__(self, code: CodeType, namespace: Mapping[str, Any]) -> None:
         self.code, self.root = code, build.function_tree(code, namespace)
         if scopes.suspends(self.root.body) or isinstance(self.root, gast.AsyncFunctionDef):
@@ -58,36 +62,36 @@ class Outline:
         mark_dead_names(self.root)
         self._originals = {_identity(inner): inner for inner in nested_code(code)}
 
-    def stretch(self, statements: Sequence[Node]) -> Stretch:
+    def piece(self, statements: Sequence[Node]) -> Piece:
         mentioned = _mentioned(statements) & (self._locals | set(self.code.co_freevars))
         needed = statements[0].live_before | statements[-1].live_after
         private = (scopes.bound_names(statements) & self.root.uncaptured) - needed
-        return Stretch(statements, sorted(mentioned - private))
+        return Piece(statements, sorted(mentioned - private))
 
-    def traced(self, stretch: Stretch) -> CodeType:
+    def traced(self, piece: Piece) -> CodeType:
         """Its free variables are the runtime, then the shared ones."""
-        root = self._function(stretch, [_copy(s, None) for s in stretch.statements])
-        root.borrowed = self._locals & set(stretch.shared)
-        return build.compile_tree(build.run_passes(root), self.code, stretch.shared)
+        root = self._function(piece, [_copy(s, None) for s in piece.statements])
+        root.borrowed = self._locals & set(piece.shared)
+        return build.compile_tree(build.run_passes(root), self.code, piece.shared)
 
-    def native(self, stretch: Stretch | None, cuts: Cuts) -> CodeType:
-        """A stretch or the whole function, as it is. Its first free variable is `PARTS`."""
-        free = list(self.code.co_freevars) if stretch is None else stretch.shared
-        if stretch is None:
-            args, body = _copy(self.root.args, None), _copy_block(self.root.body, cuts)
+    def native(self, piece: Piece | None, delegated: Delegated) -> CodeType:
+        """A piece or the whole function, as it is. Its first free variable is `DELEGATES`."""
+        free = list(self.code.co_freevars) if piece is None else piece.shared
+        if piece is None:
+            args, body = _copy(self.root.args, None), _copy_block(self.root.body, delegated)
             root = at(self.root, gast.FunctionDef("", args, body, [], None, None, []))
             root.body[:0] = self._declarations(free)
             own = self._locals
         else:
-            root = self._function(stretch, _copy_block(stretch.statements, cuts, stretch))
-            own = (_mentioned(stretch.statements) & self._locals) - set(free)
-        # A variable that only an inner stretch assigns still lives here.
+            root = self._function(piece, _copy_block(piece.statements, delegated, piece))
+            own = (_mentioned(piece.statements) & self._locals) - set(free)
+        # A variable that only an inner piece assigns still lives here.
         root.body += [
             gast.AnnAssign(nodes.store(name), load("object"), None, 1)
             for name in sorted(own - set(scopes.parameter_names(root)))
         ]
-        root.body.insert(0, gast.Nonlocal([PARTS]))
-        code = build.compile_closure(root, self.code, [PARTS, *free])
+        root.body.insert(0, gast.Nonlocal([DELEGATES]))
+        code = build.compile_closure(root, self.code, [DELEGATES, *free])
         code = self._with_original_functions(code)
         return code.replace(co_name=self.code.co_name, co_qualname=self.code.co_qualname)
 
@@ -95,9 +99,9 @@ class Outline:
         kinds = ((gast.Global, self._globals), (gast.Nonlocal, free))
         return [kind(list(names)) for kind, names in kinds if names]
 
-    def _function(self, stretch: Stretch, body: list[Node]) -> Node:
-        body = [*self._declarations(stretch.shared), *_with_signals(body, in_loop=False)]
-        return at(stretch.statements[0], nodes.function("@stretch", [], body))
+    def _function(self, piece: Piece, body: list[Node]) -> Node:
+        body = [*self._declarations(piece.shared), *_with_signals(body, in_loop=False)]
+        return at(piece.statements[0], nodes.function("@piece", [], body))
 
     def _with_original_functions(self, code: CodeType) -> CodeType:
         """The functions and classes that it defines are then the very ones that eager mode has."""
@@ -164,40 +168,46 @@ def _identity(code: CodeType) -> tuple[Any, ...]:
     return code.co_name, code.co_firstlineno, code.co_varnames, code.co_freevars, starts
 
 
-def _copy(node: Any, cuts: Cuts | None) -> Any:
+def _copy(node: Any, delegated: Delegated | None) -> Any:
     if isinstance(node, list):
-        is_block = cuts and node and isinstance(node[0], gast.stmt)
-        return _copy_block(node, cuts) if cuts and is_block else [_copy(n, cuts) for n in node]
+        is_block = delegated and node and isinstance(node[0], gast.stmt)
+        return (
+            _copy_block(node, delegated)
+            if delegated and is_block
+            else [_copy(n, delegated) for n in node]
+        )
     if not isinstance(node, gast.AST):
         return node
-    copy = type(node)(*(_copy(getattr(node, name, None), cuts) for name in node._fields))
-    if cuts and node in cuts.calls:
-        copy.func = at(node.func, _part(cuts.calls[node], copy.func))
+    copy = type(node)(*(_copy(getattr(node, name, None), delegated) for name in node._fields))
+    if delegated and node in delegated.calls:
+        copy.func = at(node.func, _part(delegated.calls[node], copy.func))
     return gast.copy_location(copy, node) if hasattr(node, "lineno") else copy
 
 
-def _copy_block(block: Sequence[Node], cuts: Cuts, itself: Stretch | None = None) -> list[Node]:
+def _copy_block(
+    block: Sequence[Node], delegated: Delegated, itself: Piece | None = None
+) -> list[Node]:
     result: list[Node] = []
     position = 0
     while position < len(block):
-        stretch, index = cuts.stretches.get(block[position], (itself, 0))
-        if stretch is None or stretch is itself:
-            result.append(_copy(block[position], cuts))
+        piece, index = delegated.pieces.get(block[position], (itself, 0))
+        if piece is None or piece is itself:
+            result.append(_copy(block[position], delegated))
             position += 1
         else:
-            result += [at(block[position], node) for node in _delegation(stretch, index)]
-            position += len(stretch.statements)
+            result += [at(block[position], node) for node in _delegation(piece, index)]
+            position += len(piece.statements)
     return result
 
 
 def _part(index: int, argument: Node) -> Node:
-    return gast.Call(gast.Subscript(load(PARTS), constant(index), gast.Load()), [argument], [])
+    return gast.Call(gast.Subscript(load(DELEGATES), constant(index), gast.Load()), [argument], [])
 
 
-def _delegation(stretch: Stretch, index: int) -> list[Node]:
-    """Call a stretch, and make the jump that it asks for."""
-    thunk = gast.Lambda(nodes.parameters(["@unused"]), nodes.tuple_of(map(load, stretch.shared)))
-    jumps = {jump for statement in stretch.statements for jump in scopes.escaping_jumps(statement)}
+def _delegation(piece: Piece, index: int) -> list[Node]:
+    """Call a piece, and make the jump that it asks for."""
+    thunk = gast.Lambda(nodes.parameters(["@unused"]), nodes.tuple_of(map(load, piece.shared)))
+    jumps = {jump for statement in piece.statements for jump in scopes.escaping_jumps(statement)}
     result = [nodes.assign(nodes.store(_JUMP), _part(index, thunk))]
     for kind in (gast.Break, gast.Continue):
         if kind in jumps:

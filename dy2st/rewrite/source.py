@@ -24,6 +24,8 @@ class NotRewritable(Exception):
 
 @dataclass(frozen=True)
 class Definition:
+    """A function's node in its parsed file."""
+
     node: FunctionNode
     class_name: str | None
     """The innermost enclosing class, which decides how private names are spelled."""

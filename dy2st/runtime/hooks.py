@@ -28,7 +28,7 @@ from dy2st.runtime.statements.loops import for_, while_
 from dy2st.runtime.statements.managers import manager, with_
 from dy2st.runtime.statements.matching import (
     AnyOf,
-    Capture,
+    AsName,
     Equal,
     Identical,
     Instance,

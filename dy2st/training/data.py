@@ -15,6 +15,8 @@ EMPTY = "the data set is empty"
 
 
 class Source:
+    """Where batches come from. Each subclass serves one kind of data set."""
+
     is_share = False
     """Whether each process reads only its own part of each batch."""
     is_slow = True

@@ -40,6 +40,8 @@ class Place:
 
 
 class Item(Place):
+    """A place in a list or a dict."""
+
     def get(self) -> Any:
         return self.holder[self.key]
 

@@ -18,6 +18,8 @@ def check_verbose(verbose: int) -> None:
 
 
 class Progress:
+    """Shows how far an epoch has come, on the first process only."""
+
     def __init__(self, title: str, total: int | None, verbose: int, done: int = 0) -> None:
         self._title, self._verbose = title, verbose if processes.is_first() else 0
         self._bar, self._due = None, 0.0

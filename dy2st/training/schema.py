@@ -13,6 +13,8 @@ _KINDS = (np.bool_, np.integer, np.floating, np.complexfloating)
 
 
 class Batch(NamedTuple):
+    """One batch, split into the network's inputs and the labels."""
+
     inputs: list[Any]
     labels: list[Any]
     processes: int = 1
@@ -52,6 +54,8 @@ def _specs(given: Any, role: str) -> "list[dy2st.InputSpec] | None":
 
 
 class Schema:
+    """Tells which parts of a batch are inputs and which are labels, and checks them."""
+
     def __init__(self, inputs: Any, labels: Any, arity: int | None) -> None:
         """`arity` is how many inputs the network requires, if its signature tells."""
         self.inputs, self.labels = _specs(inputs, "inputs"), _specs(labels, "labels")

@@ -61,7 +61,7 @@ class Surroundings(Expressions):
         return [
             f"{real} = w.layer(v * {quarter})[0] % 4.0",
             f"{real} = w.clip.update(v + {quarter}, ())[0].sum()",
-            f"{real} = jax.vmap(lambda e: e if e > {quarter} else -e)(v).sum() % 4.0",
+            f"{real} = jax.vmap(lambda e: jnp.where(e > {quarter}, e, -e))(v).sum() % 4.0",
             f"{whole} = functools.reduce(operator.add, sorted([{number}, 2, k])[1:]) % 7",
             f"{whole} = math.floor({quarter}) % 7",
             f"w.recent.append({number} % 7); {whole} = sum(w.recent) % 7",

@@ -41,11 +41,11 @@ def outcome(code):
         whole = outline.Outline(code, {})
     except NotRewritable:
         return "rewritten"
-    stretch = whole.stretch(whole.root.body[len(whole.root.body) // 2 :])
-    cuts = outline.Cuts({stretch.statements[0]: (stretch, 0)}, {})
-    assert whole.native(None, cuts).co_freevars == (outline.PARTS, *code.co_freevars)
-    assert whole.native(stretch, cuts).co_freevars[1:] == tuple(stretch.shared)
-    assert whole.traced(stretch).co_freevars[1:] == tuple(stretch.shared)
+    piece = whole.piece(whole.root.body[len(whole.root.body) // 2 :])
+    delegated = outline.Delegated({piece.statements[0]: (piece, 0)}, {})
+    assert whole.native(None, delegated).co_freevars == (outline.DELEGATES, *code.co_freevars)
+    assert whole.native(piece, delegated).co_freevars[1:] == tuple(piece.shared)
+    assert whole.traced(piece).co_freevars[1:] == tuple(piece.shared)
     return "rewritten"
 
 

@@ -24,6 +24,8 @@ _host_call.multiple_results = True
 
 
 class Order(enum.Enum):
+    """Whether a program's calls to the host must keep their order, and across how many devices."""
+
     NONE = enum.auto()
     ONE_DEVICE = enum.auto()
     SEVERAL_DEVICES = enum.auto()

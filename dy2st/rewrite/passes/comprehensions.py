@@ -43,6 +43,8 @@ _CONSUMERS |= dict.fromkeys(("list", "min", "max"), _listing)
 
 
 class Comprehensions(scopes.ScopeTransformer):
+    """Turns comprehensions into loops, which can then be staged."""
+
     def run(self) -> None:
         self.hoisted: list[Node] = []
         if not isinstance(self.function, gast.Lambda):

@@ -17,6 +17,8 @@ _COMPOUND = (gast.If, gast.While, gast.For, gast.Try, gast.With)
 
 
 class ControlFlow(scopes.ScopeTransformer):
+    """Turns each compound statement into a call on its blocks."""
+
     def run(self) -> None:
         function = self.function
         if isinstance(function, gast.Lambda):

@@ -9,6 +9,8 @@ _MAX_DEPTH = 12  # A long run of guard clauses stays flat, to spare Python's sta
 
 
 class GuardClauses(scopes.ScopeTransformer):
+    """Moves what follows an `if` that always jumps into its `else`."""
+
     def run(self) -> None:
         if not isinstance(self.function, gast.Lambda):
             _nest(self.function.body, depth=0)

@@ -20,6 +20,8 @@ COMPARISONS = {
 
 
 class Logic(scopes.ScopeTransformer):
+    """Turns `and`, `or`, `not`, chained comparisons and `a if c else b` into calls."""
+
     def _can_delay(self, node: Node) -> bool:
         return not scopes.suspends([node]) and not scopes.has_walrus([node])
 

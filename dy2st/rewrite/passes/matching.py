@@ -7,6 +7,8 @@ from dy2st.rewrite.nodes import Node, at, constant, runtime_call, thunk, tuple_o
 
 
 class Matching(scopes.ScopeTransformer):
+    """Turns a `match` into a chain of `if`, with its patterns as objects."""
+
     def visit_Match(self, node: Node) -> list[Node]:
         self.generic_visit(node)
         subject = nodes.generated_name("subject", node)
@@ -44,7 +46,7 @@ def _describe(pattern: Node) -> Node:
         return runtime_call("Star", _target(pattern.name))
     if isinstance(pattern, gast.MatchAs):
         inner = [_describe(pattern.pattern)] if pattern.pattern else []
-        return runtime_call("Capture", _target(pattern.name), *inner)
+        return runtime_call("AsName", _target(pattern.name), *inner)
     if isinstance(pattern, gast.MatchSequence):
         return runtime_call("Items", each(pattern.patterns))
     if isinstance(pattern, gast.MatchMapping):

@@ -23,6 +23,8 @@ class WithoutDeclarations(scopes.ScopeTransformer):
 
 
 class Simplification(WithoutDeclarations):
+    """Makes statements independent of the frame that they run in."""
+
     def run(self) -> None:
         function = self.function
         scopes.local_names(function)

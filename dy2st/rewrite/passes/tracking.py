@@ -62,7 +62,7 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
             self.inherited = kinds | {"__class__": "free"}
             self.kinds = kinds | dict.fromkeys(own, "plain")
         else:
-            # A stretch of a function has that function's locals as free variables.
+            # A piece of a function has that function's locals as free variables.
             own = scopes.local_names(node) | getattr(node, "borrowed", set())
             self.kinds = self.inherited = kinds | dict.fromkeys(own, "local")
         yield

@@ -73,3 +73,10 @@ for _operation in (
             trace, operation, *operands
         )
     )
+
+
+@operations.call_with.rule(list, Rank.IDENTITY)
+def _list_is_no_scalar(trace: Trace, function: object, args: Args, kwargs: Kwargs) -> Any:
+    """That needs no look at its items, of which there may be an unknown number."""
+    is_asked = _QUESTIONS.get(id(function)) == "isscalar" and len(args) == 1
+    return False if is_asked else DECLINED

@@ -78,7 +78,7 @@ class Identical(Pattern):
 
 
 @dataclass
-class Capture(Pattern):
+class AsName(Pattern):
     """`case name:`, `case inner as name:`, and with no target, `case _:`"""
 
     target: Thunk | None
@@ -89,7 +89,7 @@ class Capture(Pattern):
         return self.inner.match(subject, captures, then) if self.inner else then(captures)
 
 
-class Star(Capture):
+class Star(AsName):
     """The `*rest` of a sequence pattern."""
 
     pass
@@ -137,7 +137,7 @@ class Items(Pattern):
 
 
 def _is_wildcard(pattern: Pattern) -> bool:
-    return isinstance(pattern, Capture) and not pattern.target and not pattern.inner
+    return isinstance(pattern, AsName) and not pattern.target and not pattern.inner
 
 
 @dataclass

@@ -98,6 +98,8 @@ def _width_for(atoms: Sequence[Atom]) -> Width:
 
 
 class _Interpreter:
+    """Evaluates a graph on padded buffers, with one rule for each primitive."""
+
     def __init__(self, rules: Mapping[str, Rule]) -> None:
         self.rules = rules
 
