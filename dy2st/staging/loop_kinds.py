@@ -20,6 +20,7 @@ from dy2st.staging.plans import Computed, Forced
 from dy2st.staging.regions import Traced
 from dy2st.staging.rows import Appends, FreeAppends
 from dy2st.staging.trips import Axis, ExactPerTrip, Unroll
+from dy2st.state.walk import reachable
 from dy2st.values.deferred import Deferred
 from dy2st.values.scalars import Exact, FreeSize, Number, ScalarType
 
@@ -110,8 +111,10 @@ class _AlongAxis(Loop):
 class RolledLoop(_AlongAxis):
     """A loop with a known number of trips."""
 
-    def __init__(self, body: Body, axis: Axis) -> None:
+    def __init__(self, body: Body, axis: Axis, began: int) -> None:
+        """The statement `began` before any trips that were peeled off."""
         super().__init__(body, axis)
+        self.began = began
         self.count = self.length = axis.size
         self.counters: Counters | None = Counters(self.trace, axis)
 
@@ -142,6 +145,14 @@ class RolledLoop(_AlongAxis):
     def check_merge(self, merge: Merge) -> None:
         if (inexact := merge.plans[AGAIN].inexact) and not self.jumps:
             raise Peel(inexact)
+        if not self.jumps and any(map(self._may_be_needed, merge.left_behind)):
+            raise Peel("which NumPy array is written to")
+
+    def _may_be_needed(self, array: object) -> bool:
+        """One that a peeled trip made is known only by the names that each trip rebinds."""
+        lists = [obj for obj, _ in self.appends.lists.values()] if self.appends else []
+        is_listed = any(item is array for item in reachable(lists))
+        return is_listed or self.trace.journal.birth(array) < self.began
 
 
 class InnerLoop(_AlongAxis):
@@ -164,5 +175,6 @@ class InnerLoop(_AlongAxis):
         return Unroll(self.axis, "a branch on its index changes a Python value or a dtype")
 
     def check_merge(self, merge: Merge) -> None:
-        if not self.jumps and any(plan.inexact for plan in merge.plans.values()):
+        is_inexact = merge.left_behind or any(plan.inexact for plan in merge.plans.values())
+        if not self.jumps and is_inexact:
             self.outer.inexact = True

@@ -239,7 +239,7 @@ class _Statement:
             axis = Axis(count - done, trace.region.depth)
             index = ExactPerTrip.along(axis, range(done, count))
             trip = functools.partial(lambda i, _: self._indexed_trip(indexed, i), index)
-            loop = RolledLoop(self._body(trip), axis)
+            loop = RolledLoop(self._body(trip), axis, self.start)
             try:
                 jump = loop.stage()
             except Peel as peel:
