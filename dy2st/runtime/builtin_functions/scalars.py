@@ -2,10 +2,14 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
+
+from jax import lax
 
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.foreign import reporting
+from dy2st.runtime.kinds import floats
 from dy2st.runtime.objects import text
 from dy2st.runtime.objects.logic import as_bool
 from dy2st.staging.trace import Trace
@@ -13,7 +17,7 @@ from dy2st.staging.trips import apply_exactly
 from dy2st.state.provenance import is_users
 from dy2st.values import operations
 from dy2st.values.operations import ARITHMETIC, DECLINED, ORDERINGS
-from dy2st.values.scalars import Exact
+from dy2st.values.scalars import Exact, Number, as_scalar, is_exact
 
 
 @handles(print)
@@ -34,8 +38,20 @@ def _bool(trace: Trace, value: Any = False, /) -> Any:
 
 
 @handles(int, float, complex)
-def _convert(kind: Any, trace: Trace, value: Any = 0, /) -> Any:
-    return operations.convert(kind, value)
+def _convert(kind: type, trace: Trace, value: Any = 0, imaginary: Any = None, /) -> Any:
+    if imaginary is None:
+        return operations.convert(kind, value)
+    parts = (value, imaginary)
+    if kind is not complex or all(map(is_exact, parts)):
+        return DECLINED
+    return Number(
+        floats.apply(lax.complex, *(as_scalar(operations.convert(float, v)) for v in parts))
+    )
+
+
+@handles(bin, oct, hex)
+def _in_another_base(function: Callable[[int], str], trace: Trace, value: Any, /) -> Any:
+    return text.on_host(trace, function, [value])
 
 
 @handles(operator.index)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -11,16 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dy2st.ir import widths
+from dy2st.ir.arrays import cast
 from dy2st.ir.jax_compat import Tracer
 from dy2st.libraries.numpy import kernels
+from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.kinds import floats, integers
 from dy2st.runtime.objects import probes, text
 from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
+from dy2st.values.bounds import INT64, Bounds, hull
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
-from dy2st.values.scalars import FreeSize, Number, Scalar, as_scalar, staged
+from dy2st.values.scalars import FreeSize, Number, Scalar, as_number, as_scalar, staged
 
 
 def _as_numpy_has(*names: str) -> dict[str, Callable[..., Any]]:
@@ -130,3 +135,36 @@ def _message(function: Callable[..., float], *values: float) -> str:
     except (ValueError, ArithmeticError) as error:
         return str(error)
     return "math domain error"
+
+
+@handles(math.prod)
+def _product(trace: Trace, values: Any, /, *, start: Any = 1) -> Any:
+    times = functools.partial(operations.binary, "*")
+    return functools.reduce(times, operations.iterate(values), start)
+
+
+@handles(math.gcd)
+def _common_divisor(trace: Trace, a: Any, b: Any, /) -> Any:
+    if Number not in (type(a), type(b)):
+        return DECLINED
+    sizes = [
+        operations.unary("abs", as_scalar(operations.convert(operator.index, v))) for v in (a, b)
+    ]
+    bounds = hull([Bounds(0, 0), *map(integers.bounds_of, sizes)])
+    arrays = [cast(staged(size), bounds.dtype, weak=False) for size in sizes]
+    return Number(widths.compute(jnp.gcd, *arrays), bounds)
+
+
+@handles(math.isqrt)
+def _whole_root(trace: Trace, value: Any, /) -> Any:
+    if not isinstance(value, Number):
+        return DECLINED
+    number = operations.convert(operator.index, value)
+    raise_if(trace, integers.compare("<", number, 0), lambda: math.isqrt(-1))  # type: ignore[arg-type, return-value]
+
+    def root(n: jax.Array) -> jax.Array:
+        estimate = jnp.sqrt(n.astype(float)).astype(n.dtype)  # It can be one too large.
+        return estimate - (estimate > n // jnp.maximum(estimate, 1))
+
+    array = cast(number.array, np.dtype(np.int64), weak=False)
+    return as_number(widths.compute(root, array), int, Bounds(0, math.isqrt(INT64.high)))
