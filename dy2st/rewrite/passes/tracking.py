@@ -259,7 +259,7 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
     def _runtime_call(self, node: Node) -> Node:
         """Visit a call that an earlier pass made, but not its thunks that only name a variable."""
         name = node.func.attr
-        targets = {"assign": [0], "Capture": [0], "Star": [0], "Keys": [2], "super_": [1, 2]}
+        targets = {"assign": [0], "AsName": [0], "Star": [0], "Keys": [2], "super_": [1, 2]}
         for index, argument in enumerate(node.args):
             if index not in targets.get(name, ()):
                 node.args[index] = self.visit(argument)
