@@ -7,8 +7,12 @@ a long reduction. It also runs on one thread, so large operations are better lef
 
 import functools
 import math
+from typing import Any
 
+from jax import lax
 from jax.experimental import scheduling_groups
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 
 from dy2st.ir import jaxprs, widths
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
@@ -66,14 +70,33 @@ def _all_fit(jaxpr: Jaxpr) -> bool:
     return all(map(_fits, jaxpr.eqns))
 
 
+def _call_kernel(jaxpr: Jaxpr, *inputs: Any) -> list[Any]:
+    """XLA aborts the process on a kernel's argument that nothing uses, so all are handed back.
+
+    It would also stop using one that it knew to be a constant, which the barrier hides.
+    """
+    kernel = scheduling_groups.xla_metadata_call(
+        lambda *arguments: (widths.run(jaxpr, *arguments), arguments),
+        xla_cpu_small_call="true",
+        inlineable="false",
+    )
+    results, arguments = kernel(*lax.optimization_barrier(inputs))
+    return list(_keeping_p.bind(*results, *arguments, count=len(results)))
+
+
+_keeping_p = Primitive("dy2st_keeping")
+"""Gives its first operands, and keeps JAX from dropping the others as dead."""
+_keeping_p.multiple_results = True
+_keeping_p.def_impl(lambda *operands, count: operands[:count])
+_keeping_p.def_abstract_eval(lambda *operands, count: operands[:count])
+mlir.register_lowering(_keeping_p, lambda _, *operands, count: operands[:count])
+
+
 def _as_kernel(like: Jaxpr, builder: Builder, equation: Equation) -> list[Atom] | None:
     if equation.primitive.name in _LOOPS and not equation.effects and _fits(equation):
         inputs = jaxprs.variables(equation.invars)
         alone = lower_loops(jaxprs.build(inputs, equation.outvars, [equation], like))
-        kernel = scheduling_groups.xla_metadata_call(
-            functools.partial(widths.run, alone), xla_cpu_small_call="true", inlineable="false"
-        )
-        return builder.replace(equation, kernel, inputs)
+        return builder.replace(equation, functools.partial(_call_kernel, alone), inputs)
     inner = jaxprs.with_inner(equation, fuse_small_loops)
     if inner is equation:
         return None
