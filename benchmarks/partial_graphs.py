@@ -21,25 +21,25 @@ _LEAST_SECONDS = 100e-6
 def two_loops(x: jax.Array) -> jax.Array:
     while jnp.abs(x).max() > 1:
         x = x * 0.99
-    x = x[x > 0]
+    x = jnp.trim_zeros(x.clip(0))
     while x.sum() < 1e4:
         x = x * 1.01 + 0.001
     return x
 
 
-def mask(x: jax.Array) -> jax.Array:
-    return x[x > 0] * 2
+def trimming(x: jax.Array) -> jax.Array:
+    return jnp.trim_zeros(x.clip(0)) * 2
 
 
 def changing_shapes(x: jax.Array) -> jax.Array:
-    kept = x[x > 0]
+    kept = jnp.trim_zeros(x.clip(0))
     return jnp.tanh(kept * 2 + 1).sum()
 
 
-def growing_array(x: jax.Array) -> jax.Array:
+def growing_rank(x: jax.Array) -> jax.Array:
     x = jnp.abs(x[:1]) / 100
     while x.sum() < 100:
-        x = jnp.concatenate([x, x[-1:] * 2])
+        x = jnp.stack([x, x * 2])
     return x
 
 
@@ -87,13 +87,13 @@ def _times(static: Any, eager: Any, inputs: list[jax.Array]) -> list[float]:
 
 def rows() -> Iterator[Row]:
     inputs = [jnp.arange(1.0, 41.0) - 2 * shift for shift in range(20)]
-    cases = mask, changing_shapes, growing_array, root_finding, python_loop, noisy_steps
+    cases = trimming, changing_shapes, growing_rank, root_finding, python_loop, noisy_steps
     with warnings.catch_warnings(action="ignore", category=dy2st.FallbackWarning):
         times = {f.__name__: _times(dy2st.to_static(f), f, inputs) for f in cases}
         recursive = _fibonacci(dy2st.to_static), _fibonacci(lambda function: function)
         times["recursion"] = _times(*recursive, [jnp.array(7)])
         ours, eager = _times(dy2st.to_static(two_loops), two_loops, inputs[5:8])
-    yield Row("Two loops around a mask", "eager", ours / eager, 0.1, micros(ours, eager))
+    yield Row("Two loops around a refused line", "eager", ours / eager, 0.1, micros(ours, eager))
     for name, (ours, eager) in times.items():
         limit = 1.2 if eager >= _LEAST_SECONDS else None
         measure = f"Fallback, {name.replace('_', ' ')}"

@@ -14,7 +14,7 @@ import numpy as np
 from dy2st.errors import Reason, Refusal
 from dy2st.export import numbers, values
 from dy2st.export.values import Recipe
-from dy2st.host import conversions
+from dy2st.host import conversions, padded_inputs
 from dy2st.host.expressions import (
     Applied,
     Built,
@@ -199,11 +199,15 @@ class Describer:
     def _numpy(self, data: Form, dtype: np.dtype[Any], is_plain: bool) -> Recipe:
         if dtype.kind in "OSUMm":
             raise Unsavable(f"an array of {dtype}")
+        if isinstance(data, Applied):
+            return self._applied(data, is_plain)
         slot = self._slot_of(data)
         return {"numpy": slot, "dtype": str(dtype)} if is_plain else {"array": slot}
 
     def _applied(self, form: Applied, is_plain: bool) -> Recipe:
         match form.function, form.args:
+            case conversions.known, [Applied() as array]:
+                return self._applied(array, is_plain)
             case conversions.known, [array]:
                 return {"array": self._slot_of(array)}
             case conversions.python_number, [array, Constant(suits_jax)]:
@@ -213,10 +217,16 @@ class Describer:
                 Constant(np.dtype() as dtype),
             ]:
                 return self._numpy(data, dtype, is_plain)
-            case conversions.cut, [buffer, length, Constant(axis), Constant(empty), _]:
-                arrays = {"cut": self._slot_of(buffer), "length": self._slot_of(length)}
-                return arrays | {"axis": axis, "empty": None if empty is None else str(empty)}
+            case padded_inputs.trimmed, [buffer, *sizes]:
+                return self._cut(buffer, sizes)
         return self._text_from(form)
+
+    def _cut(self, buffer: Form, sizes: list[Form]) -> Recipe:
+        bounded = [axis for axis, size in enumerate(sizes) if isinstance(size, Output)]
+        if len(bounded) != 1:
+            raise Unsavable("an array with several axes whose sizes depend on arrays")
+        arrays = {"cut": self._slot_of(buffer), "length": self._slot_of(sizes[bounded[0]])}
+        return arrays | {"axis": bounded[0], "empty": None}
 
     def _built(self, form: Built, is_plain: bool) -> Recipe:
         def each(forms: Iterable[Form]) -> list[Recipe]:

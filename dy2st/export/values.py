@@ -18,7 +18,8 @@ import numpy as np
 
 from dy2st.errors import ConversionError
 from dy2st.export import keys
-from dy2st.host.conversions import cut, known, numpy_scalars, python_number, rows
+from dy2st.host.conversions import known, numpy_scalars, python_number, rows
+from dy2st.host.padded_inputs import trimmed
 from dy2st.input_spec import InputSpec
 
 Recipe = dict[str, Any]
@@ -90,7 +91,7 @@ def builder(recipe: Recipe) -> Builder:
             return _applying(lambda *parts: parts, items)
         case {"cut": int(slot), "length": int(length), "axis": int(axis), "empty": name}:
             empty = None if name is None else np.dtype(name)
-            return lambda arrays: cut(arrays[slot], arrays[length], axis, empty, None)
+            return lambda arrays: _cut(arrays[slot], arrays[length], axis, empty)
         case {"rows": int(slot), "length": int(length), "after": list(items), "as_numpy": True}:
             before = builder({"list": items})
             return lambda arrays: (
@@ -149,6 +150,14 @@ def nodes(recipe: Any) -> Iterator[Recipe]:
 def only_slot(recipe: Recipe) -> int | None:
     """The result that a recipe gives as it is, or as a number or a NumPy value."""
     return next((recipe[kind] for kind in ("array", "number", "numpy") if kind in recipe), None)
+
+
+def _cut(buffer: jax.Array, length: jax.Array, axis: int, empty: np.dtype[Any] | None) -> object:
+    """If it has an `empty` dtype, then with no items it is `array([], empty)`."""
+    array = trimmed(buffer, *[None] * axis, length)
+    if empty is None or array.shape[axis]:
+        return array
+    return jax.numpy.zeros(0, jax.dtypes.canonicalize_dtype(empty))
 
 
 def slots_of(recipe: Any) -> set[int]:

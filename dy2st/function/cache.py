@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
+from dy2st.function.free_axes import free_axes
 from dy2st.function.programs import (
     AlwaysRaises,
     EagerEntry,
@@ -19,11 +20,14 @@ from dy2st.function.programs import (
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host.expressions import Aspect, Guard
 from dy2st.host.fast_call import MISS
+from dy2st.ir.jax_compat import runs_now
 from dy2st.staging.bounded_lists import GROWTH, Overflow
 from dy2st.staging.effects import effects_reached, effects_to_skip
 from dy2st.staging.exits import Redo
 from dy2st.staging.records import FIRST_CAPACITY
 from dy2st.staging.trace import current
+from dy2st.state.call_values import Pin
+from dy2st.state.lengths import LengthHistory
 from dy2st.values import operations
 
 MAX_PROGRAMS = 64
@@ -48,6 +52,10 @@ class Cache:
         self._capacity = options.max_list_length or FIRST_CAPACITY
         self._changing: set[str] = set()
         self._pinned: set[str] = set()
+        placements = options.donate_argnames or None, options.in_shardings, options.out_shardings
+        self._lengths = LengthHistory(is_off=any(option is not None for option in placements))
+        self._bounded: list[str] = []
+        """Which axes of its inputs the last program bounds."""
         self._refusals: collections.Counter[Site | None] = collections.Counter()
         self._warned: set[Any] = set()
 
@@ -149,6 +157,8 @@ class Cache:
         guard = f"{failed[0].label} {failed[0].aspect.value}" if failed else "the first call"
         cause = reason or guard
         self._changing.update(guard.label for guard in failed if guard.aspect is Aspect.NUMBER)
+        self._lengths.is_off |= not self._changing.isdisjoint(self._lengths.labels)
+        self._lengths.free = free_axes(self.options.input_spec, invocation)
         logger.info("tracing %s: %s", self.name, cause)
         entry = with_pins(
             invocation, self._changing, self._pinned, lambda t: self._trace(t, bool(reason))
@@ -157,7 +167,7 @@ class Cache:
             for site, notes in entry.notes.items():
                 self.notes.setdefault(site, {}).update(notes)
             self.trace_count += 1
-            self.history.append(f"program {self.trace_count}: {cause}")
+            self.history.append(f"program {self.trace_count}: {'; '.join([cause, *self._bounded])}")
             for text in entry.warnings:
                 self._warn_once(text, UserWarning, text, entry.site)
             if not entry.is_reusable:
@@ -175,8 +185,9 @@ class Cache:
 
     def _trace(self, tracing: Tracing, is_retry: bool) -> Entry:
         tracing.options.capacity = self._capacity
+        tracing.options.lengths = self._lengths if runs_now() else None
         try:
-            return self._program(tracing)
+            return self._program_for_many_lengths(tracing)
         except AlwaysRaises as raises:
             site = raises.kind.traceback[-1] if raises.kind.traceback else None
             run = self._when_raising(raises.kind.type, site or site_of(tracing.invocation.target))
@@ -187,6 +198,22 @@ class Cache:
             site, run = refusal.site, self._when_refused(refusal)
         self._refusals[site] += 1
         return EagerEntry(tracing, run, lenient=self._refusals[site] >= _RETRIES)
+
+    def _program_for_many_lengths(self, tracing: Tracing) -> Entry:
+        """If sizes that the host knows may be what failed, they are made constants again."""
+        try:
+            entry = self._program(tracing)
+        except (Refusal, AlwaysRaises) as failure:
+            lengths = tracing.trace.lengths
+            if lengths.inputs:
+                self._lengths.is_off |= isinstance(failure, Refusal)
+                tracing.options.lengths = None
+                return self._program_for_many_lengths(tracing)
+            if lengths.unknowns and isinstance(failure, Refusal):
+                raise Pin(lengths.labels) from None
+            raise
+        self._bounded = tracing.trace.lengths.notes
+        return entry
 
     def _before_build(self) -> None:
         """Called when no entry fits. It may raise instead of letting one be built."""

@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 
 from dy2st.errors import Escape, Reason, Refusal, Site
 from dy2st.host.expressions import Aspect, Code, Source
-from dy2st.ir.jax_compat import Graph
-from dy2st.ir.passes.library_effects import without_marks
+from dy2st.ir.graph import Graph
 from dy2st.ir.primitives.inputs import with_inputs
 from dy2st.runtime import hooks
 from dy2st.runtime.foreign import patches
 from dy2st.runtime.foreign.functions import shadow_function
 from dy2st.runtime.foreign.tracer_text import noting_tracer_text
 from dy2st.staging.exits import NORMAL, Exit, Jump
+from dy2st.staging.padding import padded
 from dy2st.staging.records import TraceOptions
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
@@ -94,12 +94,13 @@ class Tracing:
             with _activated(trace):
                 last = trace.capture(lambda: Jump(NORMAL, self._call()))
                 outputs, result = finish([*trace.region.exits, last])
+            trace.lengths.add_guards(trace.shadows)
             results.append(result)
             return outputs
 
         with lock, _deep_stack(), _collector_paused():
             try:
-                graph = without_marks(Graph.trace(traced))
+                graph = padded(with_inputs(Graph.trace(traced)), is_root=True)
             except RecursionError:
                 raise Refusal(
                     Reason.TOO_LARGE, "the depth of a value", site_of(self.invocation.target)
@@ -107,7 +108,7 @@ class Tracing:
             except Refusal as refusal:
                 refusal.site = refusal.site or site_of(self.invocation.target)
                 raise
-        return with_inputs(graph), results[0]
+        return graph, results[0]
 
     def _call(self) -> Any:
         trace, invocation = self.trace, self.invocation

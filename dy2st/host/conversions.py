@@ -34,23 +34,6 @@ def _count(length: Any) -> int:
     return int(np.asarray(length))
 
 
-def _is_on_host(buffer: Any) -> bool:
-    """Then NumPy can cut it in place, where XLA would compile a slice for each length."""
-    if isinstance(buffer, Tracer) or buffer.committed or buffer.weak_type:
-        return False
-    return all(device.platform == "cpu" for device in buffer.devices())
-
-
-def cut(buffer: Any, length: Any, axis: int, empty: Any, numpy: Any) -> Any:
-    """See `BoundedArray`."""
-    if not (count := _count(length)) and empty is not None:
-        return jnp.zeros(0, canonicalize_dtype(empty)) if numpy is None else np.zeros(0, empty)
-    part = (slice(None),) * axis + (slice(count),)
-    if numpy is not None:
-        return np.asarray(buffer)[part].astype(numpy)
-    return jax.device_put(np.asarray(buffer)[part].copy()) if _is_on_host(buffer) else buffer[part]
-
-
 def rows(buffer: Any, length: Any, are_numbers: bool, are_weak: bool) -> list[Any]:
     count = _count(length)
     if are_numbers:

@@ -100,6 +100,7 @@ class Aspect(enum.Enum):
     SHAPE = "has another shape or dtype"
     MISSING = "is gone"
     ALIAS = "is shared in another way"
+    HOT = "has a length that comes often"
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,10 +12,12 @@ from jax.extend import core
 from dy2st.ir import widths
 from dy2st.ir.jaxprs import ArrayType
 
+_SYMBOLIC_SIZE = type(jax.export.symbolic_shape("size")[0])
+
 
 def is_free(value: Any) -> bool:
-    """Whether it is a size that a saved model leaves free."""
-    return type(value).__module__.startswith("jax.") and jax.export.is_symbolic_dim(value)
+    """Whether it is a size that a saved model leaves free, or that is known only at run time."""
+    return issubclass(type(value), _SYMBOLIC_SIZE)
 
 
 def size_as_array(size: Any) -> Any:

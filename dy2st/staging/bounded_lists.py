@@ -18,6 +18,7 @@ from dy2st.errors import Reason, Refusal
 from dy2st.ir import widths
 from dy2st.ir.arrays import cast, is_free, spec
 from dy2st.ir.jaxprs import ArrayType
+from dy2st.ir.sizes.size import is_bounded
 from dy2st.staging.array_types import CommonType, common_type, is_key, scalar_type_of, type_of
 from dy2st.staging.exits import Exit, Raised, Restart
 from dy2st.staging.plans import Computed, Forced
@@ -74,7 +75,7 @@ def type_of_rows(
     types = [type_of(row) for row in rows]
     if any(t is None or t.shape != types[0].shape or is_key(t) for t in types):
         return None
-    if (found := common_type(rows, in_loop)) is None:
+    if is_bounded(types[0].shape) or (found := common_type(rows, in_loop)) is None:
         return None
     dtype = found.array.dtype
 

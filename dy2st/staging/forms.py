@@ -5,10 +5,15 @@ from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
+import jax
+
 from dy2st.errors import Reason, Refusal
 from dy2st.host import conversions
 from dy2st.host.expressions import Applied, Built, Constant, CopyOrOriginal, Form, Output, Source
+from dy2st.host.padded_inputs import trimmed
 from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.primitives.bounded import buffer_of, length
+from dy2st.ir.sizes.size import Size, is_bounded
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Attribute
@@ -19,6 +24,7 @@ from dy2st.values.choices import may_be_missing
 from dy2st.values.lazy import force, peek
 from dy2st.values.plain import PLAIN
 from dy2st.values.protocol import Compound, Contents, StandIn
+from dy2st.values.scalars import FreeSize
 
 
 class FormBuilder:
@@ -60,7 +66,18 @@ class FormBuilder:
     def array(self, array: Any) -> Form:
         if not isinstance(array, Tracer):
             return Constant(array)
-        return self._forwarded.get(id(array)) or Output(array)
+        if id(array) in self._forwarded or not is_bounded(array.shape):
+            return self._forwarded.get(id(array)) or Output(array)
+        if (given := self.trace.lengths.inputs.get(id(array))) and isinstance(
+            given.real, jax.Array
+        ):
+            return given.source
+        sizes = [self._size(size) if type(size) is Size else Constant(None) for size in array.shape]
+        return Applied(trimmed, Output(buffer_of(array)), *sizes)
+
+    def _size(self, size: Size) -> Form:
+        exact = FreeSize(size).as_exact()
+        return Output(length(size)) if exact is None else self.of(exact)
 
     def parts(self, value: object) -> Contents:
         contents = self.trace.journal.read(value, self._state)

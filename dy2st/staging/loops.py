@@ -18,7 +18,9 @@ from dy2st.ir import control
 from dy2st.ir.jax_compat import Tracer, spec
 from dy2st.ir.passes.library_effects import acts
 from dy2st.staging.array_types import scalar_type_of, type_of
-from dy2st.staging.branches import branch, deliver, land, main_kind, takes, takes_one_of
+from dy2st.staging.bounded_lists import Overflow
+from dy2st.staging.bounded_slots import Growth
+from dy2st.staging.branches import branch, deliver, land, main_kind, raise_if, takes, takes_one_of
 from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Exit, Jump, Raised
 from dy2st.staging.merge import Merge
 from dy2st.staging.plans import Forced, Plan, Take
@@ -116,10 +118,25 @@ class Loop(abc.ABC):
         hints = trace.hints.of_next_loop((current_site(), len(trace.active_cells)))
         try:
             trace.hints, trace.budget.unrolled = hints, 1
-            head, body, merge = self._settle(hints.by_variable)
+            head, body, merge = self._settle_shapes(hints.by_variable)
         finally:
             trace.hints, trace.budget.unrolled = outer
         return self._emit(head, body, merge)
+
+    def _settle_shapes(self, hints: dict[str, Forced]) -> tuple[Plan, Traced, Merge]:
+        """An array whose shape changes is carried as a bounded one, or else as a `Choice`."""
+        trips = self.length if type(self.length) is int else None
+        self.growth = Growth(self.trace.options.capacity, trips, AGAIN)
+        try:
+            return self._settle(hints)
+        except Refusal as refusal:
+            if not self.growth.has_joined or trips:
+                raise
+            self.growth = Growth(self.growth.capacity, trips, AGAIN, joins_fixed_shapes=False)
+            try:
+                return self._settle(hints)
+            except Refusal:
+                raise refusal from None
 
     def _settle(self, hints: dict[str, Forced]) -> tuple[Plan, Traced, Merge]:
         history = [self.entry[-1], self._seed(hints)]
@@ -130,6 +147,8 @@ class Loop(abc.ABC):
             body = self._trace_trip(head)
             if not self.accepts(body):
                 continue
+            self.growth.head, self.growth.latest = head.sizes, body.exits
+            self.growth.is_rolled = bool(self.growth.trips and not self.jumps)
             merge = self._merge([*self.entry[:-1], *history, *body.exits])
             self.check_merge(merge)
             plan = merge.plans[AGAIN]
@@ -159,7 +178,7 @@ class Loop(abc.ABC):
     def _remember(self, plan: Plan, merge: Merge, hints: dict[str, Forced]) -> None:
         names = {id(cell): name for name, cell in self.variables.cells.items()}
         for obj, parts in plan.changes:
-            if id(obj) in names and isinstance(part := parts.get(VALUE), Take):
+            if id(obj) in names and isinstance(part := parts.get(VALUE), Take) and not part.shape:
                 hints[names[id(obj)]] = Forced(merge.slots[part.slot].type, part.scalar_type)
 
     def _merge(self, exits: list[Exit]) -> Merge:
@@ -174,7 +193,13 @@ class Loop(abc.ABC):
             return self.value_after(exit, value, exit.kind is NORMAL and not ends_early)
 
         self.merge = Merge(
-            self.trace, exits, self.since, dead, leave_loop=leave_loop, lists_grow=self.lists_grow
+            self.trace,
+            exits,
+            self.since,
+            dead,
+            leave_loop=leave_loop,
+            lists_grow=self.lists_grow,
+            growth=self.growth,
         )
         return self.merge
 
@@ -231,6 +256,9 @@ class Loop(abc.ABC):
     def _emit(self, head: Plan, body: Traced, merge: Merge) -> Jump | None:
         trace, slots = self.trace, merge.slots
         trace.notes.has_loop = True
+        if merge.limits and self.appends:
+            raise Refusal(Reason.UNSTABLE_LOOP, "an array")
+        self.is_scan &= not merge.limits
         kinds = [kind for kind in merge.groups if kind is not AGAIN] or [NORMAL]
         if NORMAL not in merge.plans and kinds == [NORMAL]:
             raise Refusal(Reason.UNSUPPORTED, "a loop that never ends")
@@ -247,6 +275,8 @@ class Loop(abc.ABC):
             flags = [takes(body.exits, kind, replayed) for kind in flagged]
             new = [slot.pick(body.exits, replayed, old[key]) for key, slot in slots.items()]
             again = takes_one_of(body.exits, goes_on, replayed)
+            if (overflows := _overflows(merge, dict(zip(slots, new, strict=True)))) is not None:
+                again = again & ~overflows
             return again, [*flags, *new], [replayed[key] for key in appended]
 
         start = [takes(self.entry, kind, {}) for kind in flagged]
@@ -255,6 +285,8 @@ class Loop(abc.ABC):
         if self.appends:
             self.appends.extend(dict(zip(appended, end[len(start) :], strict=True)))
         outputs = dict(zip(slots, end[len(flagged) : len(start)], strict=True))
+        if (overflows := _overflows(merge, outputs)) is not None:
+            raise_if(trace, overflows, lambda: Overflow(trace.options.capacity))
         flags = dict(zip(flagged, end, strict=False))
         return deliver(trace, merge, outputs, flags, dict.fromkeys(kinds))
 
@@ -266,3 +298,9 @@ class Loop(abc.ABC):
         conditions = [self.enters] if self.count is None and self.enters is not True else []
         enters = all_of([*conditions, self.trace.reached(replays=True)])
         return self.count, True if enters is None else enters
+
+
+def _overflows(merge: Merge, values: Mapping[Hashable, jax.Array]) -> jax.Array | None:
+    """Whether an array has outgrown its buffer, or None if none can."""
+    fits = all_of(values[slot] <= room for slot, room in merge.limits.items())
+    return None if fits is None else ~fits

@@ -17,8 +17,10 @@ from dy2st.errors import Reason, Refusal
 from dy2st.ir.arrays import spec
 from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.ir.jaxprs import ArrayType
+from dy2st.ir.sizes.size import Dim, Shape, Size, is_bounded, original
 from dy2st.staging.array_types import common_type, is_key, scalar_type_of, type_of
 from dy2st.staging.bounded_lists import even_out
+from dy2st.staging.bounded_slots import Growth, SizeMerge, as_buffer, family_of, length_along
 from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.plans import Computed, Copy, Forced, Keep, Merged, OneOf, Plan, Slot, Take
 from dy2st.staging.trace import Trace
@@ -35,7 +37,7 @@ from dy2st.values.lazy import force, peek, same
 from dy2st.values.numpy_arrays import NumpyBuffer
 from dy2st.values.plain import NUMBERS, UNBOUND
 from dy2st.values.protocol import Contents, StandIn
-from dy2st.values.scalars import Exact, Number, Scalar
+from dy2st.values.scalars import Exact, FreeSize, Number, Scalar
 
 Values = dict[Exit, Any]
 
@@ -59,13 +61,17 @@ class Merge:
         on_host: Callable[[Values], Any] | None = None,
         leave_loop: Callable[[Exit, Any], Any] | None = None,
         lists_grow: bool = False,
+        growth: Growth | None = None,
     ) -> None:
         """Distinct objects are merged into one if some were born after `since`.
 
         `dead` gives, for a kind of exit, the ids of objects that do not matter along it. `on_host`
         may merge Python values without arrays, and `leave_loop` replaces each `Exact`. If
-        `lists_grow`, distinct lists merge whatever their lengths.
+        `lists_grow`, distinct lists merge whatever their lengths. A loop gives its `growth`.
         """
+        self._growth = growth
+        self.limits: dict[Hashable, Dim] = {}
+        """For each slot of a length that may have outgrown its buffer, the room."""
         self.trace, self.journal, self.since = trace, trace.journal, since
         self._on_host, self._leave_loop, self._lists_grow = on_host, leave_loop, lists_grow
         self.groups: dict[Hashable, list[Exit]] = {}
@@ -93,7 +99,7 @@ class Merge:
                     continue
                 value, slot = peek(cell_value(cell)), self.slots[part.slot]
                 kind = type_of(value) if isinstance(value, Tracer | Scalar) else None
-                if kind and part.slot == _slot_key((id(cell), VALUE), kind):
+                if kind and part.shape is None and part.slot == _slot_key((id(cell), VALUE), kind):
                     slot.values.update(dict.fromkeys(group, value))
                     plan.changes.append((cell, {VALUE: Take(part.slot, scalar_type_of(value))}))
                     own.add(id(cell))
@@ -104,6 +110,7 @@ class Merge:
         if isinstance(group[0].value, Redo):  # Nothing that it did is kept.
             plan.value = Keep(group[0].value)
             return plan
+        self._sizes = SizeMerge(self.trace, group[0].kind, self._growth, self._fill_slot)
         journal = self.journal
         touched = {
             key: obj
@@ -119,6 +126,8 @@ class Merge:
             if not all(same_contents(contents, now) for contents in versions.values()):
                 plan.changes.append((obj, self._contents(obj, versions, (key,))))
         plan.value = self._unify({exit: exit.value for exit in group}, ())
+        plan.inexact = plan.inexact or ("an array's shape" if self._sizes.is_inexact else None)
+        self.limits |= self._sizes.limits
         return plan
 
     def _is_inner(self, exit: Exit, value: Any) -> bool:
@@ -177,8 +186,8 @@ class Merge:
         )
 
     def _can_keep(self, value: Any, exits: Iterable[Exit]) -> bool:
-        if isinstance(value, Forced):
-            return False
+        if isinstance(value, Forced | FreeSize):
+            return isinstance(value, FreeSize) and self.trace.sizes.is_visible(value.size)
         adapter = None if isinstance(value, Tracer) else adapter_for(value)
         if adapter and not adapter.mutable:
             parts = [peek(part) for part in adapter.read(value).values()]
@@ -194,7 +203,8 @@ class Merge:
             for exit, value in values.items()
             for option in (value.options if isinstance(value, Choice) else [value])
         ]
-        kinds = _apart_unless_held([self._kind(option) for option in options], options)
+        kinds = self._joining_shapes(options, [self._kind(option) for option in options])
+        kinds = _apart_unless_held(kinds, options)
         young = {
             kind
             for kind, (_, value) in zip(kinds, options, strict=True)
@@ -210,6 +220,22 @@ class Merge:
             self._positions[option.exit].append(kind)
             classes.setdefault(kind, []).append(option)
         return classes
+
+    def _joining_shapes(self, options: list[_Option], kinds: list[Any]) -> list[Any]:
+        """Arrays of one rank and dtype are one class if one is bounded or a loop resizes it."""
+        families: dict[Hashable, dict[int, Shape]] = {}
+        for at, option in enumerate(options):
+            if found := family_of(option.value):
+                families.setdefault(found[0], {})[at] = found[1]
+        joined = list(kinds)
+        for shapes in (s for s in families.values() if len(set(s.values())) > 1):
+            if not any(map(is_bounded, shapes.values())):
+                if not (self._growth and self._growth.joins_fixed_shapes):
+                    continue
+                self._growth.has_joined = True
+            for at in shapes:
+                joined[at] = kinds[min(shapes)]
+        return joined
 
     def _kind(self, option: _Option) -> tuple[Any, ...]:
         value = option.value
@@ -281,7 +307,16 @@ class Merge:
         if (is_lifted or is_promoted) and not self._follows_arrays(values):
             self._current.inexact = "a Python number" if is_lifted else "an array's dtype"
         unboxed = {exit: _unboxed(value) for exit, value in values.items()}
-        return Take(self._fill_slot(path, found.array, unboxed), found.scalar)
+        for exit, value in unboxed.items():
+            if isinstance(value, FreeSize) and type(value.size) is Size:
+                unboxed[exit] = length_along(exit, original(value.size))
+        shapes = {exit: type_of(value).shape for exit, value in values.items()}
+        if len(set(shapes.values())) == 1 and not is_bounded(found.array.shape):
+            return Take(self._fill_slot(path, found.array, unboxed), found.scalar)
+        shape, rooms = self._sizes.merged(path, shapes)
+        kind = found.array.update(shape=rooms)
+        buffers = {e: as_buffer(v, self._is_inner(e, v), kind) for e, v in unboxed.items()}
+        return Take(self._fill_slot(path, kind, buffers), None, shape)
 
     def _follows_arrays(self, values: Values) -> bool:
         """Whether a loop's trips leave this a value that array-valued control flow made anyway."""

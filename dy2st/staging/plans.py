@@ -1,11 +1,15 @@
 """Plans for the state after several paths have met, in terms of the outputs of a `lax` call."""
 
+import functools
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dy2st.ir.arrays import cast, select, zeros
+from dy2st.ir import paths
+from dy2st.ir.arrays import cast, zeros
 from dy2st.ir.jaxprs import ArrayType
+from dy2st.ir.primitives.bounded import resize
+from dy2st.ir.sizes.size import Dim, new_size
 from dy2st.staging.exits import Exit
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters.base import Adapter
@@ -54,7 +58,7 @@ class Slot:
             if result is None:
                 result, chosen = value, self.values[exit]
             else:
-                result, chosen = select(resolve(exit.taken, replayed), value, result), None
+                result, chosen = paths.choose(resolve(exit.taken, replayed), value, result), None
         if result is None:
             return zeros(self.type) if default is None else default
         return cast(result, self.type.dtype, self.type.weak_type)
@@ -73,11 +77,23 @@ class Keep(NamedTuple):
     value: Any
 
 
+class NewSize(NamedTuple):
+    """The size of an axis that differs between paths: the length in a slot, plus `offset`."""
+
+    place: tuple[Any, ...]
+    slot: Hashable
+    low: int
+    room: Dim
+    offset: int
+
+
 class Take(NamedTuple):
     """The array in a slot, or the number that it stands for."""
 
     slot: Hashable
     scalar_type: ScalarType | None = None
+    shape: tuple[Dim | NewSize, ...] | None = None
+    """If the slot holds only the buffer of a bounded array, the shape of that."""
 
 
 class OneOf(NamedTuple):
@@ -112,6 +128,8 @@ class Plan:
     slots: dict[Hashable, None] = field(default_factory=dict)
     inexact: str | None = None
     """Names a value that had to become an array, or change its dtype, to fit."""
+    sizes: dict[tuple[Any, ...], Dim] = field(default_factory=dict)
+    """What each `NewSize` was when the plan was last built, by its place."""
 
     def build(
         self, trace: Trace, outputs: Mapping[Hashable, Any]
@@ -123,12 +141,28 @@ class Plan:
         def each(parts: dict[Any, Merged]) -> Contents:
             return {key: one(part) for key, part in parts.items()}
 
+        lengths: dict[Hashable, Dim] = {}
+
+        def size_of(size: Dim | NewSize) -> Dim:
+            if type(size) is not NewSize:
+                return size
+            if size.slot not in lengths:
+                new = new_size(size.room, size.low)
+                lengths[size.slot] = trace.sizes.define(new, outputs[size.slot])
+            self.sizes[size.place] = lengths[size.slot] + size.offset
+            return self.sizes[size.place]
+
+        @functools.cache
+        def bounded(take: Take) -> Any:
+            return resize(outputs[take.slot], [*map(size_of, take.shape or ())])
+
         def one(merged: Merged) -> Any:
             if isinstance(merged, Keep):
                 return merged.value
             if isinstance(merged, Take):
-                trace.merges.arrays[id(outputs[merged.slot])] = outputs[merged.slot]
-                return standing_for(merged.scalar_type, outputs[merged.slot])
+                array = outputs[merged.slot] if merged.shape is None else bounded(merged)
+                trace.merges.arrays[id(array)] = array
+                return standing_for(merged.scalar_type, array)
             if isinstance(merged, OneOf):
                 return Choice(one(merged.tag), [one(option) for option in merged.options])
             if merged not in made and not merged.adapter.mutable:
@@ -161,7 +195,7 @@ class Plan:
                 value = peek(merged.value)
                 return repr(value) if type(value) in PLAIN else type(value)
             if isinstance(merged, Take):
-                return merged.slot, merged.scalar_type
+                return tuple(merged)
             if isinstance(merged, OneOf):
                 return [of(merged.tag), *map(of, merged.options)]
             if merged in numbering:

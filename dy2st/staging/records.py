@@ -11,6 +11,7 @@ import jax
 from dy2st.errors import Site
 from dy2st.host.expressions import Source
 from dy2st.ir.primitives.host_call import Order
+from dy2st.state.lengths import LengthHistory
 
 FIRST_CAPACITY = 64
 """How many items a list that grows in a loop has room for, until it has overflowed."""
@@ -23,6 +24,8 @@ class TraceOptions:
     changing: Collection[str] = ()
     """The labels of the outside numbers that differ from call to call."""
     capacity: int = FIRST_CAPACITY
+    lengths: LengthHistory | None = None
+    """Says which axes of the inputs are to be bounded. With None, all are fixed."""
     is_piece: bool = False
     """Whether Python goes on from its results, which must then be of the eager types."""
     order: Order = Order.ONE_DEVICE

@@ -12,7 +12,10 @@ from dy2st.errors import Reason, Refusal
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import Tracer, current_jax_trace, owner_of
 from dy2st.ir.jaxprs import ArrayType
+from dy2st.ir.primitives.bounded import length
+from dy2st.ir.sizes.size import Size, original
 from dy2st.staging.exits import Exit, Jump
+from dy2st.staging.padding import padded
 from dy2st.staging.trace import Region, Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import Snapshot
@@ -20,6 +23,7 @@ from dy2st.state.shadows import Unread
 from dy2st.state.walk import reachable
 from dy2st.values.lazy import Lazy, force
 from dy2st.values.protocol import Contents
+from dy2st.values.scalars import FreeSize
 
 MAX_NESTING = 200
 
@@ -80,13 +84,14 @@ def trace_region(
                         exit.state.saved.setdefault(key, (obj, contents))
                 for exit in result.exits:
                     exit.region = region
-                result.outputs = tuple(_own_tracers(trace, region, result.exits, dead).values())
+                own = _own_tracers(trace, region, result.exits, dead)
+                result.outputs = (*own.values(), *region.lengths.values())
             finally:
                 for obj, contents in region.start.saved.values():
                     journal.restore(obj, contents)
         return list(result.outputs)
 
-    result.graph = Graph.trace(traced, *types)
+    result.graph = padded(Graph.trace(traced, *types), is_root=False)
     return result
 
 
@@ -112,6 +117,10 @@ def _own_tracers(
         for value in reachable(roots, functools.partial(read, exit.state)):
             if isinstance(value, Tracer) and owner_of(value) is region.jax_trace:
                 found[id(value)] = value
+            is_own = id(value) in found
+            for size in value.shape if is_own else [value.size] if type(value) is FreeSize else ():
+                if type(size := original(size)) is Size and size not in region.lengths:
+                    region.lengths[size] = length(size)
     return found
 
 

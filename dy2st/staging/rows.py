@@ -8,8 +8,10 @@ import jax
 from jax import lax
 from jax.extend import core
 
+from dy2st.errors import Reason, Refusal
 from dy2st.ir import widths
 from dy2st.ir.jax_compat import Tracer, current_jax_trace, owner_of
+from dy2st.ir.sizes.size import is_bounded
 from dy2st.staging.array_types import scalar_type_of
 from dy2st.staging.exits import Exit
 from dy2st.staging.trace import Trace
@@ -19,7 +21,14 @@ from dy2st.state.walk import copied, reachable
 from dy2st.values.bounded_lists import BoundedList, tail_of
 from dy2st.values.lazy import Lazy, force, same
 from dy2st.values.protocol import Contents
-from dy2st.values.scalars import Number, Scalar, ScalarType, rows_for_library, standing_for
+from dy2st.values.scalars import (
+    FreeSize,
+    Number,
+    Scalar,
+    ScalarType,
+    rows_for_library,
+    standing_for,
+)
 
 
 class ScanRow(Lazy):
@@ -95,6 +104,14 @@ class Appends:
         for value in reachable(appended, self._parts):
             if isinstance(value, Tracer) and owner_of(value) is exit.region.jax_trace:
                 self.tracers[id(value)] = value
+            if is_bounded(
+                value.shape
+                if id(value) in self.tracers
+                else [getattr(value, "size", 0)]
+                if type(value) is FreeSize
+                else ()
+            ):
+                raise Refusal(Reason.UNKNOWN_CONTENTS, "a list of arrays of run-time sizes")
 
     def _parts(self, value: Any) -> dict[Any, Any] | None:
         if isinstance(value, Lazy):

@@ -11,10 +11,13 @@ from dy2st.errors import current_site
 from dy2st.ir import jax_compat
 from dy2st.ir.passes import library_effects
 from dy2st.ir.primitives.inputs import new_input
+from dy2st.ir.sizes.book import SizeBook
+from dy2st.ir.sizes.size import Size
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.staging.raised import Errors
 from dy2st.staging.records import Budget, Calls, Hints, Merges, Notes, TraceOptions
 from dy2st.state.journal import Journal, Snapshot
+from dy2st.state.lengths import HostSizes
 from dy2st.state.shadows import ShadowFunction, Shadows
 from dy2st.values.operations import active
 
@@ -36,6 +39,8 @@ class Region:
     alive: Any = None
     """True unless a pending exit is taken. None when there is none."""
     depth: int = 0
+    lengths: dict[Size, Any] = field(default_factory=dict)
+    """Once it has ended, a tracer of its own for each size that leaves it."""
 
 
 class Trace:
@@ -49,7 +54,11 @@ class Trace:
         self.root = self.region = Region(None, Snapshot(self.journal.now()))
         self.root.jax_trace = jax_compat.current_jax_trace()
         self.journal.snapshots.append(self.root.start)
-        self.shadows = Shadows(self.journal, self._new_input, shadow_function, options.changing)
+        self.sizes = SizeBook()
+        self.lengths = HostSizes(self.sizes, self.root.jax_trace, options.lengths)
+        self.shadows = Shadows(
+            self.journal, self._new_input, shadow_function, options.changing, self.lengths
+        )
         self.budget, self.notes, self.merges, self.hints = Budget(), Notes(), Merges(), Hints()
         self.calls, self.errors = Calls(), Errors(self.journal)
         self.generator_cells: list[CellType] = []

@@ -234,6 +234,11 @@ def _as_array(values: list[Any], kind: ScalarType | None, dtype: np.dtype[Any]) 
         return np.array(values, dtype)
 
 
+def at_least_zero(number: Any) -> Any:
+    """For a count of trips. Like a sum, it is staged as it is, with no table."""
+    return max(number, 0) if type(number) is int else jax.numpy.maximum(number, 0)
+
+
 def int_bounds(value: Any) -> tuple[int, int] | None:
     if isinstance(value, ExactPerTrip) and type(value.sample) is int and not value.provisional:
         return value.bounds or _fitting(value.table())
@@ -248,7 +253,7 @@ def _fitting(values: Sequence[int]) -> tuple[int, int] | None:
 def _bounds(function: Callable[..., Any], args: Sequence[Any]) -> tuple[int, int] | None:
     """The range of the result, if 32-bit arithmetic gives it exactly."""
     is_division = function in (operator.floordiv, operator.mod)
-    is_ring = function in (operator.add, operator.sub, operator.mul, operator.neg)
+    is_ring = function in (operator.add, operator.sub, operator.mul, operator.neg, at_least_zero)
     if not (is_division or is_ring or function in _COMPARISONS):
         return None
     ranges = [bounds for arg in args if (bounds := int_bounds(arg))]

@@ -25,6 +25,7 @@ from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter, has_default, instance_dict, is_spellable
 from dy2st.state.call_values import outside_number
 from dy2st.state.journal import Journal
+from dy2st.state.lengths import HostSizes
 from dy2st.state.numpy_inputs import numpy_shadow
 from dy2st.state.reads import Reads, compares_by_value
 from dy2st.values.lazy import Lazy
@@ -89,7 +90,9 @@ class Shadows:
         new_input: Callable[[Any, int], Any],
         shadow_function: ShadowFunction,
         changing: Collection[str],
+        lengths: HostSizes,
     ) -> None:
+        self._lengths = lengths
         self.journal, self.reads = journal, Reads()
         self._new_input, self._shadow_function, self._changing = (
             new_input,
@@ -114,6 +117,9 @@ class Shadows:
             self.inputs[source] = Input(source, tracer, real)
         return self.inputs[source].tracer
 
+    def _array(self, source: Source, real: Any) -> Any:
+        return self._lengths.input(self, source, real)
+
     def of(self, real: Any, source: Source) -> Any:
         """What the trace uses in place of `real`, which later calls will find at `source`."""
         reads, cls = self.reads, type(real)
@@ -122,7 +128,7 @@ class Shadows:
         if len(reads.steps) > MAX_READS:
             raise Refusal(Reason.TOO_LARGE, "the number of outside values that are read")
         if issubclass(cls, jax.core.Tracer) or (cls not in PLAIN and isinstance(real, jax.Array)):
-            return self.input(source, real)
+            return self._array(source, real)
         is_changing = source.label in self._changing
         if cls in PLAIN_TYPES or (
             is_changing and (cls in (int, float) or issubclass(cls, np.number))
@@ -140,7 +146,7 @@ class Shadows:
         if cls is FunctionType:
             return self._shadow_function(self, real, source)
         if issubclass(cls, np.ndarray):
-            shadow = numpy_shadow(real, source, reads, self.input)
+            shadow = numpy_shadow(real, source, reads, self._array)
             return self.remember(shadow, real, source, shadow.parts())
         if adapter := adapter_for(real):
             return self._composite(real, source, adapter)

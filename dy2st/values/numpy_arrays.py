@@ -14,6 +14,7 @@ from dy2st.host.memory_order import Order, in_native_order, in_order, order_of, 
 from dy2st.ir import widths
 from dy2st.ir.arrays import cast
 from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.sizes.examples import example_size
 from dy2st.values import operations
 from dy2st.values.protocol import Compound, Contents, Examples, Forms, StandIn, Subscriptable
 
@@ -22,7 +23,7 @@ view_data = operations.Operation(StandIn.concrete)
 
 
 def example_shape(array: jax.Array) -> tuple[int, ...]:
-    return tuple(size if isinstance(size, int) else 2 for size in array.shape)
+    return tuple(map(example_size, array.shape))
 
 
 class NumpyArray(Compound, Subscriptable):

@@ -17,6 +17,8 @@ from dy2st.host.expressions import Applied, Constant, Form
 from dy2st.ir import widths
 from dy2st.ir.arrays import cast, is_free, size_as_array
 from dy2st.ir.jax_compat import TRACER_ERRORS, Tracer
+from dy2st.ir.sizes.examples import example_size
+from dy2st.ir.sizes.size import Size, is_known_on_host
 from dy2st.values.bounds import INT32, INT64, SMALL, Bounds
 from dy2st.values.operations import Operation
 from dy2st.values.plain import NUMBERS, PLAIN
@@ -162,22 +164,37 @@ class FreeSize(StandIn):
 
     @property
     def is_positive(self) -> bool:
-        """Whether it is at least 1 whatever the inputs are."""
+        """Whether it is a saved model's, and at least 1 whatever the inputs are."""
+        if type(self.size) is Size:
+            return False
         with contextlib.suppress(*TRACER_ERRORS):
             return bool(self.size > 0)
         return False
 
+    def as_exact(self) -> "Exact | None":
+        """The same number as the host computes it, if it follows from the call's inputs alone."""
+        if type(self.size) is not Size or not is_known_on_host(self.size.polynomial):
+            return None
+        exact: Exact = self.size.polynomial.original.evaluate(
+            lambda unknown: unknown.number_on_host, lambda n, _: (n + abs(n)) // 2
+        )
+        return exact
+
     def example(self, examples: Examples) -> int:
-        return 2
+        return example_size(self.size)
 
     def on_host(self, forms: Forms) -> Form:
-        return size_as_number(self).on_host(forms)  # type: ignore[no-any-return]
+        exact = self.as_exact()
+        return forms.of(size_as_number(self) if exact is None else exact)
 
     def for_library(self) -> Any:
         return self.size
 
     def concrete(self) -> Any:
-        raise Refusal(Reason.NEEDS_VALUE, f"this use of the free size {self.size}")
+        if (exact := self.as_exact()) is not None:
+            return exact.concrete()
+        name = "a size that depends on an array" if type(self.size) is Size else None
+        raise Refusal(Reason.NEEDS_VALUE, f"this use of {name or f'the free size {self.size}'}")
 
 
 def with_free_sizes(value: Any) -> Any:

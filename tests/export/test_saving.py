@@ -227,7 +227,7 @@ def raises_in_vmap(x):
 @pytest.mark.parametrize(
     "function, text",
     [
-        (lambda x: x[x > 0], "needs the value of an array"),
+        (lambda x: jnp.trim_zeros(x.clip(0)), "needs the value of an array"),
         (lambda x: x * np.random.rand(), "another result on each call"),
         (lambda x: (x, Scale()), "a result that holds a Scale"),
         (lambda x: jax.vmap(lambda r: tap(r * 2, "row"))(x), "the tap 'row'"),

@@ -78,7 +78,7 @@ def test_cleanup_of_an_abandoned_trace_does_not_run(static):
     @static
     def f(x):
         for _ in lines():
-            x = x[x > 0]
+            x = jnp.trim_zeros(x.clip(0))
         return x
 
     return f(jnp.ones(2))
@@ -89,7 +89,7 @@ def test_a_broad_except_does_not_hide_a_refusal(static):
     @static
     def f(x):
         try:
-            return x[x > 0].sum()
+            return jnp.trim_zeros(x.clip(0)).sum()
         except BaseException:
             return -1
 
@@ -102,7 +102,7 @@ def test_the_failed_trace_is_not_retried_and_other_paths_still_compile(caplog):
     @dy2st.to_static
     def f(x, masked):
         log.append(len(log))
-        return x[x > 0] if masked else x
+        return jnp.trim_zeros(x.clip(0)) if masked else x
 
     with caplog.at_level("INFO", "dy2st"), pytest.warns(dy2st.FallbackWarning) as caught:
         for n in range(1, 20):
@@ -120,7 +120,7 @@ def test_a_refusal_leaves_objects_as_they_were(capsys):
         print("entered")
         box.w, box.calls = x * 2, box.calls + 1
         box.items.append(x)
-        return x[x > 0]
+        return jnp.trim_zeros(x.clip(0))
 
     with pytest.raises(dy2st.ConversionError) as refused:
         dy2st.to_static(f, full_graph=True)(jnp.ones(2))

@@ -44,7 +44,7 @@ def two_loops(x):
     while x.max() > 1:
         x = x / 2
         steps += 1
-    kept = x[x > 0]
+    kept = jnp.trim_zeros(x.clip(0))
     kept = jnp.append(kept, 0.01)
     while kept.sum() < 100:
         kept = kept * 3
@@ -64,17 +64,21 @@ def test_only_the_refused_line_runs_in_python():
     assert len(caught) == 1 and type(steps) is int
     assert_same(two_loops(x), (kept, steps))
     ran = lines_run(static, x + 1)
-    assert ran["kept = x[x > 0]"] == 1 and not ran["x = x / 2"] and not ran["kept = kept * 3"]
+    assert (
+        ran["kept = jnp.trim_zeros(x.clip(0))"] == 1
+        and not ran["x = x / 2"]
+        and not ran["kept = kept * 3"]
+    )
     assert static.trace_count == 2
     text = static.explain()
     assert "(steps = 0 ...): compiled, 1 program" in text
-    assert "(kept = x[x > 0]): Python: indexing needs the value" in text
+    assert "(kept = jnp.trim_zeros(x.clip(0))): Python: jax.numpy.trim_zeros() needs" in text
 
 
 def test_the_body_of_a_python_loop_and_the_callees_are_compiled():
     class Model:
         def __call__(self, x):
-            return shrink(x + 1)[x > 0].sum()
+            return jnp.trim_zeros(shrink(x + 1)).sum()
 
     @dy2st.to_static
     def f(x, model):
@@ -102,7 +106,7 @@ def test_effects_keep_their_order_and_happen_once(static):
         print("first", x.sum())
         box.total = shrink(box.total + x)
         box.log.append("before")
-        kept = x[x > 0]
+        kept = jnp.trim_zeros(x.clip(0))
         print("kept", len(kept))
         while x[0] > 2:
             x = x / 2
@@ -128,7 +132,7 @@ def test_jumps_leave_pieces(static):
                 break
             if x[0] * i == 14:
                 return "seven", i
-            total += x[x > i].size
+            total += jnp.trim_zeros(x * (x > i)).size
             if total * 2 + 1 > 30:
                 return None
         else:
@@ -146,7 +150,7 @@ def test_handlers_managers_and_unbound_names(static):
             with jax.named_scope("inner"):
                 if x.sum() * 2 > 0:
                     y = shrink(x)
-                kept = x[x > 5]
+                kept = jnp.trim_zeros(x * (x > 5))
                 z = y * 2 + kept[0] + 1
         except UnboundLocalError as error:
             return str(error)
@@ -194,7 +198,7 @@ def test_closures_globals_and_classes(static):
 def test_gradients_pass_through_the_pieces():
     def f(x):
         trail = [shrink(x) * 2 + 1]
-        kept = trail[0][x > 0]
+        kept = jnp.trim_zeros(trail[0])
         trail.append(shrink(kept**2 + 3) * x[0])
         return trail[1].sum() + trail[0].prod()
 
@@ -207,7 +211,7 @@ def test_gradients_pass_through_the_pieces():
 @pytest.mark.parametrize("has_loop", [False, True])
 def test_a_piece_whose_shapes_keep_changing_stops_being_compiled(has_loop, caplog):
     def f(x):
-        kept = x[x >= 0]
+        kept = jnp.full([1] * jnp.trim_zeros((x + 1).clip(0)).size, 3.0)  # No room fits a new rank.
         return shrink(kept) if has_loop else jnp.tanh(kept * 2 + 1).sum()
 
     static, inputs = dy2st.to_static(f), [jnp.arange(12.0) - n for n in range(12)]
@@ -223,7 +227,7 @@ def test_a_piece_whose_shapes_keep_changing_stops_being_compiled(has_loop, caplo
 def test_python_arithmetic_and_64_bit_numpy_stay_exact():
     @dy2st.to_static
     def f(x):
-        values = np.array(x[x > 0].tolist()) / 3
+        values = np.array(jnp.trim_zeros(abs(x)).tolist()) / 3
         for _ in range(40):
             values = values * 1.000000001 + 1e-12
         y = shrink(x)
@@ -255,7 +259,7 @@ def test_a_function_with_nothing_to_compile_ends_as_the_original():
 def test_each_refused_line_is_warned_of_once():
     @dy2st.to_static
     def f(x):
-        a = x[x > 0]
+        a = jnp.trim_zeros(x.clip(0))
         b = shrink(x * 2)
         return a, b * random.random()
 
@@ -268,11 +272,11 @@ def test_each_refused_line_is_warned_of_once():
 def test_an_error_in_a_piece_points_at_its_line():
     @dy2st.to_static
     def f(x):
-        kept = x[x > 0]
+        kept = jnp.trim_zeros(x.clip(0))
         if shrink(kept).sum() > 0:
             raise ValueError(kept.size)
 
-    with pytest.raises(ValueError, match="2") as caught:
+    with pytest.raises(ValueError, match="3") as caught:
         f(jnp.array(VECTORS[0]))
     last = traceback.extract_tb(caught.tb)[-1]
     assert (last.name, last.line) == ("f", "raise ValueError(kept.size)")
@@ -300,7 +304,7 @@ def test_python_goes_on_with_the_very_objects_that_a_piece_chose(static):
         own = [shrink(x)]
         first = given if x[0] > 0 else [x * 2]
         second = own if x[1] > 0 else [x * 3]
-        first.append(x[x > 0]), second.append(None)
+        first.append(jnp.trim_zeros(x.clip(0))), second.append(None)
         return given, own
 
     return [f(jnp.array(x), [jnp.ones(3)]) for x in VECTORS]

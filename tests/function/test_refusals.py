@@ -11,11 +11,11 @@ import dy2st
 from dy2st.errors import Reason
 
 PROGRAMS = {
-    Reason.NEEDS_VALUE: "return x[x > 0]",
-    Reason.LIBRARY_ERROR: "return jnp.zeros(x.argmax())",
+    Reason.NEEDS_VALUE: "return jnp.trim_zeros(x)",
+    Reason.LIBRARY_ERROR: "return jnp.zeros(x.argsort())",
     Reason.IMPURE_CALL: "return x * random.random()",
     Reason.OPAQUE_OBJECT: "LOCAL.last = x",
-    Reason.UNSTABLE_LOOP: "while x.sum() < 9:\n        x = jnp.append(x, 1.0)\n    return x",
+    Reason.UNSTABLE_LOOP: "while x.sum() < 9:\n        x = jnp.stack([x, x])\n    return x",
     Reason.UNKNOWN_CONTENTS: "seen = {1}\n    if x[0] > 0:\n        seen.add(2)\n    return len(seen)",
     Reason.UNCERTAIN_ALIAS: "own = TABLE if x[0] > 0 else [x[0]]\n    own[0] = x[1]",
     Reason.ITERATOR: "rest = iter([1, 2])\n    return next(rest) if x[0] > 0 else 0",

@@ -132,7 +132,9 @@ def test_a_kernel_holds_only_what_xla_can_put_in_it(step, shape, is_kernel):
 
 def test_a_kernel_may_have_arguments_that_xla_finds_no_use_for():
     def function(x, unused):
-        return repeat(3, lambda i, x, y: [x + y + unused * 0, y + i], x, jnp.ones(300, int).at[0].set(2))
+        return repeat(
+            3, lambda i, x, y: [x + y + unused * 0, y + i], x, jnp.ones(300, int).at[0].set(2)
+        )
 
     assert "xla_metadata_call" in names_left(function, jnp.arange(300), jnp.arange(300))
 

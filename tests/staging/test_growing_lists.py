@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 import dy2st
-from tests.modes import Box, assert_same, check_compiles, compiles, each, falls_back
+from tests.modes import (
+    Box,
+    assert_same,
+    check_compiles,
+    check_falls_back,
+    compiles,
+    each,
+    falls_back,
+)
 
 
 def countdown(n):
@@ -188,17 +196,20 @@ def test_an_item_that_would_change_the_type_of_the_others(static):
     return each(static(lambda n: countdown(n.astype("int32")) + [0.5]), 3)
 
 
-@falls_back
+@compiles
 def test_sorting_the_stack(static):
     return each(static(lambda n: jnp.sort(jnp.stack(countdown(n)))), 3, 5)
 
 
-@falls_back
-def test_computing_with_an_array_whose_dtype_depends_on_being_empty(static):
-    return each(static(lambda n: jnp.array(countdown(n)).sum()), 3, 0)
+def test_computing_with_an_array_whose_dtype_depends_on_being_empty():
+    def scenario(*counts):
+        return lambda static: each(static(lambda n: jnp.array(countdown(n)).sum()), *counts)
+
+    check_compiles(scenario(3, 5))
+    check_falls_back(scenario(3, 0))
 
 
-@falls_back
+@compiles
 def test_stack_times_an_array_as_long_as_the_buffer(static):
     return each(static(lambda n: jnp.stack(countdown(n)) * jnp.ones(64)), 64, 3)
 

@@ -37,6 +37,12 @@ class SizeBook:
     def __init__(self) -> None:
         self._homes: dict[Unknown, JaxTrace] = {}
         self._sizes: dict[Hashable, tuple[Dim, Any]] = {}
+        self.indices: set[Unknown] = set()
+        """Those that follow the index of a rolled loop, and no array."""
+
+    def following_an_index(self, size: Dim) -> Dim:
+        self.indices |= size.polynomial.unknowns if type(size) is Size else set()
+        return size
 
     def define(self, size: Dim, value: Array) -> Dim:
         """Give a new size its value, in the current graph."""
@@ -82,6 +88,8 @@ class SizeBook:
         origin = origins.origin_of(number)
         if origin and origin.name == "dy2st_size_value":
             return original(origin.equation.params["size"])
+        if (mask := origins.counted_mask(number)) is not None:
+            return self.count_of(mask)
         is_known = ("number", origins.fingerprint(number)) in self._sizes
         if origin and depth and origin.name in _ARITHMETIC and not is_known:
             if all(map(_is_index, [number, *origin.operands])):

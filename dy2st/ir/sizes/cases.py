@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array
 
 from dy2st.ir.primitives.bounded import length, resize
-from dy2st.ir.sizes.polynomials import Bound, Free, Polynomial, Unknown
-from dy2st.ir.sizes.size import Dim, Question, Size, as_dim, is_at_least_zero, is_bounded
+from dy2st.ir.sizes.polynomials import Bound, Free, Polynomial, Quotient, Unknown
+from dy2st.ir.sizes.size import Dim, Question, Size, as_dim, is_at_least_zero, is_bounded, original
 
 _MAX_TRIED = 2**20
 _MAX_CASES = 4
@@ -54,10 +54,43 @@ class Case(NamedTuple):
         shift = (dim.polynomial - self.subject).constant
         return dim if shift is None else as_dim(self.name + shift)
 
-    def apply(self, array: Array) -> Array:
-        return (
-            resize(array, [*map(self.renamed, array.shape)]) if is_bounded(array.shape) else array
-        )
+
+class Renaming:
+    """Gives the operands of one attempt the names that its cases imply, and notes their sizes."""
+
+    def __init__(self, cases: Sequence[Case] = ()) -> None:
+        self.cases = tuple(cases)
+        self.sizes: dict[Size, None] = {}
+        """Under their new names."""
+        self._given: dict[Size, None] = {}
+        self.fixed: set[int] = set()
+        """The operands' other sizes."""
+
+    def size(self, dim: Dim) -> Dim:
+        if type(dim := original(dim)) is Size:
+            self._given[dim] = None
+            for case in self.cases:
+                dim = case.renamed(dim)
+            self.sizes |= {dim: None} if type(dim) is Size else {}
+        return dim
+
+    def array(self, array: Array) -> Array:
+        self.fixed.update(dim for dim in array.shape if type(dim) is int)
+        return resize(array, [*map(self.size, array.shape)]) if is_bounded(array.shape) else array
+
+    def coincidences(self) -> list[Question]:
+        """Each equality among the operands' sizes that an operation might need."""
+        sizes = [size.polynomial for size in self.sizes]
+        others = [*sizes, *map(Polynomial.of, sorted(self.fixed | {0, 1}))]
+        pairs = ((size, other) for at, size in enumerate(sizes) for other in others[at + 1 :])
+        return [Question(size - other, True) for size, other in pairs]
+
+    def given(self) -> list[Size]:
+        """The sizes under their own names."""
+        return list(self._given)
+
+    def unknowns(self) -> frozenset[Unknown]:
+        return frozenset[Unknown]().union(*(size.polynomial.unknowns for size in self._given))
 
 
 def split(question: Question, dims: Sequence[Size]) -> list[Case] | None:
@@ -65,18 +98,20 @@ def split(question: Question, dims: Sequence[Size]) -> list[Case] | None:
     difference = question.difference
     ranges = _by_trying(question) or _by_solving(question, dims) or _by_emptiness(difference, dims)
     cases = [_case(*parts) for parts in ranges or ()]
-    return sorted(cases, key=lambda case: (case.high - case.low, case.high)) if cases[1:] else None
+    return sorted(cases, key=lambda case: case.high) if cases[1:] else None
 
 
 def equality(question: Question, dims: Sequence[Size]) -> Case | None:
     """The case in which an equality holds, if a renaming can show that it does."""
-    for parts in [*_by_solving(question, dims), *_by_trying(question)]:
+    for parts in [*_by_solving(question, dims), *_by_trying(question), *_by_dividing(question)]:
         case = _case(*parts)
-        if case.low == case.high and case.renamed(Size(question.difference)) == 0:
-            return case
-        if case.low == case.high and (case.subject - case.name).divided(question.difference):
+        if case.low == case.high and _settles(case, question.difference):
             return case
     return None
+
+
+def _settles(case: Case, difference: Polynomial) -> bool:
+    return bool(difference.divided(case.subject - case.name)) or case.renamed(Size(difference)) == 0
 
 
 _Range = tuple[Polynomial, Polynomial, Bound, Bound]
@@ -137,6 +172,17 @@ def _pieces(subject: Polynomial, base: Polynomial, cuts: Sequence[int]) -> Itera
         low, high = max(start, value.low), min(stop - 1, value.high)
         if low <= high:
             yield subject, base, low, high
+
+
+def _by_dividing(question: Question) -> Iterator[_Range]:
+    """That a remainder is 0, as `reshape(-1, 2)` asks."""
+    for factor in question.difference.factors():
+        if isinstance(factor, Quotient):
+            divisor = factor.divisor // math.gcd(
+                factor.divisor, *(k for _, k in factor.inner.terms)
+            )
+            for subject in [*map(Polynomial.of, factor.inner.unknowns), factor.inner]:
+                yield subject, subject.quotient(divisor) * divisor, 0, 0
 
 
 def _by_emptiness(difference: Polynomial, dims: Sequence[Size]) -> list[_Range]:

@@ -16,6 +16,7 @@ from jax import Array, lax
 from dy2st.ir.primitives.bounded import buffer_of, length, resize, take_selected
 from dy2st.ir.sizes import origins, subscripts
 from dy2st.ir.sizes.book import SizeBook
+from dy2st.ir.sizes.indices import measured
 from dy2st.ir.sizes.size import Dim, is_bounded, is_zero, polynomial, room
 
 
@@ -55,7 +56,7 @@ def compress(book: SizeBook, condition: Any, a: Any, axis: int | None = None) ->
     a, condition = _flat(a) if axis is None else jnp.asarray(a), jnp.asarray(condition, bool)
     axis = range(a.ndim)[axis or 0]
     _covers(condition.shape == (a.shape[axis],))
-    return subscripts.read(book, a, (*[slice(None)] * axis, condition))
+    return subscripts.read(book, a, (*[slice(None)] * axis, measured(book, condition, 0)))
 
 
 def extract(book: SizeBook, condition: Any, arr: Any) -> Array:

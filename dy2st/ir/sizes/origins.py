@@ -73,9 +73,24 @@ def fingerprint(value: Any, depth: int = _DEPTH) -> Hashable:
     return origin.name, params, origin.place, *(fingerprint(x, depth - 1) for x in origin.operands)
 
 
+def counted_mask(value: Any) -> Any:
+    """The mask of which this tracer is `mask.sum()`, or None."""
+    origin = origin_of(value)
+    if not origin or origin.name != "reduce_sum" or value.shape or value.dtype.itemsize < 4:
+        return None
+    [items] = origin.operands
+    while (
+        (origin := origin_of(items))
+        and origin.name == "convert_element_type"
+        and items.dtype != bool
+    ):
+        [items] = origin.operands
+    return items if isinstance(items, Tracer) and items.dtype == bool and items.ndim else None
+
+
 def constant_value(value: Any) -> np.ndarray | None:
     """What a tracer holds, if it was computed from constants in a few steps."""
-    order: dict[int, tuple[Any, Origin]] = {}
+    value, order = source_of(value), dict[int, tuple[Any, Origin]]()
 
     def visit(item: Any, depth: int) -> bool:
         if not isinstance(item, Tracer) or id(item) in order:

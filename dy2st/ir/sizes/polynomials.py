@@ -35,6 +35,8 @@ class Unknown:
     """Makes it another name for this, under which it is known to lie in a narrower range."""
     sample: int | None = None
     """Its value in the call being traced, if the host knows that before the program runs."""
+    number_on_host: Any = None
+    """With a `sample`, the stand-in for the Python integer that it is."""
     assumed: list[tuple[Polynomial, bool]] = field(default_factory=list)
     """Polynomials whose sign the trace took from `sample`, with whether they were at least 0."""
     number: int = field(default_factory=lambda: next(_numbers))

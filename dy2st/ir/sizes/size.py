@@ -56,12 +56,11 @@ _doubts: ContextVar[list[Question] | None] = ContextVar("dy2st_doubts", default=
 
 
 @contextlib.contextmanager
-def collecting_doubts() -> Iterator[list[Question]]:
+def collecting_doubts(doubts: list[Question]) -> Iterator[None]:
     """Gather the equalities that JAX's shape rules took to be false. One may explain an error."""
-    doubts: list[Question] = []
     reset = _doubts.set(doubts)
     try:
-        yield doubts
+        yield
     finally:
         _doubts.reset(reset)
 

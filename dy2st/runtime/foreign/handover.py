@@ -18,6 +18,7 @@ from jax import lax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.sizes.cases import Renaming
 from dy2st.runtime.foreign import patches, purity
 from dy2st.runtime.foreign.settings import guard_settings
 from dy2st.runtime.objects import tracking
@@ -51,8 +52,8 @@ class Holder(enum.Enum):
 class Handover:
     """One call's arguments, made fit for a library. If `numeric`, stand-ins become arrays."""
 
-    def __init__(self, trace: Trace, numeric: bool) -> None:
-        self.trace, self.numeric = trace, numeric
+    def __init__(self, trace: Trace, numeric: bool, renaming: Renaming | None = None) -> None:
+        self.trace, self.numeric, self.renaming = trace, numeric, renaming or Renaming()
         self.symbols: list[Exact] = []
 
         self.tracers: set[int] = set()
@@ -111,6 +112,7 @@ class Handover:
     def _tracer(self, tracer: jax.Array) -> jax.Array:
         self.has_tracers = True
         self.tracers.add(id(tracer))
+        tracer = self.renaming.array(tracer)
         if self._mask is not None and jnp.issubdtype(tracer.dtype, jnp.inexact):
             return lax.select(self._mask, tracer, lax.stop_gradient(tracer))
         return tracer
@@ -151,6 +153,9 @@ class Handover:
             return value
         self.trace.journal.check(value)
         array = value.for_library()
+        if isinstance(value, FreeSize):
+            return self.renaming.size(array)
+        array = self.renaming.array(array) if isinstance(array, Tracer) else array
         if isinstance(value, Scalar) and self._mask is not None:
             array = self._tracer(array)
             self.tracers.discard(id(array))
@@ -239,6 +244,14 @@ class Handover:
             originals = {id(given[k]): part for k, part in contents.items() if given[k] is not part}
             if originals:
                 adapter.write(obj, {k: originals.get(id(part), part) for k, part in now.items()})
+
+    def undo(self) -> list[tuple[object, Contents]]:
+        """Put back what the library changed, for another attempt. Gives what it had left."""
+        changes = [(obj, adapter.read(obj)) for obj, adapter, _, _ in self._lent]
+        for (obj, now), (_, adapter, contents, _) in zip(changes, self._lent, strict=True):
+            if not same_contents(now, contents):
+                adapter.write(obj, contents)
+        return changes
 
     def take_result(self, value: Any) -> Any:
         """What a converted callback returns."""

@@ -1,24 +1,31 @@
 """Calling code that is not converted, and telling whose fault its errors are."""
 
+import functools
 import operator
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import TRACER_ERRORS
-from dy2st.runtime.foreign import purity
+from dy2st.ir.sizes.cases import Case, Renaming
+from dy2st.ir.sizes.reshapes import checking_reshapes
+from dy2st.ir.sizes.size import Question, collecting_doubts
+from dy2st.runtime.foreign import purity, sized_calls
 from dy2st.runtime.foreign.handover import Handover, Holder
+from dy2st.runtime.foreign.size_cases import Failure
 from dy2st.runtime.foreign.tracer_text import shows_a_tracer
 from dy2st.runtime.objects import probes, tracking
+from dy2st.runtime.objects.sizes import noted
 from dy2st.staging.raised import check_genuine
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.call_values import ExactPerCall, Pin
 from dy2st.state.provenance import describe, package_of
-from dy2st.values.operations import active
+from dy2st.values.operations import DECLINED, Args, Kwargs, active
 
 MAX_OPERATIONS = 200_000
 _JITTED = type(jax.jit(abs))
@@ -30,8 +37,13 @@ def call_library(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     numeric: bool = True,
+    cases: tuple[Case, ...] = (),
+    is_retry: bool = False,
 ) -> Any:
-    handover, outer = Handover(trace, numeric), trace.calls.handover
+    """`cases` is what holds of the operands' sizes. A retry keeps its function and its integers."""
+    handover, outer = Handover(trace, numeric, Renaming(cases)), trace.calls.handover
+    doubts: list[Question] = []
+    operations = None
     try:
         handover.sees_sharing = not _is_layer_code(function)
         # Equinox tells Python numbers from arrays.
@@ -44,20 +56,63 @@ def call_library(
         trace.budget.operations += handover.has_tracers or numeric
         if trace.budget.operations > MAX_OPERATIONS:
             raise Refusal(Reason.TOO_LARGE, "the number of operations in the unrolled program")
-        trace.calls.handover = handover
+        trace.calls.handover, operations = handover, trace.budget.operations
         try:
-            result = invoke(trace, target, given, keywords)
+            is_checked = handover.renaming.sizes and not handover.has_callbacks
+            with collecting_doubts(doubts), checking_reshapes() if is_checked else nullcontext():
+                result = invoke(trace, target, given, keywords)
         finally:
             trace.calls.handover = outer
             handover.take_back()
     except Exception as error:
-        explained = _explain(handover, error, function, args, kwargs)
-        if error is not handover.callback_error:
-            trace.errors.from_libraries[id(explained)] = explained
-        raise explained from None
-    if handover.has_tracers and shows_a_tracer(trace, result):
-        raise Refusal(Reason.NEEDS_VALUE, describe(function))
-    return tracking.adopt(trace, handover.with_numbers(result))
+        failed = error
+    else:
+        if handover.has_tracers and shows_a_tracer(trace, result):
+            raise Refusal(Reason.NEEDS_VALUE, describe(function))
+        return tracking.adopt(trace, handover.with_numbers(result))
+    # What a callback into the user's code has done cannot be undone.
+    if numeric and operations == trace.budget.operations and failed is not handover.callback_error:
+        call = _Call(function, args, kwargs, is_retry)
+        if (result := _retried(handover, call, failed, doubts)) is not DECLINED:
+            return result
+    explained = _explain(handover, failed, function, args, kwargs)
+    if failed is not handover.callback_error:
+        trace.errors.from_libraries[id(explained)] = explained
+    raise explained from None
+
+
+class _Call(NamedTuple):
+    """A call that failed."""
+
+    function: Callable[..., Any]
+    args: Args
+    kwargs: Kwargs
+    is_retry: bool
+
+
+def _retried(handover: Handover, call: _Call, error: Exception, doubts: list[Question]) -> Any:
+    """The result, if a size was in the way and another attempt gets round it. Else `DECLINED`."""
+    trace, renaming, (function, args, kwargs, is_retry) = handover.trace, handover.renaming, call
+    if not (renaming.given() or isinstance(error, (*TRACER_ERRORS, TypeError, IndexError))):
+        return DECLINED
+    again = functools.partial(call_library, trace, cases=renaming.cases, is_retry=True)
+    attempt = functools.partial(
+        call_library, trace, function, args, kwargs, True, is_retry=is_retry
+    )
+    eager_error = functools.partial(probes.certain_error, trace, function, args, kwargs)
+    failure = Failure(trace, error, doubts, renaming, attempt, eager_error)
+    ways = [failure.by_question] if renaming.sizes else []
+    if not is_retry:
+        ways.append(lambda: sized_calls.by_replacement(again, function, args, kwargs))
+        ways.append(lambda: sized_calls.by_sizes(trace, again, function, args, kwargs))
+    ways += [failure.by_doubts] if renaming.given() else []
+    changes = handover.undo()
+    for way in ways:
+        if (result := way()) is not DECLINED:
+            return noted(trace, result, *args)
+    for obj, contents in changes:  # Eager mode keeps what a call changed before it raised.
+        trace.journal.restore(obj, contents)
+    return DECLINED
 
 
 def _is_layer_code(function: Any) -> bool:
@@ -97,9 +152,9 @@ def _explain(
         check_genuine(error)
         # A transformation gives tracers to its function in eager mode too.
         is_as_eager = handover.has_callbacks and handover.numeric and not handover.has_numbers
-        if not handover.has_tracers or is_as_eager:
+        if not handover.has_tracers or (is_as_eager and not handover.renaming.given()):
             return error
-        if not handover.has_callbacks:
+        if not handover.has_callbacks and not handover.renaming.given():
             if certain := probes.certain_error(trace, function, args, kwargs):
                 return certain
     name = "indexing" if function is operator.getitem else describe(function)

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 
 from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import Tracer
-from dy2st.ir.passes.speedups import as_bit_operation
 from dy2st.runtime.foreign import library
 from dy2st.runtime.kinds import numbers
 from dy2st.runtime.objects import probes
@@ -19,10 +18,10 @@ from dy2st.runtime.objects.direct import Direct
 from dy2st.runtime.objects.indexed import Rows, as_indexed
 from dy2st.runtime.objects.logic import as_bool
 from dy2st.staging.trace import Trace
-from dy2st.staging.trips import ExactPerTrip, apply_exactly, int_bounds
+from dy2st.staging.trips import ExactPerTrip, int_bounds
 from dy2st.values import operations
 from dy2st.values.numpy_arrays import NumpyArray
-from dy2st.values.operations import DECLINED, Rank, not_in_place
+from dy2st.values.operations import Rank
 from dy2st.values.scalars import with_free_sizes
 
 _ARRAYS = (Tracer, jax.Array)
@@ -72,35 +71,12 @@ def _contains(trace: Trace, array: object, item: object) -> Any:
     return as_bool(library.call_library(trace, jnp.any, (equal,), {}))
 
 
-@operations.binary.rule(Tracer, Rank.ARRAY)
-def _by_a_power_of_two(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
-    faster = as_bit_operation(not_in_place(symbol), left, right)
-    return library.call_library(trace, faster, (left, right), {}) if faster else DECLINED
-
-
 @operations.get_item.rule(_ARRAYS, Rank.ARRAY)
 def _get_item(trace: Trace, array: Any, index: Any) -> Any:
-    first = index[0] if type(index) is tuple and index else index
-    rest = index[1:] if type(index) is tuple else ()
-    if isinstance(first, ExactPerTrip) and not rest and array.ndim:
+    first = index[0] if type(index) is tuple and len(index) == 1 else index
+    if isinstance(first, ExactPerTrip) and array.ndim:
         bounds = int_bounds(first)
         if bounds and bounds[0] >= 0 and bounds[1] < array.shape[0]:
             take = functools.partial(jax.lax.dynamic_index_in_dim, allow_negative_indices=False)
             return library.call_library(trace, take, (array, first, 0, False), {})
-    if (window := _window(array, first)) and ... not in rest:
-        array = library.call_library(trace, jax.lax.dynamic_slice_in_dim, (array, *window), {})
-        index = (slice(None), *rest)
     return library.call_library(trace, operator.getitem, (array, index), {})
-
-
-def _window(array: Any, index: Any) -> tuple[ExactPerTrip, int] | None:
-    """The start and width of `array[i : i + width]`, if that is in range on every trip."""
-    if not (
-        isinstance(index, slice) and isinstance(index.start, ExactPerTrip) and index.step is None
-    ):
-        return None
-    starts, stops = int_bounds(index.start), int_bounds(index.stop)
-    if not (starts and stops and array.ndim and starts[0] >= 0 and stops[1] <= array.shape[0]):
-        return None
-    width = apply_exactly(lambda start, stop: stop - start, [index.start, index.stop])
-    return (index.start, width) if type(width) is int and width >= 0 else None

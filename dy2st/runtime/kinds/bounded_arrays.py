@@ -1,160 +1,250 @@
-"""Computing with the stack of a list whose length depends on an array. All else is refused.
+"""The operations that make bounded arrays, and the few that need their sizes.
 
-The work is done on the whole buffer. Its padding reaches neither a result nor a gradient.
+A bounded array is a plain tracer with a `Size` in its shape, so all else is left to JAX.
 """
 
-import functools
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+import math
+from collections.abc import Hashable
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
 
-from dy2st.ir.arrays import cast
-from dy2st.runtime.foreign import library
+from dy2st.errors import Reason, Refusal
+from dy2st.ir.arrays import cast, spec, zeros
+from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.primitives.bounded import buffer_of, length
+from dy2st.ir.sizes import functions, indices, subscripts
+from dy2st.ir.sizes.indices import Masked, Span
+from dy2st.ir.sizes.size import Size, is_bounded
+from dy2st.runtime.foreign.library import call_library
+from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.direct import Direct
-from dy2st.staging.array_types import type_of
+from dy2st.runtime.objects.sizes import Rooms, as_size, is_traced_integer, noted
 from dy2st.staging.branches import raise_if
-from dy2st.staging.trace import Trace
+from dy2st.staging.trace import Trace, current
 from dy2st.values import operations
-from dy2st.values.bounded_arrays import BoundedArray
-from dy2st.values.operations import DECLINED, OPERATORS, UNARY_OPERATORS, Rank, not_in_place
-from dy2st.values.scalars import as_count, as_index, is_python_number
+from dy2st.values.bounded_lists import BoundedList
+from dy2st.values.lazy import force
+from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer
+from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
+from dy2st.values.protocol import Compound, Contents
+from dy2st.values.scalars import Exact, FreeSize, Scalar, as_number, with_free_sizes
 
-_REDUCTIONS = ("sum", "prod", "mean", "var", "std", "any", "all", "max", "min", "argmax", "argmin")
-_NEED_AN_ITEM = ("max", "min", "argmax", "argmin")
-_ELEMENTWISE = [
-    *(getattr(jnp, name) for name in "abs square sqrt exp log log1p sin cos tanh sign".split()),
-    *(jnp.isnan, jnp.isfinite, jnp.maximum, jnp.minimum, jax.nn.relu, jax.nn.sigmoid),
-]
-
-
-def _usable(cut: BoundedArray) -> BoundedArray:
-    """Not if having no items would give it another rank or dtype, as in `jnp.array([])`."""
-    return cut if cut.empty is None and cut.numpy is None else cut.concrete()
+_ARRAYS = (Tracer, jax.Array)
+_BEFORE_ARRAYS = Rank.ARRAY + 1
 
 
-def _is_item(cut: BoundedArray) -> Any:
-    return lax.broadcasted_iota(np.int32, cut.buffer.shape, cut.axis) < cut.length
+def with_sizes(trace: Trace, part: Any) -> Any:
+    """A part of an index, with a size for each traced bound if it is a slice."""
+    if type(part := force(part)) is not slice:
+        return part
+    ends = [as_size(trace, end) for end in (part.start, part.stop)]
+    step = part.step.concrete() if isinstance(part.step, Exact) else part.step
+    start, stop = (end.size if isinstance(end, FreeSize) else end for end in ends)
+    return slice(start, stop, step)
 
 
-def _select(mask: Any, array: Any, other: Any) -> Any:
-    return cast(jnp.where(mask, array, other), array.dtype, array.weak_type)
+def _measured(trace: Trace, array: jax.Array, index: Any) -> tuple[Any, ...] | None:
+    """The index with its slices and masks measured, or None if JAX can take it as it is."""
+    given = [force(part) for part in (index if type(index) is tuple else (index,))]
+    arrays = [part.for_library() if isinstance(part, NumpyArray) else part for part in given]
+    is_plain = not any(isinstance(x, Tracer) and is_bounded(x.shape) for x in (array, *arrays))
+    parts = list(given)
+    for at, (part, axis) in enumerate(indices.with_axes(array.ndim, arrays) or ()):
+        if type(part) is slice or (indices.is_mask(part) and isinstance(part, Tracer)):
+            sized = with_sizes(trace, part)
+            new = indices.measured(trace.sizes, sized, array.shape[axis])
+            if type(new) in (Span, Masked):
+                parts[at], is_plain = type(new)(*map(with_free_sizes, new)), False
+            elif type(new) is not slice or _has_folded(part, new):
+                parts[at], is_plain = (
+                    (new if type(new) is slice else NumpyBuffer(new, new.dtype)),
+                    False,
+                )
+    return None if is_plain else tuple(parts)
 
 
-def shape(trace: Trace, cut: BoundedArray) -> tuple[Any, ...]:
-    sizes = list(_usable(cut).buffer.shape)
-    sizes[cut.axis] = as_count(cut.length)
-    return tuple(sizes)
+def _has_folded(given: Any, sized: slice) -> bool:
+    """Whether a traced bound has turned out to be a constant."""
+    pairs = (given.start, sized.start), (given.stop, sized.stop)
+    return any(is_traced_integer(old) and type(new) is int for old, new in pairs)
 
 
-@operations.get_attribute.rule(BoundedArray, Rank.BOUNDED)
-def _get_attribute(trace: Trace, cut: BoundedArray, name: str) -> Any:
-    buffer = _usable(cut).buffer
-    if name == "shape":
-        return shape(trace, cut)
-    if name in ("dtype", "ndim"):
-        return getattr(buffer, name)
-    if name == "T":
-        return BoundedArray(buffer.T, cut.length, buffer.ndim - 1 - cut.axis, None)
-    if name == "astype":
-        return Direct(_as_type, trace, cut)
-    return functools.partial(getattr(jnp, name), cut) if name in _REDUCTIONS else cut.concrete()
+# The next functions run on examples too, where they do just what the user's code says.
 
 
-def _as_type(trace: Trace, cut: BoundedArray, dtype: Any) -> BoundedArray:
-    return BoundedArray(
-        operations.call(jnp.astype, (cut.buffer, dtype), {}), cut.length, cut.axis, None
-    )
+def _as_eager(index: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(part.example() if type(part) in (Span, Masked) else part for part in index)
 
 
-@operations.length.rule(BoundedArray, Rank.BOUNDED)
-def _length(trace: Trace, cut: BoundedArray) -> Any:
-    return shape(trace, cut)[0]
+def _read(array: jax.Array, index: tuple[Any, ...]) -> Any:
+    trace = current()
+    return subscripts.read(trace.sizes, array, index) if trace else array[_as_eager(index)]
 
 
-@operations.get_item.rule(BoundedArray, Rank.BOUNDED)
-def _get_item(trace: Trace, cut: BoundedArray, index: Any) -> Any:
-    """As in JAX, an index out of range is clamped."""
-    kind = type_of(index)
-    if _usable(cut).axis or kind is None or kind.shape or kind.dtype.kind != "i":
-        cut.concrete()
-    raise_if(trace, cut.length == 0, lambda: cut.buffer[:0][0])
-    position = as_index(index)
-    position = jnp.clip(jnp.where(position < 0, position + cut.length, position), 0, cut.length - 1)
-    return library.call_library(trace, operator.getitem, (cut.buffer, position), {})
+def _update(
+    array: jax.Array, index: tuple[Any, ...], name: str, /, *args: Any, **options: Any
+) -> Any:
+    def update(part: jax.Array, rest: Any) -> Any:
+        return getattr(part.at[rest], name)(*args, **options)
+
+    if not (trace := current()):
+        return update(array, _as_eager(index))
+    if name == "get":
+        return subscripts.read(trace.sizes, array, index, **options)
+    return subscripts.write(trace.sizes, array, index, update)
 
 
-@operations.binary.rule(BoundedArray, Rank.BOUNDED)
-def _binary(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
-    symbol = not_in_place(symbol)
-    return DECLINED if symbol == "@" else elementwise(trace, OPERATORS[symbol], [left, right])
+def _only_item(convert: str, array: jax.Array) -> Any:
+    return array.reshape(()) if current() else getattr(array, convert)()
 
 
-@operations.unary.rule(BoundedArray, Rank.BOUNDED)
-def _unary(trace: Trace, symbol: str, cut: BoundedArray) -> BoundedArray:
-    return elementwise(trace, UNARY_OPERATORS[symbol], [cut])
+@operations.get_item.rule(_ARRAYS, _BEFORE_ARRAYS)
+def _get_item(trace: Trace, array: jax.Array, index: Any) -> Any:
+    if (parts := _measured(trace, array, index)) is None:
+        return DECLINED
+    return noted(trace, call_library(trace, _read, (array, parts), {}), array)
 
 
-@operations.call_with.rule(BoundedArray, Rank.BOUNDED)
-def _call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A library function with a `BoundedArray` among its arguments."""
-    for name in _REDUCTIONS:
-        fits = len(args) <= 2 and type(args[0]) is BoundedArray and set(kwargs) <= {"axis"}
-        if function is getattr(jnp, name) and fits and not (args[1:] and kwargs):
-            return _reduce(trace, name, *args, **kwargs)
-    if any(function is known for known in _ELEMENTWISE) and not kwargs:
-        return elementwise(trace, function, args)
+class Places(Compound):
+    """`array.at`, or with an index in `indices`, `array.at[index]`."""
+
+    def __init__(self, array: jax.Array, *indices: object) -> None:
+        self.array, self.indices = array, indices
+
+    @property
+    def eager_type(self) -> type:
+        return type(self.array.at[0] if self.indices else self.array.at)
+
+    def layout(self) -> Hashable:
+        return len(self.indices)
+
+    def parts(self) -> Contents:
+        return dict(enumerate([self.array, *self.indices]))
+
+    @classmethod
+    def rebuilt(cls, layout: Any, parts: Contents) -> Self:
+        return cls(*parts.values())
+
+    def concrete(self) -> Any:
+        if self.indices or is_bounded(self.array.shape):
+            raise Refusal(Reason.UNSUPPORTED, "this use of `.at` with a size that arrays decide")
+        return self.array.at
+
+
+@operations.get_attribute.rule(_ARRAYS, _BEFORE_ARRAYS)
+def _get_attribute(trace: Trace, array: jax.Array, name: str) -> Any:
+    if name == "at":
+        return Places(array)
+    if name in ("nonzero", "repeat") or (
+        name in ("searchsorted", "squeeze") and is_bounded(array.shape)
+    ):
+        function = getattr(jnp, name)
+        return Direct(lambda *args, **kwargs: operations.call(function, (array, *args), kwargs))
+    if name in ("item", "tolist") and is_bounded(array.shape):
+        return Direct(_item if name == "item" else _to_list, trace, array)
     return DECLINED
 
 
-def elementwise(
-    trace: Trace, function: Callable[..., Any], operands: Sequence[Any]
-) -> BoundedArray:
-    cut = _usable(next(operand for operand in operands if type(operand) is BoundedArray))
-    from_end, given = cut.axis - cut.buffer.ndim, []
-    for operand in operands:
-        if type(operand) is BoundedArray:
-            is_aligned = operand.axis - _usable(operand).buffer.ndim == from_end
-            operand = operand.buffer if is_aligned and operand.length is cut.length else None
-        elif isinstance(operand, jax.Array) and operand.shape[from_end:][:1] != (1,):
-            operand = operand if operand.ndim < -from_end else None
-        if not (isinstance(operand, jax.Array) or is_python_number(operand)):
-            cut.concrete()
-        if isinstance(operand, jax.Array) and jnp.issubdtype(operand.dtype, jnp.inexact):
-            mask = (jnp.arange(cut.buffer.shape[cut.axis]) < cut.length).reshape(
-                -1, *[1] * (-from_end - 1)
-            )
-            operand = _select(mask, operand, lax.stop_gradient(operand))
-        given.append(operand)
-    try:
-        result = library.call_library(trace, function, tuple(given), {})
-    except (TypeError, ValueError):  # Its text would show the buffer's shape.
-        return cut.concrete()  # type: ignore[no-any-return]
-    return BoundedArray(result, cut.length, result.ndim + from_end, None)
+@operations.get_item.rule(Places, Rank.BOUNDED)
+def _pick_places(trace: Trace, places: Places, index: Any) -> Any:
+    if places.indices:
+        return DECLINED
+    if (parts := _measured(trace, places.array, index)) is None:
+        return operations.get_item(places.array.at, index)
+    return Places(places.array, parts)
 
 
-def _reduce(trace: Trace, name: str, cut: BoundedArray, axis: Any = None) -> Any:
-    function, buffer = getattr(jnp, name), _usable(cut).buffer
-    if axis is not None and not (type(axis) is int and -buffer.ndim <= axis < buffer.ndim):
-        cut.concrete()
-    axis, mask = None if axis is None else axis % buffer.ndim, _is_item(cut)
-    if axis not in (None, cut.axis):
-        result = operations.call(function, (_select(mask, buffer, 0), axis), {})
-        return BoundedArray(result, cut.length, cut.axis - (axis < cut.axis), None)
-    if name not in _NEED_AN_ITEM:
-        result = operations.call(function, (_select(mask, buffer, 0), axis), {"where": mask})
-        kind = jax.eval_shape(functools.partial(function, axis=axis), buffer)
-        return cast(result, kind.dtype, kind.weak_type)
-    if (name.startswith("arg") and axis is None and cut.axis) or buffer.dtype.kind in "cb":
-        cut.concrete()
-    nothing = lax.slice_in_dim(buffer, 0, 0, axis=cut.axis)
-    raise_if(trace, cut.length == 0, lambda: function(nothing, axis))
-    least, most = -np.inf, np.inf
-    if jnp.issubdtype(buffer.dtype, jnp.integer):
-        least, most = jnp.iinfo(buffer.dtype).min, jnp.iinfo(buffer.dtype).max
-    loser = np.asarray(least if name.endswith("max") else most, buffer.dtype)
-    return operations.call(function, (_select(mask, buffer, loser), axis), {})
+@operations.get_attribute.rule(Places, Rank.BOUNDED)
+def _method_of_places(trace: Trace, places: Places, name: str) -> Any:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if "wrap_negative_indices" in kwargs:
+            places.concrete()
+        return call_library(trace, _update, (places.array, *places.indices, name, *args), kwargs)
+
+    getattr(places.eager_type, name)
+    return Direct(method) if places.indices else DECLINED
+
+
+@operations.truth.rule(Tracer, _BEFORE_ARRAYS)
+def _truth(trace: Trace, array: jax.Array) -> Any:
+    if not is_bounded(array.shape):
+        return DECLINED
+    return operations.truth(call_library(trace, _only_item, ("__bool__", array), {}))
+
+
+def _item(trace: Trace, array: jax.Array, *index: object) -> Any:
+    if index:
+        raise Refusal(Reason.UNSUPPORTED, "`item` with an index, on an array of this size,")
+    only = call_library(trace, _only_item, ("item", array), {})
+    return operations.call(operations.get_attribute(only, "item"), (), {})
+
+
+def _to_list(trace: Trace, array: jax.Array) -> Any:
+    if array.ndim != 1:
+        raise Refusal(Reason.UNKNOWN_CONTENTS, "a list of lists")
+    item = as_number(zeros(spec((), array.dtype)))
+    buffer = cast(buffer_of(array), item.array.dtype, weak=False)
+    return tracking.new([BoundedList(buffer, length(array.shape[0]), item.scalar_type)])
+
+
+@operations.call_with.rule(Tracer | Scalar | Exact | FreeSize, Rank.BOUNDED)
+def _call_with(trace: Trace, function: object, args: Args, kwargs: Kwargs) -> Any:
+    maker = _arange if function is jnp.arange else _repeat if function is jnp.repeat else None
+    return maker(trace, args, kwargs) if maker else DECLINED
+
+
+def _arange(trace: Trace, args: Args, kwargs: Kwargs) -> Any:
+    """Only its length needs room, however far from 0 it starts."""
+    if not 0 < len(args) < 4 or set(kwargs) - {"dtype"} or not any(map(_is_unfixed, args[:2])):
+        return DECLINED
+    start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
+    if (
+        type(step) is not int
+        or not step
+        or not all(type(e) is int or _is_unfixed(e) for e in (start, stop))
+    ):
+        return DECLINED
+    ends = [as_size(trace, end) for end in (start, stop)]
+    first, last = (end.size if isinstance(end, FreeSize) else end for end in ends)
+    distance = (last - first) * (1 if step > 0 else -1)
+    rooms = Rooms(trace)
+    count = rooms.limited(with_free_sizes(jax.core.max_dim(-(-distance // abs(step)), 0)))
+    rooms.check()
+    arrays = [end for end in (start, stop) if isinstance(end, Tracer) and not end.weak_type]
+    dtype = kwargs.get("dtype") or jnp.result_type(*(array.dtype for array in arrays), int)
+    operands = with_free_sizes(first), count, step, dtype
+    return noted(trace, call_library(trace, _counting, operands, {}))
+
+
+def _is_unfixed(value: object) -> bool:
+    return is_traced_integer(value) or (isinstance(value, FreeSize) and type(value.size) is Size)
+
+
+def _counting(first: Any, count: Any, step: int, dtype: Any) -> Any:
+    return (jnp.arange(count) * step + first).astype(dtype)
+
+
+def _repeat(trace: Trace, args: Args, kwargs: Kwargs) -> Any:
+    given = dict(zip(("a", "repeats", "axis"), args, strict=False)) | kwargs
+    repeats, axis = force(given.get("repeats")), given.get("axis")
+    repeats = repeats.for_library() if isinstance(repeats, NumpyArray) else repeats
+    is_counts = isinstance(repeats, Tracer) and repeats.ndim == 1 and repeats.dtype.kind == "i"
+    if not is_counts or set(given) - {"a", "repeats", "axis"} or not isinstance(axis, int | None):
+        return DECLINED
+    counts = call_library(trace, _counts_for, (given["a"], repeats, axis), {})
+    raise_if(trace, (counts < 0).any(), lambda: ValueError("repeats may not be negative"))
+    rooms = Rooms(trace)
+    total = jax.core.max_dim(trace.sizes.size_of(counts.sum()), 0)
+    total = rooms.limited(with_free_sizes(total))
+    rooms.check()
+    return call_library(trace, functions.repeat, (given["a"], counts, total, axis), {})
+
+
+def _counts_for(array: Any, repeats: jax.Array, axis: int | None) -> jax.Array:
+    """One for each item."""
+    if not current():
+        return jnp.repeat(array, repeats, axis)
+    shape = jnp.shape(array)
+    return jnp.broadcast_to(repeats, [math.prod(shape) if axis is None else shape[axis]])

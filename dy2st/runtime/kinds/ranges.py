@@ -15,7 +15,7 @@ from dy2st.runtime.objects.indexed import Range
 from dy2st.staging.branches import raise_if
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Trace
-from dy2st.staging.trips import apply_exactly
+from dy2st.staging.trips import apply_exactly, at_least_zero
 from dy2st.values import operations
 from dy2st.values.bounds import INT32, Bounds, hull
 from dy2st.values.operations import DECLINED, Rank
@@ -40,13 +40,21 @@ def _range(trace: Trace, /, *args: Any) -> Any:
         is_zero = operations.truth(operations.binary("==", step, 0))
         raise_if(trace, is_zero, lambda: ValueError("range() arg 3 must not be zero"))
     if not any(isinstance(bound, Number) for bound in bounds):
-        count = apply_exactly(lambda *b: len(range(*b)), [start, stop, step])
+        count = _exact_count(start, stop, step)
     elif (size := _free_length(args)) is not None:
         count = size_as_number(size)
     else:
         range(0, 1, probes.example(trace, step))
         count = _count(trace, *map(as_scalar, (start, stop, step)))
     return StagedRange(start, stop, step, count)
+
+
+def _exact_count(start: Any, stop: Any, step: Any) -> Any:
+    """As arithmetic where it can be, from which the passes prove bounds checks needless."""
+    if type(step) is not int or step not in (1, -1):
+        return apply_exactly(lambda *bounds: len(range(*bounds)), [start, stop, step])
+    span = apply_exactly(operator.sub, [stop, start] if step == 1 else [start, stop])
+    return apply_exactly(at_least_zero, [span])
 
 
 def _count(trace: Trace, start: Any, stop: Any, step: Any) -> Number:

@@ -134,7 +134,8 @@ def _is(trace: Trace, left: Any, right: Any) -> Any:
     found: list[Any] = [r for side in (left, right) if (r := trace.shadows.records.get(id(side)))]
     are_alike = isinstance(left, Tracer) and isinstance(right, Tracer) and left.shape == right.shape
     if are_alike:
-        found = [i for i in trace.shadows.inputs.values() if i.tracer is left or i.tracer is right]
+        inputs: list[Any] = [*trace.shadows.inputs.values(), *trace.lengths.inputs.values()]
+        found = [i for i in inputs if i.tracer is left or i.tracer is right]
     if len(found) == 2:
         result = found[0].real is found[1].real
         code = Code("({} is {}) is {}", found[0].source, found[1].source, result)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.ir.jax_compat import Tracer, cast
+from dy2st.ir.sizes.examples import usually
 from dy2st.staging.trace import Trace
 from dy2st.state.walk import copied, parts_of
 from dy2st.values.numpy_arrays import example_shape
@@ -74,7 +75,8 @@ def certain_error(
     """The error that eager mode gives for this call whatever the arrays hold, if there is one."""
     errors = []
     for fill in (0, 1, 2):
-        probe, probe_args, probe_kwargs = example(trace, (function, args, kwargs), fill)
+        with usually(fill):
+            probe, probe_args, probe_kwargs = example(trace, (function, args, kwargs), fill)
         try:
             with eagerly():
                 probe(*probe_args, **probe_kwargs)

@@ -7,8 +7,8 @@ import jax
 from jax.extend import core, source_info_util
 
 from dy2st.ir import jaxprs, widths
+from dy2st.ir.arrays import cast
 from dy2st.ir.graph import Graph
-from dy2st.ir.jax_compat import cast
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.padding import buffers
 from dy2st.ir.passes.padding.lengths import Lengths, Padded, Undefined

@@ -42,6 +42,7 @@ def _reshaped_sizes(step: Step) -> Iterable[Dim]:
 
 @rules.add("reshape", _reshaped_sizes, seals=False)
 def _reshape(step: Step, array: Array) -> Any:
+    step.require(math.prod(step.shapes[0]) == math.prod(step.shape))
     if _keeps_padding(step):
         return step.bind(array, new_sizes=step.room)
     shape = step.shapes[0]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from dy2st.ir.jax_compat import cast, zeros
+from dy2st.ir.arrays import cast, zeros
 from dy2st.ir.jaxprs import ArrayType, Atom
 from dy2st.ir.passes.padding import buffers
 from dy2st.ir.passes.padding.lengths import Lengths, Padded

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from dy2st.ir.jax_compat import cast
+from dy2st.ir.arrays import cast
 from dy2st.ir.passes.padding import buffers
 from dy2st.ir.passes.padding.lengths import Padded
 from dy2st.ir.passes.padding.step import Rules, Step, no_size
