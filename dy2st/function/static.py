@@ -14,6 +14,7 @@ from dy2st.function.programs import Options, Program
 from dy2st.function.switch import local_flag, process_flag
 from dy2st.function.tracing import Invocation, Tracing, python_function
 from dy2st.input_spec import CallCheck
+from dy2st.ir import widths
 from dy2st.rewrite.source import NotRewritable
 from dy2st.staging.records import FIRST_CAPACITY, TraceOptions
 from dy2st.state.provenance import Wrapper, is_users
@@ -71,7 +72,8 @@ class Static(Wrapper):
             program = Program(tracing, self._cache.options.whole())
         except Refusal as refusal:
             raise ConversionError(f"{self._cache.name}: {refusal}") from None
-        return program, [entry.real for entry in tracing.trace.shadows.inputs.values()]
+        inputs = tracing.trace.shadows.inputs.values()
+        return program, [widths.exact(entry.real, jax.typeof(entry.tracer)) for entry in inputs]
 
 
 class StaticFunction(Static):

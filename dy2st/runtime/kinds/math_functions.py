@@ -67,7 +67,7 @@ _ROUNDING = {"floor": jnp.floor, "ceil": jnp.ceil, "trunc": jnp.trunc}
 @operations.call_with.rule(Scalar | Tracer | NumpyArray | FreeSize, Rank.NUMBER)
 def _call(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     name = getattr(function, "__name__", "")
-    if getattr(math, name, DECLINED) is not function:
+    if name not in vars(math) or vars(math)[name] is not function:
         return DECLINED
     if name == "isclose" and len(args) == 2 and set(kwargs) <= {"rel_tol", "abs_tol"}:
         tolerances = kwargs.get("rel_tol", 1e-9), kwargs.get("abs_tol", 0.0)
