@@ -84,7 +84,9 @@ class Cache:
 
     def _redo(self, cause: ConversionError, invocation: Invocation) -> Any:
         """Make a call in Python whose program met a value that it cannot compute with."""
-        text, program = f"{self.name}: {cause}", self.entries[0] if self.entries else None
+        text = f"{self.name}: {cause}"
+        with lock:  # The call stored nothing, so the same guards hold.
+            program = next((e for e in self.entries if not e.failed_guards(invocation)), None)
         has_effects = isinstance(program, Program) and program.has_effects
         has_acted = isinstance(program, Program) and not program.is_reversible
         if has_acted or (has_effects and effects_reached.get()):

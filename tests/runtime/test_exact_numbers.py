@@ -144,3 +144,13 @@ def test_a_device_without_doubles_refuses_visibly(monkeypatch):
     monkeypatch.setattr(dy2st.ir.widths, "has_float64", lambda: False)
     with pytest.warns(dy2st.FallbackWarning, match="64-bit float"):
         assert dy2st.to_static(lambda x: float(x) * 0.1)(jnp.array(3.0)) == 3 * 0.1
+
+
+@compiles
+def test_a_number_that_a_library_hands_back_is_a_number(static):
+    @static
+    def f(x, rate):
+        third = jax.block_until_ready({"third": float(x) / 3})["third"]
+        return repr(third), repr(jax.block_until_ready(rate)), jnp.asarray(third), x * rate
+
+    return [f(jnp.array(1.0), rate) for rate in (0.1, 0.2, 0.3)]

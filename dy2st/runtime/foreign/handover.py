@@ -33,7 +33,7 @@ from dy2st.state.adapters.base import Adapter
 from dy2st.state.adapters.callables import cell_value
 from dy2st.state.provenance import describe, is_users, library_of, package_of
 from dy2st.state.reads import compares_by_value
-from dy2st.state.walk import parts_of, replaced
+from dy2st.state.walk import parts_of, reachable, replaced
 from dy2st.values.bounded_lists import BoundedList
 from dy2st.values.lazy import force
 from dy2st.values.plain import PLAIN
@@ -257,6 +257,12 @@ class Handover:
         """What a converted callback returns."""
         self._seen.clear()
         return self.give(value) if self.numeric else value
+
+    def gives_a_number_back(self, result: object) -> bool:
+        """Whether the result holds the very array that the library was given for a number."""
+        lent = {key for key, (_, v) in self._originals.items() if isinstance(v, Scalar | Exact)}
+        is_open = lent and not self.has_callbacks
+        return bool(is_open) and any(id(part) in lent for part in reachable([result]))
 
     def with_numbers(self, result: Any) -> Any:
         """The library's result, in which what a callback returned may be, as `has_aux` does."""

@@ -1,5 +1,6 @@
 """Calling code that is not converted, and telling whose fault its errors are."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import TRACER_ERRORS
@@ -69,6 +71,8 @@ def call_library(
     else:
         if handover.has_tracers and shows_a_tracer(trace, result):
             raise Refusal(Reason.NEEDS_VALUE, describe(function))
+        if handover.gives_a_number_back(result) and _keeps_numbers(trace, function, args, kwargs):
+            result = handover.passed_on(result)
         return tracking.adopt(trace, handover.with_numbers(result))
     # What a callback into the user's code has done cannot be undone.
     if numeric and operations == trace.budget.operations and failed is not handover.callback_error:
@@ -113,6 +117,15 @@ def _retried(handover: Handover, call: _Call, error: Exception, doubts: list[Que
     for obj, contents in changes:  # Eager mode keeps what a call changed before it raised.
         trace.journal.restore(obj, contents)
     return DECLINED
+
+
+def _keeps_numbers(trace: Trace, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> bool:
+    """In a trace `jnp.asarray` and `block_until_ready` both return their operand, so try it."""
+    examples, named = probes.example(trace, (args, kwargs))
+    with probes.eagerly(), contextlib.suppress(Exception):
+        leaves = jax.tree.leaves(function(*examples, **named))
+        return any(isinstance(leaf, int | float | complex | np.generic) for leaf in leaves)
+    return False
 
 
 def _is_layer_code(function: Any) -> bool:
