@@ -12,6 +12,7 @@ from types import GeneratorType
 from typing import Any, TypeVar
 
 from dy2st.errors import Escape, Reason, Refusal, Site
+from dy2st.function.attempts import are_alike, with_unlisted_packages
 from dy2st.host.expressions import Aspect, Code, Source
 from dy2st.ir.graph import Graph
 from dy2st.ir.primitives.inputs import with_inputs
@@ -19,6 +20,7 @@ from dy2st.runtime import hooks
 from dy2st.runtime.foreign import patches
 from dy2st.runtime.foreign.functions import shadow_function
 from dy2st.runtime.foreign.tracer_text import noting_tracer_text
+from dy2st.runtime.foreign.watch import watching
 from dy2st.staging.exits import NORMAL, Exit, Jump
 from dy2st.staging.padding import padded
 from dy2st.staging.records import TraceOptions
@@ -27,6 +29,7 @@ from dy2st.values import operations
 from dy2st.values.operations import active
 
 T = TypeVar("T")
+Finish = Callable[[list[Exit]], tuple[list[Any], T]]
 
 lock = threading.RLock()
 """Held while tracing, which patches classes and raises the recursion limit."""
@@ -84,9 +87,24 @@ class Tracing:
     trace: Trace = field(init=False)
     arguments: dict[str, Source] = field(default_factory=dict)
 
-    def run(self, finish: Callable[[list[Exit]], tuple[list[Any], T]]) -> tuple[Graph, T]:
+    def run(self, finish: Finish[T]) -> tuple[Graph, T]:
         """`finish` is given the exits, the default one last. It returns the graph's outputs, and
         whatever else it has worked out."""
+        return with_unlisted_packages(lambda: self._checked_attempt(finish))
+
+    def _checked_attempt(self, finish: Finish[T]) -> tuple[Graph, T]:
+        """If a library took numbers from a counter, a second trace shows whether they matter."""
+        graph, result = self._attempt(finish)
+        held = self.trace.shadows.held
+        if label := held.counted():
+            first, (graph, result) = graph, self._attempt(finish)
+            if not are_alike(first, graph):
+                held.restore()
+                subject = f"{label}, which its library changes,"
+                raise Refusal(Reason.OPAQUE_OBJECT, subject, site_of(self.invocation.target))
+        return graph, result
+
+    def _attempt(self, finish: Finish[T]) -> tuple[Graph, T]:
         results: list[T] = []
 
         def traced() -> list[Any]:
@@ -139,7 +157,7 @@ class Tracing:
 def _activated(trace: Trace) -> Iterator[None]:
     reset = active.set(trace)
     try:
-        with noting_tracer_text(trace):
+        with noting_tracer_text(trace), watching(trace):
             yield
     finally:
         try:

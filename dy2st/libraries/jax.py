@@ -10,7 +10,14 @@ class Jax(ArrayLibrary):
     """Its objects are opaque, but for the functions with a derivative rule of the user's."""
 
     packages = ("jax", "jaxlib")
-    impure = ("update", "clear_caches")
+    impure = ("update", "clear_caches", "print_environment_info", "print_saved_residuals")
+    keeps_books = True
+
+    def is_pure(self, function: object) -> bool:
+        return super().is_pure(function) and not module_of(function).startswith(_OUTSIDE)
+
+    def is_housekeeping(self, module: str) -> bool:
+        return module.startswith(("jax._src.compil", "jax._src.xla_bridge", "jax._src.traceback"))
 
     def computes(self, function: object) -> bool:
         module = module_of(function)
@@ -23,6 +30,11 @@ class Jax(ArrayLibrary):
 
 
 _TREES = ("jax._src.tree", "jax.tree")
+_OUTSIDE = tuple(
+    f"jax.{name}"
+    for name in "_src.profiler _src.distributed _src.monitoring _src.compilation_cache "
+    "experimental.array_serialization experimental.multihost_utils".split()
+)
 
 
 class Helpers(ArrayLibrary):

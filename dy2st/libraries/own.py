@@ -1,7 +1,6 @@
 """dy2st itself, as a traced function meets it."""
 
-from dy2st.state.libraries import PureLibrary
-from dy2st.state.provenance import OWN_PACKAGE
+from dy2st.state.libraries import OWN_PACKAGE, PureLibrary
 
 
 class Own(PureLibrary):
@@ -9,4 +8,4 @@ class Own(PureLibrary):
 
     packages = (OWN_PACKAGE,)
     impure = ("enable_to_static", "save", "load", "compare")
-    takes_arrays = has_inert_objects = True
+    takes_arrays = has_inert_objects = keeps_books = True

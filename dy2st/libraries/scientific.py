@@ -24,7 +24,7 @@ class Scipy(PureLibrary):
         "rvs random random_array rand resample differential_evolution basinhopping dual_annealing "
         "bootstrap permutation_test monte_carlo_test kmeans kmeans2".split()
     )
-    has_stateful_objects = may_draw = True
+    has_stateful_objects = may_reach_outside = True
 
     def is_pure(self, function: object) -> bool:
         is_outside = module_of(function).startswith(("scipy.io", "scipy.stats._qmc"))

@@ -8,5 +8,5 @@ class Tools(Library):
 
     packages = tuple(
         "pandas sklearn matplotlib tqdm torch tensorflow orbax absl rich pytest _pytest "
-        "IPython".split()
+        "IPython gast astor".split()
     )

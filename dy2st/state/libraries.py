@@ -8,6 +8,8 @@ from types import FunctionType
 
 from dy2st.state.adapters.base import Adapter
 
+OWN_PACKAGE = __name__.partition(".")[0]
+
 
 class Library:
     """One library. A subclass states only where it differs from these defaults, which are safe:
@@ -29,11 +31,21 @@ class Library:
     """Whether a call may change one of its objects that has no adapter, such as a cache."""
     has_inert_bases = False
     """Whether a user's object stays just its attributes if it extends one of its classes."""
-    may_draw = False
-    """Whether some of its functions that pass for pure draw from a global random stream."""
+    may_reach_outside = False
+    """Whether a function that passes for pure may open a file or draw, and is watched."""
+    is_watched = False
+    """Whether nothing is known of it but what a watch finds, which follows its globals too."""
+    is_standard = False
+    """Whether it comes with Python. What it does is then taken for the doing of its caller."""
+    keeps_books = False
+    """Whether it reaches outside only for its own logs and caches, but for what is `impure`."""
 
     def is_pure(self, function: object) -> bool:
         """Whether a trace may run it once, for all calls to come."""
+        return False
+
+    def is_question(self, function: object) -> bool:
+        """Whether it only looks at the outside world, so that each call can ask it beforehand."""
         return False
 
     def computes(self, function: object) -> bool:
@@ -51,6 +63,10 @@ class Library:
 
     def is_transparent(self, hook: FunctionType) -> bool:
         """Whether this `__getattribute__` finds what Python's own would."""
+        return False
+
+    def is_housekeeping(self, module: str) -> bool:
+        """Whether nothing that this module does, or calls, has a bearing on a result."""
         return False
 
     def adapter(self, cls: type) -> Adapter | None:

@@ -8,14 +8,13 @@ from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+from dy2st.state import unlisted
 from dy2st.state.libraries import BY_PACKAGE, Library
 from dy2st.state.naming import public_name
 
-OWN_PACKAGE = __name__.partition(".")[0]
-_USERS = Library()
-_USERS.is_steady = False
+USERS = Library()
+USERS.is_steady = False
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_ignored_modules: set[str] = set()
 _kept_functions: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -41,12 +40,14 @@ def ignore_module(modules: ModuleType | Iterable[ModuleType]) -> None:
     for module in given:
         if not isinstance(module, ModuleType):
             raise TypeError(f"ignore_module needs modules, not {type(module).__name__}")
-    _ignored_modules.update(module.__name__ for module in given)
+    unlisted.ignored_modules.update(module.__name__ for module in given)
 
 
 def is_kept(function: FunctionType) -> bool:
     name = module_of(function) + "."
-    return function in _kept_functions or any(name.startswith(m + ".") for m in _ignored_modules)
+    return function in _kept_functions or any(
+        name.startswith(m + ".") for m in unlisted.ignored_modules
+    )
 
 
 def module_of(thing: Any) -> str:
@@ -83,13 +84,19 @@ def _package(module: str) -> str:
 
 def library_of(thing: Any) -> Library:
     """The record of the library that defined it. For the user's code it says no to everything."""
-    package = package_of(thing)
-    return _USERS if _hides_standard_module(package) else BY_PACKAGE.get(package, _USERS)
+    return library_in(module_of(thing))
+
+
+def library_in(module: str) -> Library:
+    package = _package(module)
+    if _hides_standard_module(package):
+        return USERS
+    return BY_PACKAGE.get(package) or unlisted.record_for(package) or USERS
 
 
 def is_users(thing: Any) -> bool:
     library = library_of(thing)
-    return library is _USERS or (type(thing) is FunctionType and library.converts(thing))
+    return library is USERS or (type(thing) is FunctionType and library.converts(thing))
 
 
 @functools.cache
@@ -112,7 +119,7 @@ class _Steady:
     """The packages whose records are steady."""
 
     def __contains__(self, package: str) -> bool:
-        return BY_PACKAGE.get(package, _USERS).is_steady
+        return library_in(package).is_steady
 
 
 FRAMEWORKS = _Steady()

@@ -24,6 +24,7 @@ from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter, has_default, instance_dict, is_spellable
 from dy2st.state.call_values import outside_number
+from dy2st.state.held import HeldData
 from dy2st.state.journal import Journal
 from dy2st.state.lengths import HostSizes
 from dy2st.state.numpy_inputs import numpy_shadow
@@ -109,6 +110,7 @@ class Shadows:
         """Shadows of static objects, which can be called even if they only have `forward`."""
         self.settings, self.callers_objects = libraries.settings(), libraries.running_objects()
         """What the libraries had in force, and on their stacks, before the trace began."""
+        self.held = HeldData()
         self._by_real: dict[int, Origin] = {}
 
     def input(self, source: Source, real: Any) -> Any:

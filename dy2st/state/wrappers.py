@@ -6,7 +6,7 @@ from typing import Any
 
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.callables import cell_value
-from dy2st.state.provenance import Wrapper, is_users
+from dy2st.state.provenance import Wrapper, is_users, library_of
 from dy2st.state.walk import parts_of, reachable
 from dy2st.values.protocol import Contents, StandIn
 
@@ -28,7 +28,8 @@ def _is_users_own(value: object) -> bool:
     if type(value) is FunctionType:
         return is_users(value)
     adapter = None if isinstance(value, type | Wrapper) else adapter_for(value)
-    return adapter is not None and (is_users(type(value)) or adapter.is_model)
+    is_unknown = is_users(type(value)) or library_of(type(value)).is_watched
+    return adapter is not None and (is_unknown or adapter.is_model)
 
 
 def _inside(value: object) -> Contents | None:

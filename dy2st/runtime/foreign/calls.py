@@ -8,19 +8,18 @@ import jax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.runtime.builtin_functions.registry import handler_for
-from dy2st.runtime.foreign import library, purity, reporting
-from dy2st.runtime.objects import probes
+from dy2st.runtime.foreign import library, purity, questions, reporting
+from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.direct import callee, with_keywords
 from dy2st.runtime.objects.queries import query
 from dy2st.staging.branches import for_each_option
 from dy2st.staging.trace import Trace
-from dy2st.state.provenance import describe, is_users
+from dy2st.state.adapters.instances import instance_dict
+from dy2st.state.provenance import describe
 from dy2st.values import operations
 from dy2st.values.choices import Choice
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
 from dy2st.values.protocol import StandIn
-
-_CACHED_FUNCTION = type(functools.cache(len))
 
 
 @operations.call.rule(object, Rank.OBJECT)
@@ -31,12 +30,13 @@ def call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
     if any(isinstance(value, Choice) for value in values) and function not in (print, setattr):
         again = functools.partial(with_keywords, callee(function), tuple(kwargs))
         return for_each_option(trace, values, again)
+    if "__name__" in (instance_dict(function) or ()):  # Rules go by it, so it must have been read.
+        tracking.opened(trace, function)
     handler = handler_for(function) or reporting.handler_for(function)
     if handler and (result := handler(trace, *args, **kwargs)) is not DECLINED:
         return result
-    is_outside_cache = type(function) is _CACHED_FUNCTION and not trace.journal.is_known(function)
-    if is_outside_cache and is_users(function.__wrapped__) and not kwargs:
-        return query(trace, function, args)
+    if (result := questions.answer(trace, function, args, kwargs)) is not DECLINED:
+        return result
     if type(function) is FunctionType and args and hasattr(function, "registry"):
         return operations.call(_variant(trace, function, args[0]), args, kwargs)
     if not purity.is_pure(function):

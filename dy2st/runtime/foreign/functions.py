@@ -22,6 +22,8 @@ from dy2st.values.plain import UNBOUND
 def shadow_function(hooks: ModuleType, shadows: Shadows, real: FunctionType, source: Source) -> Any:
     """The user's function is rewritten to call `hooks`. A library's gets shadows in its closure."""
     if not leads_to_user(real) or hasattr(real, "registry"):
+        if not hasattr(real, "registry"):
+            shadows.held.note(real, f"the data in {source.label}")
         return shadows.atom(real, source)
     reads = shadows.reads
 
@@ -43,6 +45,7 @@ def shadow_function(hooks: ModuleType, shadows: Shadows, real: FunctionType, sou
             if leads_to_user(cell_value(cells[name])):
                 cells[name] = cell(name, index)
             else:
+                shadows.held.note(cell_value(cells[name]), f"the data in {source.label}")
                 cells[name] = CellType(*[v for v in [cell_value(cells[name])] if v is not UNBOUND])
         shadow = shadows.remember(
             rebuild(real, code, cells, __dict__=dict(vars(real))), real, source, {}

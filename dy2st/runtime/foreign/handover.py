@@ -8,7 +8,7 @@ import gc
 import operator
 import sys
 from collections.abc import Iterator
-from types import CellType, FunctionType, ModuleType
+from types import CellType, FunctionType, GenericAlias, ModuleType
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.sizes.cases import Renaming
 from dy2st.runtime.foreign import patches, purity
-from dy2st.runtime.foreign.settings import guard_settings
+from dy2st.runtime.foreign.surroundings import Surroundings, running_objects
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.queries import query
@@ -61,6 +61,7 @@ class Handover:
         self.sees_sharing = self.stages_numbers = True
         self.callback_error: BaseException | None = None
         self._seen: set[int] = set()
+        self._surroundings: Surroundings | None = None
         self._originals: dict[int, tuple[Any, Any]] = {}
         self._lent: list[tuple[Any, Adapter, Contents, Contents]] = []
         # Code after a `raise` that a handler catches is computed anyway, and must give no NaN.
@@ -97,17 +98,11 @@ class Handover:
         return value if is_same else adapter.create(adapter.layout(value), given)
 
     def give_hidden_arguments(self, function: Any, args: tuple[Any, ...]) -> None:
-        """Hand over, or guard, what the library reads besides its arguments."""
-        trace = self.trace
-        for owner in (function, *type(function).__mro__):
-            guard_settings(trace, library_of(owner))
-        for library in libraries.ALL:
-            running = library.running()
-            for obj in running if running and library.uses_running(function, args) else ():
-                is_callers = any(obj is other for other in trace.shadows.callers_objects)
-                if is_callers or (trace.region.depth and not trace.journal.is_known(obj)):
-                    raise Refusal(Reason.OPAQUE_OBJECT, "the module around this call")
-                self.give(obj, Holder.LIBRARY_OBJECT)
+        """The last step before the call: what the library reads besides its arguments."""
+        for obj in running_objects(self.trace, function, args):
+            self.give(obj, Holder.LIBRARY_OBJECT)
+        has_numpy = any(not isinstance(v, Exact) for _, v in self._originals.values())
+        self._surroundings = Surroundings(self.trace, function, list(args), has_numpy)
 
     def _tracer(self, tracer: jax.Array) -> jax.Array:
         self.has_tracers = True
@@ -209,7 +204,9 @@ class Handover:
 
     def _callback(self, function: Any) -> Any:
         """For `map(float, xs)` and the like."""
-        if purity.takes_arrays(function) or package_of(function) == provenance.OWN_PACKAGE:
+        if purity.takes_arrays(function) or package_of(function) == libraries.OWN_PACKAGE:
+            return function
+        if isinstance(function, GenericAlias) or package_of(type(function)) == "typing":
             return function
         self.has_callbacks = True
         return Routed(function)
@@ -244,6 +241,8 @@ class Handover:
             originals = {id(given[k]): part for k, part in contents.items() if given[k] is not part}
             if originals:
                 adapter.write(obj, {k: originals.get(id(part), part) for k, part in now.items()})
+        if self._surroundings:
+            self._surroundings.close()
 
     def undo(self) -> list[tuple[object, Contents]]:
         """Put back what the library changed, for another attempt. Gives what it had left."""
@@ -256,6 +255,8 @@ class Handover:
     def take_result(self, value: Any) -> Any:
         """What a converted callback returns."""
         self._seen.clear()
+        if self._surroundings:
+            self._surroundings.resume()
         return self.give(value) if self.numeric else value
 
     def gives_a_number_back(self, result: object) -> bool:

@@ -11,8 +11,6 @@ import dy2st.libraries  # noqa: F401  It registers the records.
 from dy2st.errors import Reason, Refusal
 from dy2st.state.provenance import describe, is_users, library_of, package_of
 
-SCALAR_PACKAGES = frozenset("builtins math cmath operator _operator numpy".split())
-
 
 def is_pure(function: Any) -> bool:
     if isinstance(function, type) and is_users(function):

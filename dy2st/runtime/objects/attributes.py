@@ -90,7 +90,7 @@ def _module_attribute(trace: Trace, module: Any, name: str) -> Any:
         return getattr(module, name)
 
     def computed() -> Any:
-        return query(trace, getattr, (module, name))
+        return _queried(trace, module, name)
 
     return variables.bound(trace, cell_value(trace.shadows.variable(vars(module), name)), computed)
 
@@ -109,7 +109,7 @@ def _class_attribute(trace: Trace, cls: type, name: str) -> Any:
     def from_metaclass() -> Any:
         if meta_entry is not UNBOUND:
             return bind(trace, meta_entry, cls, meta)
-        return query(trace, getattr, (cls, name))
+        return _queried(trace, cls, name)
 
     entry = variables.bound(
         trace, lookup(trace, cls.__mro__, name, guard_miss=True), from_metaclass
@@ -143,7 +143,13 @@ def _atom_attribute(trace: Trace, obj: Any, name: str) -> Any:
     is_outside = trace.shadows.is_outside(obj) or obj is jax.config
     if is_method or not is_outside or compares_by_value(obj):
         return getattr(obj, name)
-    return query(trace, getattr, (obj, name))
+    return _queried(trace, obj, name)
+
+
+def _queried(trace: Trace, obj: object, name: str) -> Any:
+    if (value := query(trace, getattr, (obj, name, UNBOUND))) is UNBOUND:
+        return getattr(obj, name)  # For its error. That it is missing has been guarded.
+    return value
 
 
 @operations.set_attribute.rule(object, Rank.OBJECT)

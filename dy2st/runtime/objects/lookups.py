@@ -16,6 +16,7 @@ from dy2st.runtime.objects.direct import Direct
 from dy2st.staging.trace import Trace
 from dy2st.state import provenance
 from dy2st.state.adapters.callables import cell_value
+from dy2st.state.libraries import OWN_PACKAGE
 from dy2st.state.provenance import is_users, package_of
 from dy2st.values import operations
 from dy2st.values.lazy import force
@@ -50,7 +51,7 @@ def python_method(trace: Trace, obj: Any, name: str) -> Any:
     if (
         type(obj) in PLAIN
         or isinstance(obj, Tracer | StandIn)
-        or package_of(type(obj)) in (provenance.OWN_PACKAGE, "jaxlib")
+        or package_of(type(obj)) in (OWN_PACKAGE, "jaxlib")
     ):
         return None
     entry = lookup(trace, type(obj).__mro__, name)

@@ -15,6 +15,7 @@ import numpy as np
 from dy2st.ir.jax_compat import Tracer, cast
 from dy2st.ir.sizes.examples import usually
 from dy2st.staging.trace import Trace
+from dy2st.state.provenance import library_of
 from dy2st.state.walk import copied, parts_of
 from dy2st.values.numpy_arrays import example_shape
 from dy2st.values.operations import active
@@ -73,6 +74,8 @@ def certain_error(
     trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any
 ) -> Exception | None:
     """The error that eager mode gives for this call whatever the arrays hold, if there is one."""
+    if library_of(function).is_watched:  # It may work on what it holds, past any copy.
+        return None
     errors = []
     for fill in (0, 1, 2):
         with usually(fill):

@@ -7,29 +7,36 @@ from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import calling
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.objects import probes
+from dy2st.runtime.objects.direct import with_keywords
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import describe
 from dy2st.values.lazy import force
-from dy2st.values.operations import Args
+from dy2st.values.operations import Args, Kwargs
 from dy2st.values.protocol import StandIn
 from dy2st.values.scalars import Exact, is_exact
 
 
-def query(trace: Trace, function: Callable[..., Any], args: Args) -> Any:
+def query(
+    trace: Trace, function: Callable[..., Any], args: Args, kwargs: Kwargs | None = None
+) -> Any:
     """`function(*args)`, as an outside value. Its operands must exist before the program runs."""
     shadows = trace.shadows
     reals, operands = [], []
-    for value in (function, *args):
+    kwargs = kwargs or {}
+    for value in (function, *args, *kwargs.values()):
         operand = value = value.concrete() if isinstance(value := force(value), Exact) else value
         if origin := shadows.origins.get(id(value)):
             value, operand = origin.real, origin.source
         elif id(value) in shadows.atoms:
             operand = shadows.atoms[id(value)][1]
-        elif _is_made_by_the_trace(value):
+        elif is_made_by_the_trace(value):
             raise Refusal(Reason.IMPURE_CALL, describe(function))
         reals.append(value)
         operands.append(operand)
+    if kwargs:
+        reals[:1] = with_keywords, reals[0], tuple(kwargs)
+        operands[:1] = with_keywords, operands[0], tuple(kwargs)
     with probes.eagerly():
         answer = reals[0](*reals[1:])
     known = shadows.atoms.get(id(args[0])) if args else None
@@ -37,6 +44,13 @@ def query(trace: Trace, function: Callable[..., Any], args: Args) -> Any:
     return shadows.of(answer, shadows.reads.define(calling(*operands), label))
 
 
-def _is_made_by_the_trace(value: object) -> bool:
+def real_of(trace: Trace, value: object) -> object:
+    """The outside value that it stands for, if any."""
+    value = value.concrete() if isinstance(value := force(value), Exact) else value
+    origin = trace.shadows.origins.get(id(value)) or trace.shadows.records.get(id(value))
+    return origin.real if origin else value
+
+
+def is_made_by_the_trace(value: object) -> bool:
     is_traced = adapter_for(value) or isinstance(value, Tracer | StandIn)
     return bool(is_traced) and not (is_exact(value) or callable(value))

@@ -85,8 +85,9 @@ def _is_native(cls: type) -> bool:
 
 
 def _is_plain(cls: type) -> bool:
-    if not provenance.is_users(cls) and not provenance.library_of(cls).is_plain(cls):
-        return False
+    library = provenance.library_of(cls)
+    if not provenance.is_users(cls) and not library.is_watched:
+        return library.is_plain(cls)
     # A base such as `logging.Logger` or `threading.Thread` ties an object to the outside.
-    bases = cls.__mro__ if provenance.is_users(cls) else ()
+    bases = cls.__mro__
     return all(provenance.is_users(b) or provenance.library_of(b).has_inert_bases for b in bases)

@@ -1,0 +1,106 @@
+"""What one library call may read and change besides its arguments."""
+
+import os
+
+from dy2st.errors import Reason, Refusal
+from dy2st.host.expressions import Aspect, Code
+from dy2st.runtime.foreign.watch import current_watch
+from dy2st.runtime.objects import tracking
+from dy2st.staging.merge import same_contents
+from dy2st.staging.trace import Trace
+from dy2st.state import libraries, unlisted
+from dy2st.state.journal import SPOILED
+from dy2st.state.libraries import Library
+from dy2st.state.provenance import describe, library_of
+from dy2st.values.protocol import Contents, StandIn
+
+
+def guard_settings(trace: Trace, library: Library) -> None:
+    """As they were when the trace began: a `with` in the traced function may have changed them."""
+    if known := trace.shadows.settings.get(library):
+        label = f"the settings of {library.packages[0]}"
+        trace.shadows.reads.guard(Code("{}() == {}", *known), label, Aspect.VALUE)
+
+
+def running_objects(trace: Trace, function: object, args: tuple[object, ...]) -> list[object]:
+    """The hidden arguments that the libraries' records declare."""
+    found = []
+    for library in libraries.ALL:
+        running = library.running()
+        found += running if running and library.uses_running(function, args) else []
+    for obj in found:
+        is_callers = any(obj is other for other in trace.shadows.callers_objects)
+        if is_callers or (trace.region.depth and not trace.journal.is_known(obj)):
+            raise Refusal(Reason.OPAQUE_OBJECT, "the module around this call")
+    return found
+
+
+class Surroundings:
+    """Made just before the call, and closed just after it.
+
+    An unlisted package may keep a stack of contexts in its globals, as Haiku does. A call from a
+    branch of the user's function changes that, so it is journaled like the user's own objects.
+    """
+
+    def __init__(self, trace: Trace, function: object, args: list[object], has_numpy: bool) -> None:
+        self._trace, self._function, self._watch = trace, function, current_watch()
+        library, attempt = library_of(function), unlisted.attempt.get()
+        for owner in (function, *type(function).__mro__):
+            guard_settings(trace, library_of(owner))
+        self._stays_on = bool(attempt and attempt.met)
+        self._is_unlisted = library.is_watched
+        may_name_a_file = any(isinstance(arg, str | bytes | os.PathLike) for arg in args)
+        is_suspect = library.may_reach_outside or (may_name_a_file and not library.is_standard)
+        self._is_watched = self._stays_on or is_suspect
+        self._stops = is_suspect and not self._stays_on and not self._watch.is_on
+        self._lent: list[tuple[object, Contents]] = []
+        self._bindings: list[object] = []
+        if library.is_watched and has_numpy:
+            self._watch.given_numpy.update(library.packages)
+        if library.is_watched and (trace.journal.snapshots[1:] or self._watch.has_lent):
+            self._lend()
+        if self._is_watched:
+            self._watch.calls.append(function)
+            self._watch.start()
+
+    def _lend(self) -> None:
+        journal, held = self._trace.journal, self._trace.shadows.held
+        self._bindings, self._watch.has_lent = held.bindings(), True
+        for obj in held.live_objects():
+            journal.protect(obj)
+            contents = journal.read(obj)
+            if SPOILED in contents or any(isinstance(v, StandIn) for v in contents.values()):
+                raise self._uncertain()
+            self._lent.append((obj, contents))
+
+    def _uncertain(self) -> Refusal:
+        return Refusal(Reason.UNKNOWN_CONTENTS, f"the state behind {describe(self._function)}")
+
+    def resume(self) -> None:
+        """The user's function returns to the library, which may go on to read what it changed.
+
+        A set is let through: it holds the names that are taken, and only a new call adds one.
+        """
+        live = self._trace.shadows.held.live_objects() if self._watch.has_lent else ()
+        if any(SPOILED in self._trace.journal.read(obj) for obj in live if type(obj) is not set):
+            raise self._uncertain()
+
+    def close(self) -> None:
+        if not self._is_watched:
+            return
+        trace, watch, attempt = self._trace, self._watch, unlisted.attempt.get()
+        watch.calls.pop()
+        if self._stops and not (attempt and attempt.met):
+            watch.stop()
+        if self._is_unlisted or self._stops:
+            watch.check_streams(describe(self._function))
+        if any(
+            a is not b for a, b in zip(self._bindings, trace.shadows.held.bindings(), strict=False)
+        ):
+            subject = f"{describe(self._function)}, which assigns a global on only some paths,"
+            raise Refusal(Reason.OPAQUE_OBJECT, subject)
+        for obj, contents in self._lent:
+            if not same_contents(now := trace.journal.read(obj), contents):
+                for key, part in now.items():
+                    if part is not contents.get(key):
+                        tracking.adopt(trace, part, boxes=False)
