@@ -1,5 +1,6 @@
 """The entries of a function's cache: compiled programs, and records of what has to run eagerly."""
 
+import operator
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from dy2st.ir import widths
 from dy2st.ir.boundary import keeping_widths
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import Tracer, runs_now
-from dy2st.ir.jaxprs import ArrayType, equations
+from dy2st.ir.jaxprs import ArrayType, equations, pruned
 from dy2st.ir.passes.library_effects import ACTING
 from dy2st.ir.primitives.host_call import Order
 from dy2st.staging import effects
@@ -235,7 +236,7 @@ class Program(Entry):
     ) -> list[str]:
         quote, text = self.namespace.quote, Writer(self.namespace).text
         outputs = ", ".join(output_names(epilogue.arrays()).values())
-        operands = [_as_operand(entry) for entry in inputs]
+        operands = _as_operands(self.graph, inputs)
         program = self.jitted if compiled else self.flat
         types = [jax.typeof(entry.tracer) for entry in inputs]
         if any(_is_narrowed_by_jit(entry) for entry in inputs):
@@ -260,8 +261,14 @@ class Program(Entry):
         ]
 
 
-def _as_operand(entry: Input) -> Form:
-    return calling(private_copy, entry.source) if type(entry.real) is np.ndarray else entry.source
+def _as_operands(graph: Graph, inputs: list[Input]) -> list[Form]:
+    """A NumPy array is copied, unless the program has no use for it, so that `jit` drops it."""
+    are_copied = [type(entry.real) is np.ndarray for entry in inputs]
+    if any(are_copied):
+        _, are_used = pruned(graph.jaxpr, [True] * len(graph.jaxpr.outvars))
+        are_copied = list(map(operator.and_, are_copied, are_used[len(graph.constants) :]))
+    pairs = zip(inputs, are_copied, strict=True)
+    return [calling(private_copy, e.source) if is_copied else e.source for e, is_copied in pairs]
 
 
 def _is_narrowed_by_jit(entry: Input) -> bool:

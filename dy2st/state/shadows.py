@@ -19,6 +19,7 @@ import numpy as np
 from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import Aspect, Code, Source
 from dy2st.host.numbers import PLAIN_TYPES
+from dy2st.host.streams import STREAM_TYPES
 from dy2st.state import libraries, provenance
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Attribute
@@ -161,6 +162,12 @@ class Shadows:
             return getattr(self.of(owner, self.reads.attribute(source, "__self__")), real.__name__)
         if type(real) is frozenset:
             self._check_keys(real, source)
+        if type(real) in STREAM_TYPES:  # Any other random stream of its type will do as well.
+            first = self.atoms.setdefault(id(real), (real, source))[1]
+            self.reads.guard_type(source, type(real))
+            if first is not source:
+                self.reads.guard(Code("{} is {}", source, first), source.label, Aspect.ALIAS)
+            return real
         self.reads.guard_value(source, real)
         if type(real) not in PLAIN:
             self.atoms.setdefault(id(real), (real, source))
