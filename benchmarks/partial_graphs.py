@@ -2,7 +2,7 @@
 
 import itertools
 import math
-import random
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -54,14 +54,14 @@ def python_loop(x: jax.Array) -> Any:
     total = 0.0
     for value in np.asarray(x).tolist() * 30:
         if value > 0:
-            total += value * (random.random() < 2)
+            total += value * (time.time() > 0)
         total += 1
     return total
 
 
 def noisy_steps(x: jax.Array) -> jax.Array:
     for _ in range(10):
-        scale = float(random.random() < 2)
+        scale = float(time.time() > 0)
         x = jnp.sin(x * scale)
     return x
 

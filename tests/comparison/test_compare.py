@@ -92,7 +92,7 @@ def test_tolerances():
 def test_random_streams_are_rewound():
     generator = np.random.default_rng(0)
     report = dy2st.compare(lambda x: x + random.random() + generator.normal(), ONE)
-    assert report.ok and not report.compiled
+    assert report.ok and report.compiled
 
 
 def test_gradients_of_arguments_and_model_arrays():

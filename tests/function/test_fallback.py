@@ -9,21 +9,16 @@ import uuid
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 
 import dy2st
 from tests.modes import Box, falls_back
 
 ONE = jnp.array(1.0)
-GENERATOR, RANDOM, COUNTER = np.random.default_rng(0), random.Random(0), itertools.count()
+SYSTEM, COUNTER = random.SystemRandom(), itertools.count()
 
 IMPURE = [
-    lambda x: x + random.random(),
-    lambda x: x + RANDOM.random(),
-    lambda x: x + np.random.rand(),
-    lambda x: x + GENERATOR.normal(),
-    lambda x: x + np.random.default_rng().normal(),
+    lambda x: x + SYSTEM.random(),
     lambda x: x + next(COUNTER),
     lambda x: x + sum(itertools.islice(COUNTER, 2)),
     lambda x: x + [n for n, _ in zip(COUNTER, "a")][0],
@@ -31,14 +26,14 @@ IMPURE = [
     lambda x: x + datetime.datetime.now().microsecond,
     lambda x: x + int.from_bytes(os.urandom(2)),
     lambda x: x + uuid.uuid4().int % 1000003,
-    lambda x: jax.tree.map(lambda v: v + random.random(), x),
-    lambda x: x + list(map(random.uniform, [0], [1]))[0],
+    lambda x: jax.tree.map(lambda v: v + SYSTEM.random(), x),
+    lambda x: x + list(map(SYSTEM.uniform, [0], [1]))[0],
     lambda x: x + dy2st.not_to_static(_draw)(),
 ]
 
 
 def _draw():
-    return random.random()
+    return SYSTEM.random()
 
 
 @pytest.mark.parametrize("function", IMPURE, ids=lambda f: str(f.__code__.co_firstlineno))

@@ -84,7 +84,7 @@ def test_the_body_of_a_python_loop_and_the_callees_are_compiled():
     def f(x, model):
         total = 0.0
         for value in x.tolist():
-            print(f"{value:.1f}" * int(value > 0) + random.choice("a"))
+            print(f"{value:.1f}" * int(value > 0) + random.SystemRandom().choice("a"))
             y = jnp.tanh(x * value) + 1
             total = total + y.sum()
         return total + functools.partial(model, x * 9)()
@@ -246,7 +246,7 @@ def test_a_function_with_nothing_to_compile_ends_as_the_original():
     def f(n):
         total = 0
         for i in range(n):
-            total += random.randrange(1, 2)
+            total += random.SystemRandom().randrange(1, 2)
             total += i
         return total, sys_frame().f_code
 
@@ -261,7 +261,7 @@ def test_each_refused_line_is_warned_of_once():
     def f(x):
         a = jnp.trim_zeros(x.clip(0))
         b = shrink(x * 2)
-        return a, b * random.random()
+        return a, b * random.SystemRandom().random()
 
     with warnings.catch_warnings(record=True, action="always") as caught:
         each(f, *VECTORS)

@@ -13,7 +13,7 @@ from dy2st.errors import Reason
 PROGRAMS = {
     Reason.NEEDS_VALUE: "return jnp.trim_zeros(x)",
     Reason.LIBRARY_ERROR: "return jnp.zeros(x.argsort())",
-    Reason.IMPURE_CALL: "return x * random.random()",
+    Reason.IMPURE_CALL: "return x * time.time()",
     Reason.OPAQUE_OBJECT: "LOCAL.last = x",
     Reason.UNSTABLE_LOOP: "while x.sum() < 9:\n        x = jnp.stack([x, x])\n    return x",
     Reason.UNKNOWN_CONTENTS: "seen = {1}\n    if x[0] > 0:\n        seen.add(2)\n    return len(seen)",
@@ -28,7 +28,7 @@ PROGRAMS = {
     Reason.TOO_LARGE: "return jnp.tile(x, 5000).tolist()",
 }
 UNDER_JIT = (Reason.UNDER_TRANSFORMATION, Reason.UNCUT_LIST, Reason.UNBOUNDED_LIST)
-HEADER = """import random, threading
+HEADER = """import threading, time
 import jax, jax.numpy as jnp
 LOCAL, TABLE = threading.local(), [1.0]
 def f(x):

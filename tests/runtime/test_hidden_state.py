@@ -232,7 +232,7 @@ def test_numpys_clock(static):
     return static(lambda x: x + bool(np.datetime64("now") > np.datetime64("2000")))(jnp.ones(1))
 
 
-@falls_back
+@compiles
 def test_a_dataclass_with_a_random_default(static):
     @dataclasses.dataclass
     class Sample:
