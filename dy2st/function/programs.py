@@ -1,5 +1,6 @@
 """The entries of a function's cache: compiled programs, and records of what has to run eagerly."""
 
+import functools
 import operator
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -19,7 +20,7 @@ from dy2st.host.endings import Epilogue
 from dy2st.host.expressions import Aspect, Code, Form, Guard, Source, Step, calling, sources_of
 from dy2st.host.fast_call import FastCall
 from dy2st.host.numpy_inputs import private_copy
-from dy2st.ir import widths
+from dy2st.ir import direct, widths
 from dy2st.ir.boundary import keeping_widths
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import Tracer, runs_now
@@ -173,8 +174,15 @@ class Program(Entry):
         """Whether a run that stored nothing has left no trace, but for its own prints."""
         self.is_reusable = not any(isinstance(c, Tracer) for c in self.graph.constants)
         name = getattr(self.site, "function", "program")
-        self.flat = _flat_function(self.graph, [entry.tracer for entry in inputs], name, is_ordered)
-        self.jitted = jax.jit(self.flat, **self._jit_options(tracing, inputs))
+        tracers = [entry.tracer for entry in inputs]
+        flat = functools.partial(_flat_function, tracers, name, is_ordered)
+        jit = functools.partial(jax.jit, **self._jit_options(tracing, inputs))
+        self.flat = flat(self.graph)
+        self.jitted = jit(self.flat)
+        self._fastest: direct.Program = self.jitted
+        if not is_sharded:
+            donates = bool(options.donate_argnames)
+            self._fastest = direct.fastest(self.graph, lambda f: jit(flat(f)), self.jitted, donates)
         self._collect_guards(tracing)
         self._array_guards.append(self._settings_guard())
         if is_ordered:
@@ -237,7 +245,7 @@ class Program(Entry):
         quote, text = self.namespace.quote, Writer(self.namespace).text
         outputs = ", ".join(output_names(epilogue.arrays()).values())
         operands = _as_operands(self.graph, inputs)
-        program = self.jitted if compiled else self.flat
+        program = self._fastest if compiled else self.flat
         types = [jax.typeof(entry.tracer) for entry in inputs]
         if any(_is_narrowed_by_jit(entry) for entry in inputs):
             program = keeping_widths(program, self.graph, types)
@@ -304,7 +312,7 @@ def _on_one_device(*arrays: Any) -> bool:
 
 
 def _flat_function(
-    graph: Graph, tracers: Sequence[Any], name: str, one_device: bool
+    tracers: Sequence[Any], name: str, one_device: bool, graph: Callable[..., list[Any]]
 ) -> Callable[..., list[Any]]:
     types, settings = [jax.typeof(tracer) for tracer in tracers], _settings()
 

@@ -1,0 +1,80 @@
+"""Ctrl-C in a compiled loop that never ends. A process of its own can be killed if that fails."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dy2st.ir import interrupts
+
+SCRIPT = """
+import os, signal, threading, types
+import jax, jax.numpy as jnp
+import dy2st
+
+def collatz(state, starts):
+    for n in starts:
+        while n != 1:
+            n = n // 2 if n % 2 == 0 else 3 * n + 1
+        state.last = n
+
+def heavy(state, starts):
+    x = jnp.eye(200)
+    while starts[-1] != 1:
+        x, starts = x @ x, starts * 1
+    print("after", x[0, 0])
+    state.last = x
+
+def differentiated(state, starts):
+    def loss(x):
+        while x * 0 + starts[-1] != 1:
+            x = jnp.sin(x)
+        return x
+    state.last = jax.grad(loss)(1.0)
+
+def interrupt_soon():
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+ending, endless = jnp.ones(20, int), jnp.ones(20, int).at[-1].set(0)
+for function in map(dy2st.to_static(full_graph=True), (collatz, heavy, differentiated)):
+    state = types.SimpleNamespace(last=None)
+    function(state, ending)
+    state.last = None
+    try:
+        interrupt_soon()
+        function(state, endless)
+    except KeyboardInterrupt:
+        print("stopped", state.last)
+    function(state, ending)
+    assert state.last is not None and signal.set_wakeup_fd(-1) == -1
+
+seen = []
+def second_time(*_):
+    seen.append(True)
+    if len(seen) == 2:
+        raise SystemExit
+    interrupt_soon()
+
+function = dy2st.to_static(collatz)
+function(state, ending)
+signal.signal(signal.SIGINT, second_time)
+interrupt_soon()
+try:
+    function(state, endless)
+finally:
+    print("handled", len(seen))
+"""
+
+
+@pytest.mark.skipif(not interrupts.IS_POSSIBLE, reason="needs POSIX signals")
+def test_ctrl_c_stops_a_loop_and_changes_nothing(tmp_path):
+    script = tmp_path / "endless.py"
+    script.write_text(f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r}){SCRIPT}")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=90)
+    assert done.returncode == 0, done.stderr
+    stopped = "stopped None"
+    assert done.stdout.splitlines() == [
+        stopped, "after 1.0", stopped, "after 1.0", stopped, "handled 2"
+    ]  # fmt: skip
