@@ -21,6 +21,7 @@ from dy2st.runtime.foreign import patches
 from dy2st.runtime.foreign.functions import shadow_function
 from dy2st.runtime.foreign.tracer_text import noting_tracer_text
 from dy2st.runtime.foreign.watch import watching
+from dy2st.staging import rolling
 from dy2st.staging.exits import NORMAL, Exit, Jump
 from dy2st.staging.padding import padded
 from dy2st.staging.records import TraceOptions
@@ -118,7 +119,9 @@ class Tracing:
 
         with lock, _deep_stack(), _collector_paused():
             try:
-                graph = padded(with_inputs(Graph.trace(traced)), is_root=True)
+                graph = rolling.lifting_if_possible(
+                    lambda: padded(with_inputs(Graph.trace(traced)), is_root=True)
+                )
             except RecursionError:
                 raise Refusal(
                     Reason.TOO_LARGE, "the depth of a value", site_of(self.invocation.target)
@@ -126,7 +129,7 @@ class Tracing:
             except Refusal as refusal:
                 refusal.site = refusal.site or site_of(self.invocation.target)
                 raise
-        return graph, results[0]
+        return graph, results[-1]
 
     def _call(self) -> Any:
         trace, invocation = self.trace, self.invocation

@@ -151,10 +151,15 @@ def meet(
     merge = Merge(trace, exits, since, lambda _: dead)
     plan = merge.plans[NORMAL]
     for axis in axes - {None} if plan.inexact else ():
-        axis.inexact = True
+        _mark_inexact(axis, merge)
     value = plan.install(trace, {key: slot.pick(exits, {}) for key, slot in merge.slots.items()})
     _spoil_iterators(trace, exits)
     return trace.resume(NORMAL, value)
+
+
+def _mark_inexact(axis: Axis, merge: Merge) -> None:
+    axis.inexact = True
+    axis.is_promoted |= any(plan.is_promoted for plan in merge.plans.values())
 
 
 def _spoil_iterators(trace: Trace, exits: list[Exit]) -> None:
@@ -175,7 +180,7 @@ def _join(
     exits = [exit for arm in arms for exit in arm.exits]
     merge = Merge(trace, exits, since, lambda _: dead, on_host)
     if axis and any(plan.inexact for plan in merge.plans.values()):
-        axis.inexact = True
+        _mark_inexact(axis, merge)
     parked = [kind for kind in merge.groups if kind != main_kind(merge.groups)]
     flags = {kind: _flag_from_index(index, arms, kind) for kind in parked}
     computed = [kind for kind in parked if flags[kind] is None]

@@ -11,12 +11,13 @@ from typing import Any
 import jax
 
 from dy2st.errors import Escape
+from dy2st.staging import rolling
 from dy2st.staging.array_types import scalar_type_of, type_of
 from dy2st.staging.counters import Counters, Irregular
-from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.exits import NORMAL, Exit, Raised
 from dy2st.staging.loops import AGAIN, Body, Loop
 from dy2st.staging.merge import Merge
-from dy2st.staging.plans import Computed, Forced
+from dy2st.staging.plans import Computed, Copy, Forced, OneOf, Plan
 from dy2st.staging.regions import Traced
 from dy2st.staging.rows import Appends, FreeAppends
 from dy2st.staging.trips import Axis, ExactPerTrip, Unroll
@@ -73,22 +74,28 @@ class FreeSizeLoop(CountedLoop):
 class _AlongAxis(Loop):
     """A rolled loop. Its index is an `ExactPerTrip` along `axis`."""
 
-    def __init__(self, body: Body, axis: Axis) -> None:
+    def __init__(self, body: Body, axis: Axis, lifts: bool) -> None:
+        """If it `lifts`, Python values may become arrays, so long as they keep their types."""
         super().__init__(body)
-        self.axis = axis
+        self.axis, self.lifts = axis, lifts
+
+    def _may_lift(self, is_promoted: bool) -> bool:
+        is_allowed = self.lifts and not is_promoted
+        rolling.choices().has_lifted |= is_allowed
+        return is_allowed
 
     @abc.abstractmethod
     def when_inexact(self) -> Escape | Peel:
         """What to raise if a branch on the index changes a Python value or a dtype."""
 
     def begin_trip(self) -> None:
-        self.axis.inexact = False
+        self.axis.inexact = self.axis.is_promoted = False
 
     def accepts(self, trip: Traced) -> bool:
         goes_on = any(exit.kind is AGAIN for exit in trip.exits)
         if not goes_on or (self.jumps and all(exit.axis for exit in self.jumps)):
             raise Unroll(self.axis, "its index alone decides when it ends")
-        if self.axis.inexact and not self.jumps:
+        if self.axis.inexact and not self.jumps and not self._may_lift(self.axis.is_promoted):
             raise self.when_inexact()
         if self.operations == self.trace.budget.operations:
             raise Unroll(self.axis, "it computes only Python values")
@@ -111,9 +118,9 @@ class _AlongAxis(Loop):
 class RolledLoop(_AlongAxis):
     """A loop with a known number of trips."""
 
-    def __init__(self, body: Body, axis: Axis, began: int) -> None:
+    def __init__(self, body: Body, axis: Axis, began: int, lifts: bool) -> None:
         """The statement `began` before any trips that were peeled off."""
-        super().__init__(body, axis)
+        super().__init__(body, axis, lifts)
         self.began = began
         self.count = self.length = axis.size
         self.counters: Counters | None = Counters(self.trace, axis)
@@ -143,7 +150,11 @@ class RolledLoop(_AlongAxis):
             return False
 
     def check_merge(self, merge: Merge) -> None:
-        if (inexact := merge.plans[AGAIN].inexact) and not self.jumps:
+        plan, after = merge.plans[AGAIN], merge.plans.get(NORMAL)
+        inexact = plan.inexact or (self.axis.inexact and "what a branch on its index assigns")
+        # A result whose type an array decides could not be given under the caller's `jit`.
+        is_seen = plan.is_promoted or (after is not None and _has_choice(after))
+        if inexact and not self.jumps and not self._may_lift(is_seen):
             raise Peel(inexact)
         if not self.jumps and any(map(self._may_be_needed, merge.left_behind)):
             raise Peel("which NumPy array is written to")
@@ -162,7 +173,7 @@ class InnerLoop(_AlongAxis):
     """
 
     def __init__(self, body: Body, axis: Axis, outer: Axis, count: jax.Array, offset: Any) -> None:
-        super().__init__(body, axis)
+        super().__init__(body, axis, rolling.choices().may_lift)
         self.outer, self.count, self.offset, self.enters = outer, count, offset, count > 0
 
     def goes_on(self, position: jax.Array) -> Any:
@@ -176,5 +187,16 @@ class InnerLoop(_AlongAxis):
 
     def check_merge(self, merge: Merge) -> None:
         is_inexact = merge.left_behind or any(plan.inexact for plan in merge.plans.values())
-        if not self.jumps and is_inexact:
+        if not self.jumps and (is_inexact or self.axis.inexact):
             self.outer.inexact = True
+            is_promoted = any(plan.is_promoted for plan in merge.plans.values())
+            self.outer.is_promoted |= is_promoted or bool(merge.left_behind)
+
+
+def _has_choice(plan: Plan) -> bool:
+    pending, seen = [part for _, parts in plan.changes for part in parts.values()], set()
+    while pending and not isinstance(pending[-1], OneOf):
+        if isinstance(part := pending.pop(), Copy) and part not in seen:
+            seen.add(part)
+            pending += part.parts.values()
+    return bool(pending)

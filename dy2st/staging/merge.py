@@ -306,6 +306,7 @@ class Merge:
         is_promoted = any(_eager_dtype(v) != _eager_dtype(Forced(*found)) for v in values.values())
         if (is_lifted or is_promoted) and not self._follows_arrays(values):
             self._current.inexact = "a Python number" if is_lifted else "an array's dtype"
+            self._current.is_promoted |= is_promoted
         unboxed = {exit: _unboxed(value) for exit, value in values.items()}
         for exit, value in unboxed.items():
             if isinstance(value, FreeSize) and type(value.size) is Size:

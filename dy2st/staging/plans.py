@@ -130,6 +130,8 @@ class Plan:
     """Names a value that had to become an array, or change its dtype, to fit."""
     sizes: dict[tuple[Any, ...], Dim] = field(default_factory=dict)
     """What each `NewSize` was when the plan was last built, by its place."""
+    is_promoted: bool = False
+    """Whether one changed its type, which unlike the rest can be seen in the results."""
 
     def build(
         self, trace: Trace, outputs: Mapping[Hashable, Any]

@@ -41,13 +41,16 @@ class Axis:
     """The traced number of the current trip."""
     inexact: bool = False
     """Whether a Python number became an array in it for no other reason than its index."""
+    is_promoted: bool = False
+    """Whether a value changed its type for that reason."""
 
 
 class Unroll(Escape):
     """The loop along `axis` cannot be rolled. The statement that tried catches this."""
 
-    def __init__(self, axis: Axis, reason: str) -> None:
-        self.axis, self.reason = axis, reason
+    def __init__(self, axis: Axis, reason: str, like_trips: int | None = None) -> None:
+        """If only a later trip differs from the first, `like_trips` says how many come before."""
+        self.axis, self.reason, self.like_trips = axis, reason, like_trips
 
 
 class ExactPerTrip(Exact):
@@ -77,6 +80,19 @@ class ExactPerTrip(Exact):
 
     def unroll(self, reason: str) -> Unroll:
         return Unroll(self.axes[0], reason)
+
+    def unroll_from_odd_trip(self, reason: str) -> Unroll:
+        """For a value that on some trip raises an error, or has another type than on the first."""
+        axis, kinds = self.axes[0], set()
+        for trip in range(axis.size if len(self.axes) == 1 and not self.provisional else 0):
+            try:
+                value = self.at({axis: trip}, {})
+                kinds.add(type(value.sample if isinstance(value, Exact) else value))
+            except Exception:
+                return Unroll(axis, reason, trip)
+            if len(kinds) > 1:
+                return Unroll(axis, reason, trip)
+        return Unroll(axis, reason)
 
     def concrete(self) -> Any:
         raise self.unroll("a value that follows its index is needed as a Python value")
@@ -216,10 +232,13 @@ def apply_exactly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
             return result.sample if result.bounds[0] == result.bounds[1] else result
         table = result._values()
     except Exception as error:
-        raise result.unroll(f"its Python arithmetic raises {type(error).__name__}") from None
+        reason = f"its Python arithmetic raises {type(error).__name__}"
+        raise result.unroll_from_odd_trip(reason) from None
     kind = type(result.sample)
     if not (kind in PLAIN or issubclass(kind, np.generic)) or set(map(type, table)) != {kind}:
-        raise result.unroll("a value that follows its index is not of one simple type")
+        raise result.unroll_from_odd_trip(
+            "a value that follows its index is not of one simple type"
+        )
     is_constant = not result.inputs and all(same(value, result.sample) for value in table)
     return result.sample if is_constant else result
 

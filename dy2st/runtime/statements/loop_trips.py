@@ -1,0 +1,242 @@
+"""The trips of a loop statement whose number Python knows: unrolled, or rolled into one."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from dy2st.errors import Reason, Refusal, current_site
+from dy2st.runtime.objects import iteration
+from dy2st.runtime.objects.indexed import Indexed, IndexedIterator, Range
+from dy2st.runtime.statements.frames import cell_ids, cells_named, run_block
+from dy2st.staging import rolling
+from dy2st.staging.branches import land, run_steps, unless_exited
+from dy2st.staging.exits import CONTINUE, Block, Jump
+from dy2st.staging.loop_kinds import (
+    InnerLoop,
+    Peel,
+    RolledLoop,
+)
+from dy2st.staging.loops import Body, Variables
+from dy2st.staging.trace import Trace
+from dy2st.staging.trips import Axis, ExactPerTrip, Unroll, int_bounds
+from dy2st.values import operations
+from dy2st.values.scalars import staged
+
+ROLL_FROM = 16
+"""The fewest trips that are rolled whatever they cost."""
+MAX_PYTHON_TRIPS = 500_000
+HOPELESS = (Reason.IMPURE_CALL, Reason.RECURSION, Reason.TOO_LARGE)
+_COSTLY = 150
+"""From this many operations in all, unrolled trips take too long to compile."""
+_FEWEST_ROLLED = 3
+_MAX_PEELS, _MAX_SPLITS = 3, 4
+
+Names = tuple[str, ...]
+
+
+@dataclasses.dataclass
+class _Progress:
+    """How far a loop that is to be rolled has come. `done` trips are in the graph."""
+
+    count: int
+    done: int
+    end: int
+    """Where the stretch that is tried next ends."""
+    peels: int = 0
+    splits: int = 0
+
+
+class Trips:
+    """One run of a loop statement in a trace, and the ways to put its trips into the graph."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        body: Any,
+        orelse: Block | None,
+        carried: Names,
+        scratch: Names,
+        dead: Names,
+    ) -> None:
+        self.trace, self.orelse = trace, orelse
+        self.body: Callable[..., Jump | None] = functools.partial(run_block, trace, body)
+        cells = cells_named([body])
+        self.variables = Variables(cells, carried, cell_ids(cells, scratch), cell_ids(cells, dead))
+        self.start = trace.journal.now()
+        self.site, self.may_split = current_site(), True
+        self.trip_cost = 0
+        """The operations of the last trip that was unrolled."""
+
+    def _trip(self, *item: Any) -> Jump | None:
+        trace, variables = self.trace, self.variables
+        trace.budget.python_trips += 1
+        if trace.budget.python_trips > MAX_PYTHON_TRIPS:
+            raise Refusal(Reason.TOO_LARGE, "the number of loop trips that run while compiling")
+        block = functools.partial(self.body, *item)
+        before = trace.budget.operations
+        jump = land(trace, block, CONTINUE, variables.scratch & variables.dead)
+        self.trip_cost = trace.budget.operations - before
+        return jump
+
+    def _body(self, run: Callable[[jax.Array], Jump | None]) -> Body:
+        return Body(self.trace, self.variables, run, break_is_normal=not self.orelse)
+
+    def _indexed_trip(self, indexed: Indexed, position: Any) -> Jump | None:
+        return self.body(indexed.at(position))
+
+    def _is_short(self, count: Any) -> bool:
+        if type(count) is not int or count >= ROLL_FROM:
+            return False
+        is_repeated = count > _FEWEST_ROLLED and count * self.trace.budget.unrolled >= 4 * ROLL_FROM
+        is_costly = count >= _FEWEST_ROLLED and self.site in rolling.choices().costly
+        return not (is_repeated or is_costly)
+
+    def _is_costly(self, trips: int, repeats: int) -> bool:
+        return trips >= _FEWEST_ROLLED and self.trip_cost * trips * repeats >= _COSTLY
+
+    def _use_up(self, items: Any) -> None:
+        """A rolled loop does not move its iterator on."""
+        if isinstance(items, IndexedIterator):
+            self.trace.journal.spoil(items, Refusal(Reason.ITERATOR, "an iterator"))
+
+    def _run_short(self, items: Any, indexed: Indexed) -> Jump | None:
+        """Unroll the first trip, and then roll the others if it was costly."""
+        count, repeats = indexed.count, self.trace.budget.unrolled
+        reason, is_rolled = f"it has only {count} trips", False
+
+        def steps(iterator: Iterator[Any]) -> Iterator[Block]:
+            yield from self._steps(itertools.islice(iterator, 1), reason)
+            if self._is_costly(count - 1, repeats):
+                yield roll_the_rest
+            else:
+                yield from self._steps(iterator, reason)
+
+        def roll_the_rest() -> Jump | None:
+            nonlocal is_rolled
+            is_rolled = True
+            rolling.choices().costly.add(self.site)
+            self._use_up(items)
+            return self._roll(indexed, 1)
+
+        with iteration.owned_items(self.trace, items) as iterator:
+            try:
+                return self._run_steps(steps(iterator), count)
+            finally:
+                if not is_rolled:
+                    self.trace.note(f"loop unrolled: {reason}")
+
+    def _roll(self, indexed: Indexed, done: int = 0) -> Jump | None:
+        """Roll the trips from `done` on: as one loop if they are alike, or else as a few."""
+        trace, count = self.trace, indexed.count
+        at = _Progress(count, done, count, peels=done)
+        while at.done < count:
+            axis = Axis(at.end - at.done, trace.region.depth)
+            like: int | None
+            try:
+                jump = self._roll_stretch(indexed, at, axis)
+            except Peel as peel:
+                reason, like = f"{peel} keeps changing from trip to trip", 0
+            except Unroll as unroll:
+                if unroll.axis is not axis:
+                    raise
+                reason, like = unroll.reason, unroll.like_trips if self.may_split else None
+            except Refusal as refusal:
+                # A short loop may be part of a recursion that only its index ends.
+                if refusal.reason in HOPELESS and count >= ROLL_FROM:
+                    raise
+                reason, like = f"when rolled, {refusal.cause}", None
+            else:
+                if jump:
+                    return jump
+                at.done, at.end = at.end, count
+                continue
+            if like is None or at.peels >= _MAX_PEELS or at.splits >= _MAX_SPLITS:
+                rolling.choices().costly.discard(self.site)
+                rest = map(indexed.at, range(at.done, count))
+                run = functools.partial(self._run_trips, rest, count, reason)
+                return unless_exited(trace, self.start, run)
+            if jump := self._before_odd_trip(indexed, at, like):
+                return jump
+        return None
+
+    def _before_odd_trip(self, indexed: Indexed, at: _Progress, like: int) -> Jump | None:
+        """Deal with the `like` trips that come before one of another kind, or else with that."""
+        at.splits, at.peels = at.splits + bool(like), at.peels + (not like)
+        if like >= _FEWEST_ROLLED:
+            at.end = at.done + like
+            return None
+        for _ in range(max(like, 1)):
+            step = functools.partial(self._trip, indexed.at(at.done))
+            if jump := unless_exited(self.trace, self.start, step):
+                return jump
+            at.done += 1
+        at.end = at.end if at.done < at.end else at.count
+        return None
+
+    def _roll_stretch(self, indexed: Indexed, at: _Progress, axis: Axis) -> Jump | None:
+        index = ExactPerTrip.along(axis, range(at.done, at.end))
+        body = self._body(lambda _: self._indexed_trip(indexed, index))
+        if at.end < at.count:  # Later trips read its variables, and a `break` must skip those.
+            variables = self.variables
+            variables = dataclasses.replace(variables, dead=variables.scratch & variables.dead)
+            body = dataclasses.replace(body, variables=variables, break_is_normal=False)
+        choices = rolling.choices()
+        lifts = choices.may_lift and at.peels > 0 and self._is_costly(axis.size, 1)
+        loop = RolledLoop(body, axis, self.start, lifts)
+        jump = loop.stage()
+        operation = "scan" if loop.is_scan else "while_loop"
+        self.trace.note(f"loop rolled into {operation}: it has {at.count} trips")
+        return jump
+
+    def _roll_within(self, indexed: Indexed, count: ExactPerTrip) -> Jump | None:
+        """A loop whose bounds follow the index of a rolled loop around it."""
+        trace, outer = self.trace, count.axes[0]
+        is_unit_range = (
+            isinstance(indexed, Range) and type(indexed.step) is int and indexed.step == 1
+        )
+        first = indexed.start if isinstance(indexed, Range) and is_unit_range else 0
+        starts, ends = int_bounds(first), int_bounds(operations.binary("+", first, count))
+        if not starts or not ends or ends[1] <= starts[0]:
+            raise Unroll(outer, "the bounds of an inner loop follow its index")
+        axis = Axis(ends[1] - starts[0], trace.region.depth)
+        index = ExactPerTrip.along(axis, range(starts[0], ends[1]))
+        offset = staged(operations.binary("-", first, starts[0]))
+
+        def trip(_: Any) -> Jump | None:
+            return self.body(index if is_unit_range else indexed.at(index))
+
+        loop = InnerLoop(self._body(trip), axis, outer, count.staged(), offset)
+        try:
+            jump = loop.stage()
+        except Unroll as unroll:
+            raise Unroll(outer, unroll.reason) if unroll.axis is axis else unroll from None
+        trace.note("loop rolled into while_loop: its bounds follow the index of the loop around it")
+        return jump
+
+    def _unroll(self, items: Any, reason: str) -> Jump | None:
+        count = len(items) if type(items) in (list, tuple, range) else 1
+        with iteration.owned_items(self.trace, items) as iterator:
+            return self._run_trips(iterator, count, reason)
+
+    def _run_trips(self, items: Iterator[Any], count: int, reason: str) -> Jump | None:
+        self.trace.note(f"loop unrolled: {reason}")
+        return self._run_steps(self._steps(items, reason), count)
+
+    def _steps(self, items: Iterator[Any], reason: str) -> Iterator[Block]:
+        budget, before = self.trace.budget, self.trace.budget.operations
+        for trips, item in enumerate(items, 1):
+            yield functools.partial(self._trip, item)
+            progress = rolling.Unrolled(budget.operations - before, trips, reason)
+            rolling.note_unrolled(self.site, progress)
+
+    def _run_steps(self, steps: Iterator[Block], count: int) -> Jump | None:
+        budget = self.trace.budget
+        outer, budget.unrolled = budget.unrolled, budget.unrolled * max(count, 1)
+        try:
+            return run_steps(self.trace, steps)
+        finally:
+            budget.unrolled = outer
