@@ -15,7 +15,7 @@ CHOICES = {
     "flag": ["True", "False"],
     "dtype": [f"np.{name}" for names in DTYPES.values() for name in names],
     "real": ["np.float32", "np.float64"],
-    "wide": ["np.int64", "np.float64", "np.complex128"],
+    "wide": ["np.float64", "np.int64", "np.complex128"],
     "n": ["-2", "-1", "0", "1", "2"],
     "count": ["0", "1", "2", "3"],
     "number": "0 1 2 3 -1 7 49 300 -129 2**31 2**63 2**70 0.5 -1.5 3.0 1e30 True 2j".split(),
@@ -159,7 +159,7 @@ FAMILIES = {
         np.concatenate((v, [k]), dtype=np.complex128) ¦ np.stack([a, a], -1, dtype=np.complex128)
         np.append(a, {right}) ¦ np.append(m, [w], axis=0) ¦ np.block([[m, m], [w, w]])
         np.split(t, 2) ¦ np.split(m, [1, -1], axis=1) ¦ np.array_split(v, 3) ¦ np.hstack([s, v, 1])
-        np.r_[s, v, 1] ¦ np.c_[m.T, w] ¦ np.copy(m.T, 'K', True)
+        np.r_[s, v, 1] ¦ np.c_[m.T, w] ¦ np.copy(m.T, 'K', True) ¦ np.unstack(m, axis={axis})
         np.pad(v, 2, constant_values=s) ¦ np.meshgrid(v, w) ¦ np.meshgrid(v, w, indexing='ij')
         np.delete(m, 0, axis={axis}) ¦ np.resize(a, (2, 3)) ¦ np.rollaxis(t, 2)
         np.diagflat(v, {n})
@@ -214,7 +214,7 @@ FAMILIES = {
         np.linalg.inv(sq * (v > 0)) ¦ np.linalg.solve(sq, w) ¦ np.linalg.solve(sq, t.mT)
         np.linalg.cholesky(spd, upper={flag}) ¦ np.linalg.eigvalsh(sq, 'U') ¦ np.linalg.det(sq * 0)
         np.linalg.matrix_power(sq, {n}) ¦ np.linalg.norm(m, 2) ¦ np.linalg.norm(m, 'nuc')
-        scipy.linalg.cholesky(spd, lower={flag})
+        scipy.linalg.cholesky(spd, lower={flag}) ¦ scipy.linalg.norm(v) ¦ x = m.copy(); x @= sq; x
         """),
         kinds="iffffc",
         modes=(TAME, TIES),
@@ -225,7 +225,8 @@ FAMILIES = {
     "ordering": Family(
         lines("""
         np.sort(m, {one}) ¦ np.sort(v, kind='stable') ¦ x = m.copy(); x.sort({axis}, 'stable'); x
-        np.argsort(m, {one}, 'stable') ¦ v.argsort(stable=True) ¦ np.searchsorted(up, a)
+        np.argsort(m, {one}, 'stable') ¦ v.argsort(stable=True) ¦ np.argsort(m, {one})
+        np.argsort(np.tile(v, 9), kind='heapsort') ¦ np.searchsorted(up, a)
         up.searchsorted({right}, 'right') ¦ np.bincount(idx % 3, minlength=3)
         np.bincount(idx, idx * 0.5, 9) ¦ np.diff(m, {count}, {axis})
         np.diff(v, prepend=-1, append=w)

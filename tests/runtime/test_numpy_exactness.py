@@ -15,7 +15,7 @@ import dy2st
 from dy2st.host.memory_order import order_of, zeros_in_order
 from dy2st.ir import widths
 from dy2st.libraries.numpy import indexing
-from tests.modes import Box, check_compiles, compiles, falls_back, outcome
+from tests.modes import Box, check_compiles, compiles, falls_back, outcome, primitives
 
 STAMPS = 1.7e9 + np.arange(20.0)
 
@@ -151,6 +151,45 @@ def test_sequences_as_operands_and_indices(static):
         return np.mean(recent), x[range(2)], (1, 2, 3) * x, [x[0], 0, 1] @ x, x - range(3)
 
     return f(np.array([3.0, 1.0, 2.0]))
+
+
+def test_a_window_by_a_loop_index_is_one_dynamic_slice():
+    def f(x):
+        out = np.zeros(len(x))
+        for i in range(len(x) - 2):
+            out[i : i + 2] += x[i + 1 : i + 3] * 2
+        return out
+
+    static = dy2st.to_static(f, full_graph=True)
+    np.testing.assert_array_equal(static(STAMPS), f(STAMPS))
+    assert primitives(static, STAMPS).count("mul") == 1
+
+
+def test_a_loop_that_writes_to_an_array_and_rebinds_it_is_rolled():
+    def f(x):
+        state = np.ones(2)
+        for value in x:
+            state[0] += value
+            state = state * 0.5
+        return state
+
+    static = dy2st.to_static(f, full_graph=True)
+    np.testing.assert_array_equal(static(STAMPS), f(STAMPS))
+    assert primitives(static, STAMPS).count("mul") < 5
+
+
+@compiles
+def test_a_listed_array_that_the_next_trip_writes_to(static):
+    @static
+    def f(x):
+        state, history = np.ones(2), []
+        for value in x:
+            state[0] += value
+            state = state * 0.5
+            history.append(state)
+        return history
+
+    return f(np.arange(18.0))
 
 
 @compiles
@@ -299,3 +338,77 @@ def test_a_simple_subclass(static):
 @falls_back
 def test_numpy_calling_a_subclasss_own_method(static):
     return static(lambda x: np.sum(Pair(x)))(np.ones(2))
+
+
+@compiles
+def test_functions_that_call_back(static):
+    calls = []
+
+    def span(row):
+        calls.append(1)
+        return row.max() - row.min()
+
+    floor_at_zero = np.vectorize(lambda t, low: t if t > low else low)
+
+    @static
+    def f(m):
+        return (
+            np.apply_along_axis(span, 1, m),
+            np.apply_along_axis(np.cumsum, 0, m),
+            floor_at_zero(m, 0),
+            np.fromfunction(lambda i, j: i + j * m[0, 0], (2, 2)),
+            np.fromiter((t * 2 for t in m[0]), int),
+        )
+
+    return f(np.sin(np.arange(1.0, 41.0)).reshape(20, 2) * 9), len(calls)
+
+
+@compiles
+def test_going_through_an_array_item_by_item(static):
+    @static
+    def f(m, k):
+        m.flat[::3] += 1
+        pairs = [(place, value) for place, value in np.ndenumerate(m)]
+        total = sum(m[place] for place in np.ndindex(2, 2))
+        return pairs, total, list(m.flat), m.flat[k[0]], len(m.flat), m[np.ix_(k, [1])]
+
+    m = np.arange(4.0).reshape(2, 2).T
+    return f(m, np.array([1, 0])), m
+
+
+@compiles
+def test_views_of_several_operands(static):
+    @static
+    def f(m, v):
+        np.einsum("ii->i", m)[:] = v
+        np.atleast_2d(m, v)[1][0, 0] = 5
+        return np.broadcast_arrays(m, v, 2), np.result_type(v, 1j)
+
+    m, v = np.ones((2, 2)), np.float32([2, 3])
+    return f(m, v), m, v
+
+
+@compiles
+def test_eigenvalues_are_real_if_they_can_be(static):
+    f = static(lambda m: (np.linalg.eig(m), abs(np.linalg.eigvals(m)).max()))
+    return f(np.array([[2.0, 1.0], [1.0, 3.0]])), f(np.array([[0.0, 1.0], [-1.0, 0.0]]))
+
+
+@falls_back
+def test_a_question_about_memory(static):
+    return static(lambda m: np.shares_memory(m, m[0]))(np.ones((2, 2)))
+
+
+@falls_back
+def test_a_callable_object_of_numpys(static):
+    line = np.poly1d([1.0, 2.0])
+    f = static(lambda x: line(x))
+    first = f(np.ones(2))
+    line[0] = 7
+    return first, f(np.ones(2))
+
+
+@compiles
+def test_made_up_pivots_stay_in_range(static):
+    f = static(lambda m, v: scipy.linalg.lu_solve(scipy.linalg.lu_factor(m), v))
+    return f(np.array([[1.0, 2.0], [3.0, 1.0]]), np.ones(2))

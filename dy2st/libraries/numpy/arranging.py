@@ -184,6 +184,11 @@ def _split(call: Call, ary: Array, indices_or_sections: Shape, axis: int = 0) ->
     return [ary[(*before, slice(*pair))] for pair in zip(edges, edges[1:], strict=False)]
 
 
+@form(getattr(np, "unstack", "numpy.unstack"))  # It is new in NumPy 2.1.
+def _unstack(call: Call, x: Array, /, *, axis: int = 0) -> Sequence[Array]:
+    return jnp.unstack(x, axis=axis)
+
+
 @form(np.pad)
 def _pad(
     call: Call,

@@ -47,6 +47,7 @@ class Outcome:
     """One for each array or number in the result."""
     checks: list[Check]
     writes: list[tuple[Operand, Array]]
+    uses_host: bool
 
 
 def by_form(function: Function, args: Operand, kwargs: dict[str, Operand]) -> Outcome:
@@ -65,7 +66,8 @@ def by_form(function: Function, args: Operand, kwargs: dict[str, Operand]) -> Ou
     require(_is_ufunc(function) or operands.dtype_of(plain) == operands.dtype_of(target))
 
     def into_target(call: Call) -> list[Array]:
-        (result,) = _results(dataclasses.replace(call, expected=plain), entry, inputs, options)
+        call.expected = plain
+        (result,) = _results(call, entry, inputs, options)
         old = call.array(target)
         new = jnp.broadcast_to(operands.cast(result, old.dtype), old.shape)
         call.writes.append(
@@ -109,7 +111,7 @@ def _without_out(
 
 def _trial(function: Function, args: Operand, kwargs: Operand, may_write: bool) -> Trial:
     tried = []
-    for trial in oracle.trials(function, args, kwargs, may_write):
+    for trial in oracle.trials(function, args, kwargs, may_write, oracle.QUICK):
         if trial.error is None:
             if any(isinstance(part, jax.Array) for part in operands.leaves(trial.result)):
                 raise LeftToJax
@@ -151,4 +153,4 @@ def _outcome(trial: Trial, compute: Function) -> Outcome:
         for check, (failed, values) in zip(call.checks, tests, strict=True)
     ]
     writes = [(target, new) for (target, _), new in zip(call.writes, contents, strict=True)]
-    return Outcome(trial, arrays, checks, writes)
+    return Outcome(trial, arrays, checks, writes, call.uses_host)

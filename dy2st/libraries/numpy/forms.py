@@ -59,6 +59,7 @@ class Call:
     checks: list[Check] = field(default_factory=list)
     writes: list[tuple[Operand, Array]] = field(default_factory=list)
     """The arguments that are changed in place, each with its new contents."""
+    uses_host: bool = False
 
     @property
     def dtype(self) -> DType:

@@ -9,6 +9,7 @@ import sys
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import Any
 
 import jax
@@ -23,6 +24,8 @@ from dy2st.libraries.numpy.oracle import Trial
 
 _NUMBERS = (bool, int, float, complex)
 _INERT = (*_NUMBERS, str, bytes, range, type(None), type(...), np.generic, np.dtype, np.ufunc)
+_CODE = (FunctionType, BuiltinFunctionType, MethodDescriptorType, type(np.sum), type)
+_ABOUT_MEMORY = (np.shares_memory, np.may_share_memory, np.lib.array_utils.byte_bounds)
 _KEPT_MESSAGES = 1024
 _messages: dict[int, str] = {}
 """The latest errors' texts, by their checksums, which the program carries in their place."""
@@ -62,11 +65,13 @@ class HostCall:
         cls, function: Function, args: Operand, kwargs: dict[str, Operand], name: str
     ) -> "HostCall":
         leaves = _distinct(args, kwargs)
-        if not all(map(_can_be_sent, leaves)):
+        if function in _ABOUT_MEMORY or not all(map(_can_be_sent, leaves)):
             raise NoForm
         changed: set[int] = set()
-        watched = functools.partial(_noting_changes, function, changed)
-        tried = list(oracle.trials(watched, args, kwargs, True))
+        watched = functools.wraps(function, updated=())(
+            functools.partial(_noting_changes, function, changed)
+        )
+        tried = list(oracle.trials(watched, args, kwargs, True, oracle.VARIED))
         good = [trial for trial in tried if trial.error is None]
         if not good and isinstance(error := oracle.steady_error(tried), TypeError):
             raise error  # Another kind of error may only mean that no example was valid.
@@ -95,6 +100,7 @@ class HostCall:
         call.give_up_if(outcome == 1, f"gets an unforeseen error or shape from {self.name}")
         for code, error in enumerate(run.errors, 2):
             call.checks.append(Check(outcome == code, error, _message, (text,)))
+        call.uses_host = True
         count = len(arrays) - len(self.written)
         call.writes += zip(self.written, arrays[count:], strict=True)
         return arrays[:count]
@@ -114,6 +120,8 @@ class _Input:
         array = arrays[self.position]
         if self.kind is not np.ndarray:
             return self.kind(array[()])
+        if self.axes == tuple(range(array.ndim)):
+            return np.array(array, self.dtype)
         copy = np.array(array.transpose(self.axes), self.dtype, order="C")
         return copy.transpose(np.argsort(self.axes))
 
@@ -126,6 +134,7 @@ class _Run:
         self.arguments, self.written = operands.map_leaves(
             lambda leaf: inputs.get(id(leaf), leaf), ((plan.args, plan.kwargs), plan.written)
         )
+        self.arrays = [v for v in _distinct(*self.arguments) if isinstance(v, _Input | np.ndarray)]
         self.function, self.types = plan.function, types
         self.outline, self.settings = outline(plan.trial.result), np.geterr()
         is_algebra = "linalg" in (getattr(plan.function, "__module__", None) or "")
@@ -145,8 +154,7 @@ class _Run:
     def _results(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         given = {
             id(leaf): leaf.value(arrays) if isinstance(leaf, _Input) else leaf.copy("K")
-            for leaf in operands.leaves(self.arguments)
-            if isinstance(leaf, _Input | np.ndarray)
+            for leaf in self.arrays
         }
         args, kwargs = operands.map_leaves(lambda leaf: given.get(id(leaf), leaf), self.arguments)
         changed: set[int] = set()
@@ -196,9 +204,16 @@ def _can_be_sent(leaf: Any) -> bool:
 
 def is_distribution(value: object) -> bool:
     """Whether it is `scipy.stats.norm` or its like, whose only state serves random draws."""
-    stats: Any = sys.modules.get("scipy.stats")
-    is_one = stats and isinstance(value, stats.rv_continuous | stats.rv_discrete)
-    return bool(is_one) and getattr(stats, str(vars(value).get("name")), None) is value
+    if not type(value).__module__.startswith("scipy.stats"):
+        return False
+    return any(value is known for known in vars(sys.modules["scipy.stats"]).values())
+
+
+def is_plain_function(function: object) -> bool:
+    """Whether it holds no state and no callback, as a `poly1d` and a `vectorize` do."""
+    if isinstance(function, np.ufunc):
+        return not all("O" in loop for loop in function.types)
+    return isinstance(function, _CODE) and "<locals>" not in getattr(function, "__qualname__", "")
 
 
 def _arrays(result: Any) -> list[Any]:

@@ -4,6 +4,7 @@ That gives the type, dtype, shape and memory order of its result, whether that i
 errors that do not depend on the data.
 """
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,8 +32,16 @@ def _random(low: float, high: float) -> Fill:
     return lambda shape: np.random.default_rng(0).uniform(low, high, shape)
 
 
+def _from_zero(shape: tuple[int, ...]) -> NDArray[Any]:
+    return np.linspace(0, 0.9, math.prod(shape)).reshape(shape)
+
+
 _FILLS: tuple[Fill, ...] = (np.ones, _well_posed, _random(0.1, 0.9), _random(-3.9, 3.9))
-"""What is tried after the operands' own examples, which hold zeros."""
+Fills = Sequence[Fill | None]
+"""None stands for the operands' own examples, which hold zeros."""
+QUICK: Fills = (None, *_FILLS)
+VARIED: Fills = (_from_zero, *_FILLS)
+"""Without floats that are all zero, about which LAPACK may complain on the terminal."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +58,18 @@ class Trial:
 
 
 def trials(
-    function: Function, args: Operand, kwargs: dict[str, Operand], may_write: bool
+    function: Function, args: Operand, kwargs: dict[str, Operand], may_write: bool, fills: Fills
 ) -> Iterator[Trial]:
     """Runs on one kind of data after another. If it `may_write`, constant arrays are copied."""
-    for fill in (None, *_FILLS):
+    is_checked = not (getattr(function, "__module__", None) or "").startswith("scipy")
+    for fill in fills:
         given: dict[int, Any] = {}
         for leaf in operands.leaves((args, kwargs)):
             if isinstance(leaf, Traced):
-                given[id(leaf)] = (
-                    leaf.example
-                    if fill is None or isinstance(leaf, Sized)
-                    else filled(leaf.example, fill)
-                )
+                # SciPy hands integers such as pivots to LAPACK, which would write out of bounds.
+                is_risky = not is_checked and leaf.data.ndim and leaf.data.dtype.kind in "iu"
+                chosen = None if isinstance(leaf, Sized) else np.zeros if is_risky else fill
+                given[id(leaf)] = filled(leaf.example, chosen) if chosen else leaf.example
             elif isinstance(leaf, np.ndarray) and may_write:
                 given[id(leaf)] = private_copy(leaf)
         yield _attempt(function, args, kwargs, given)

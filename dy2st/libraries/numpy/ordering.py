@@ -1,21 +1,21 @@
-"""Sorting, searching and counting, and functions of a sampled curve.
-
-The default `argsort` has no form: the order that it gives to ties depends on the processor.
-"""
+"""Sorting, searching and counting, and functions of a sampled curve."""
 
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dy2st.ir.primitives.host_function import compute_on_host
 from dy2st.libraries.numpy import operands
-from dy2st.libraries.numpy.forms import Call, Shape, form, require, require_kinds
+from dy2st.libraries.numpy.forms import Call, Function, Shape, form, require, require_kinds
 from dy2st.libraries.numpy.kernels import divide
 from dy2st.libraries.numpy.operands import Array, Operand, rounded
 from dy2st.libraries.numpy.ufuncs import apply
 
 _COMPARED_AT_ONCE = 32
+_SORTED_BY_XLA = 512  # NumPy sorts a longer array so much faster that its call pays.
 
 
 @form(np.sort)
@@ -39,8 +39,21 @@ def _argsort(
     stable: bool | None = None,
 ) -> Array:
     require_kinds("biuf", a)
-    require(stable or kind in ("stable", "mergesort"))
-    return jnp.argsort(jnp.atleast_1d(a), axis)
+    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis)
+    if stable or kind in ("stable", "mergesort"):
+        return jnp.argsort(a, axis)
+    require(all(isinstance(size, int) for size in a.shape) and a.size <= _SORTED_BY_XLA)
+    order = jnp.argsort(a, axis)
+    ranked = jnp.moveaxis(jnp.take_along_axis(a, order, axis, mode="promise_in_bounds"), axis, 0)
+    types, call.uses_host = [jax.ShapeDtypeStruct(a.shape, order.dtype)], True
+
+    def by_numpy() -> Array:
+        """The order that it gives to ties depends on the processor."""
+        sort: Function = functools.partial(np.argsort, axis=axis, kind=kind)  # type: ignore[arg-type]
+        return compute_on_host(lambda x: [sort(x)], types, [lax.stop_gradient(a)], "argsort")[0]
+
+    result: Array = lax.cond((ranked[:-1] < ranked[1:]).all(), lambda: order, by_numpy)
+    return result
 
 
 def _search(call: Call, edges: Array, values: Array, side: str) -> Array:

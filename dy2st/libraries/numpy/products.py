@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from operator import matmul
+from operator import imatmul, matmul
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import lax
 
 from dy2st.libraries.numpy import operands
 from dy2st.libraries.numpy.forms import Call, for_arithmetic, form, require
-from dy2st.libraries.numpy.operands import Array
+from dy2st.libraries.numpy.operands import Array, Operand
 
 _FULL = lax.Precision.HIGHEST
 
@@ -35,6 +35,15 @@ _register(functools.partial(jnp.inner, precision=_FULL), np.inner)
 _register(functools.partial(jnp.vecdot, precision=_FULL), np.vecdot)
 _register(jnp.outer, np.outer, np.linalg.outer)
 _register(jnp.kron, np.kron)
+
+
+@form(imatmul, writes=True)
+def _multiply_in_place(call: Call, a: Operand, b: Array, /) -> Array:
+    left = call.array(a)
+    require(left.dtype == b.dtype)
+    product = jnp.matmul(*_factors(call, left, b), precision=_FULL)
+    call.writes.append((a, operands.cast(product, call.dtype)))
+    return call.writes[-1][1]
 
 
 @form(np.cross)

@@ -49,10 +49,25 @@ def _logsumexp(call: Call, a: Array, axis: Axis = None, *, keepdims: bool = Fals
     return result
 
 
+def _check_finite(call: Call, a: Array) -> None:
+    require(a.size and a.dtype.kind in "fc" and a.dtype != np.float16)
+    call.fail_if(~jnp.isfinite(a), ValueError, "array must not contain infs or NaNs")
+
+
+@form("scipy.linalg.norm")
+def _norm(call: Call, a: Array) -> Array:
+    """Unlike NumPy's, a vector's does not overflow."""
+    _check_finite(call, a)
+    require(a.ndim == 1)
+    sizes = abs(a)
+    scale = jnp.where(sizes.any(), sizes.max(), 1)
+    return jnp.sqrt(jnp.sum(divide(sizes, scale) ** 2)) * scale
+
+
 @form("scipy.linalg.cholesky")
 def _cholesky(call: Call, a: Array, lower: bool = False) -> Array:
-    require(a.ndim == 2 and a.size and a.dtype.kind in "fc" and a.dtype != np.float16)
-    call.fail_if(~jnp.isfinite(a), ValueError, "array must not contain infs or NaNs")
+    require(a.ndim == 2)
+    _check_finite(call, a)
     factor = cholesky_factor(jnp.where(jnp.isfinite(a), a, 0), not lower)
     message = functools.partial(_cholesky_error, lower)
     call.fail_if(jnp.isnan(factor), np.linalg.LinAlgError, message, a)

@@ -69,7 +69,7 @@ def apply(call: Call, ufunc: np.ufunc, *inputs: Operand, dtype: DTypeLike | None
     if ufunc is np.power:
         # The dtype of `flags ** n` depends on whether `n` is 2.
         require(operands.dtype_of(inputs[0]).kind != "b" or not _is_traced_number(inputs[1]))
-        result = _power(call, inputs[1], *arrays)
+        result = _power(call, inputs, *arrays)
     else:
         require(all(operands.kind_of(array.dtype) in KERNELS[ufunc].kinds for array in arrays))
         if ufunc in _REGROUPED and any(map(operands.is_constant, inputs)):
@@ -117,7 +117,8 @@ def _compare_integers(call: Call, ufunc: np.ufunc, left: Operand, right: Operand
     return jnp.where((x if x.dtype.kind == "i" else y) < 0, if_negative, as_unsigned)
 
 
-def _power(call: Call, exponent: Operand, x: Array, y: Array) -> Array:
+def _power(call: Call, inputs: Operand, x: Array, y: Array) -> Array:
+    base, exponent = inputs
     is_known = operands.is_constant(exponent) and np.ndim(exponent) == 0
     known = np.asarray(exponent).item() if is_known else None
     if x.dtype.kind in "iu":
@@ -129,7 +130,7 @@ def _power(call: Call, exponent: Operand, x: Array, y: Array) -> Array:
         return x if known == 1 else x * x
     elif x.dtype.kind == "c":
         raise NoForm
-    elif known == 0.5 and (x.ndim or isinstance(call.expected, np.ndarray)):
+    elif known == 0.5 and not np.isscalar(operands.example_of(base)):
         root: Array = KERNELS[np.sqrt].compute(x)  # NumPy's shortcut, which differs at -inf.
         return root
     return kernels.power(x, y)

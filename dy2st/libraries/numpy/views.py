@@ -23,21 +23,27 @@ _TRANSPOSES = (
 
 @dataclass(frozen=True)
 class Selector:
-    """`function(array, *args, **options)`, or if that gives several views, one `part` of it."""
+    """`function(*before, array, *args, **options)`, or one `part` of the views that it gives."""
 
     function: Function
     args: tuple[Any, ...]
     options: tuple[tuple[str, Any], ...]
     part: int | None
+    before: tuple[Any, ...]
 
     @classmethod
     def of(
-        cls, function: Function, args: Operand, kwargs: dict[str, Operand], part: int | None
+        cls,
+        function: Function,
+        args: Operand,
+        kwargs: dict[str, Operand],
+        part: int | None,
+        before: tuple[Any, ...] = (),
     ) -> "Selector":
-        return cls(function, _hashable(args), _hashable(list(kwargs.items())), part)
+        return cls(function, _hashable(args), _hashable(list(kwargs.items())), part, before)
 
     def __call__(self, array: Any) -> Any:
-        result = self.function(array, *self.args, **dict(self.options))
+        result = self.function(*self.before, array, *self.args, **dict(self.options))
         return result if self.part is None else result[self.part]
 
     def written(self, array: Operand, view: Array) -> Array:

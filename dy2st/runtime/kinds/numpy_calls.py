@@ -21,8 +21,8 @@ from dy2st.ir.jax_compat import Tracer
 from dy2st.libraries.numpy import evaluation
 from dy2st.libraries.numpy.evaluation import LeftToJax, Outcome
 from dy2st.libraries.numpy.forms import Check, Function, NoForm, form_for
-from dy2st.libraries.numpy.host import is_distribution
-from dy2st.libraries.numpy.operands import Operand, Sized, Traced, is_constant, leaves
+from dy2st.libraries.numpy.host import is_distribution, is_plain_function
+from dy2st.libraries.numpy.operands import Operand, Sized, Traced, is_constant, leaves, with_sizes
 from dy2st.libraries.numpy.views import Selector
 from dy2st.runtime.foreign import library, purity
 from dy2st.runtime.foreign.handover import Handover
@@ -35,6 +35,7 @@ from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.call_values import ExactPerCall, Pin
 from dy2st.state.provenance import describe
+from dy2st.state.walk import reachable
 from dy2st.values.deferred import Deferred
 from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView
 from dy2st.values.operations import Args, Kwargs
@@ -101,7 +102,7 @@ class _Call:
         everything = self.given, self.options
         traced = [leaf for leaf in leaves(everything) if isinstance(leaf, Traced)]
         others = [value for value in others_among(everything) if not is_distribution(value)]
-        has_objects = any(map(adapter_for, others))
+        has_objects = any(map(adapter_for, others)) or not is_plain_function(self.function)
         # This refuses an operand whose contents cannot be tracked, such as a sparse matrix.
         Handover(self.trace, True).give(tuple(filter(self.trace.shadows.is_outside, others)))
         if not self.operands.arrays and all(isinstance(leaf, Sized) for leaf in traced):
@@ -110,7 +111,12 @@ class _Call:
             return self._staged()
         if any(not isinstance(leaf.example, jax.Array) for leaf in traced):
             raise self._refusal()
-        return self._in_library() if has_objects else self._on_constants()
+        if not has_objects:
+            return self._on_constants()
+        result = self._in_library()
+        if any(isinstance(value, Tracer) for value in reachable([result])):
+            raise self._refusal()  # A callback's result came through as JAX would take it.
+        return result
 
     def _in_library(self) -> Any:
         return library.call_library(self.trace, self.function, self.args, self.kwargs)
@@ -140,6 +146,10 @@ class _Call:
             return self._in_library()
         except NoForm:
             raise self._refusal() from None
+        if outcome.uses_host and self.trace.options.dropped_effects is not None:
+            raise Refusal(Reason.UNSUPPORTED, f"saving {self.name}, which only NumPy can compute,")
+        if outcome.uses_host:
+            self.trace.note(f"{self.name} is called on the host")
         for check in outcome.checks:
             _stage_check(self.trace, check)
         for target, data in outcome.writes:
@@ -156,13 +166,9 @@ class _Call:
                 raise
         reached = self.trace.reached(replays=True)
         with purity.without_random_draws(self.function):
-            outcome = evaluation.on_host(
+            return evaluation.on_host(
                 self.function, self.given, self.options, self.name, reached is None or reached
             )
-        if self.trace.options.dropped_effects is not None:
-            raise Refusal(Reason.UNSUPPORTED, f"saving {self.name}, which only NumPy can compute,")
-        self.trace.note(f"{self.name} is called on the host")
-        return outcome
 
     def _changing_integers(self) -> set[str]:
         changing = [value for value in self.operands.exact if isinstance(value, ExactPerCall)]
@@ -212,14 +218,16 @@ class _Call:
                 return array
         if not any(np.may_share_memory(example, made.get(id(array))) for array in arrays):
             return None
-        base = self.operands.array_behind(self.given[0]) if self.given else None
-        is_plain = type(example) is np.ndarray and is_constant((self.given[1:], self.options))
+        place = int(self.function is np.einsum)
+        base = self.operands.array_behind(self.given[place]) if self.given else None
+        before, after = self.given[:place], with_sizes(self.given[place + 1 :])
+        is_plain = type(example) is np.ndarray and is_constant((after, self.options))
         if base is None or not np.may_share_memory(example, made[id(base)]):
             raise Refusal(Reason.UNSUPPORTED, f"the view that {self.name} makes")
         if self.function is operator.getitem:
             view = NumpyView(base, operator.getitem, self.args[1:], example.dtype)
         elif is_plain:
-            select = Selector.of(self.function, self.given[1:], self.options, part)
+            select = Selector.of(self.function, after, self.options, part, before)
             view = NumpyView(base, select, (), example.dtype)
         else:
             raise self._refusal()

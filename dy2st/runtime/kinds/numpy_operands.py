@@ -179,7 +179,7 @@ class Operands:
             select = view.select
             try:
                 if isinstance(select, Selector):
-                    arguments = (base, *select.args), dict(select.options)
+                    arguments = (*select.before, base, *select.args), dict(select.options)
                     data = evaluation.by_form(select.function, *arguments).arrays[select.part or 0]
                 else:  # Its indices were checked when it was made.
                     (data,) = evaluation.by_form(select, (base, *indices), {}).arrays
