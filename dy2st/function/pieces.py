@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dy2st.errors import Refusal, Site
-from dy2st.function import writes
+from dy2st.function import race, writes
 from dy2st.function.cache import Cache
 from dy2st.function.programs import EagerEntry, Entry, Options, Program
 from dy2st.function.tracing import Invocation, Tracing
@@ -26,6 +26,10 @@ class LeftToPython(Exception):
 
     def __init__(self, why: str = "", refusal: Refusal | None = None) -> None:
         self.why, self.refusal = refusal.cause if refusal else why, refusal
+
+
+def _lost(*_: Any) -> NoReturn:
+    raise LeftToPython("NumPy is faster")
 
 
 class PieceCache(Cache):
@@ -69,6 +73,7 @@ class PieceCache(Cache):
         cost = _CALL_COST + _NUMPY_INPUT_COST * copies + guards
         self._has_loop |= trace.notes.has_loop
         if trace.notes.has_loop or len(program.graph.jaxpr.eqns) >= cost:
+            race.enter(program, tracing, lambda _: _lost)
             return program
         if self.trace_count or (trace.notes.by_site and not guards):
             return EagerEntry(tracing, self._idle, lenient=self._builds > 1)

@@ -63,18 +63,32 @@ def set_variable(holder: Any, name: str, value: Any) -> None:
         type.__delattr__(holder, name)
 
 
+def _array_writes(forms: FormBuilder, origin: Origin, data: object) -> list[Write]:
+    holder, label = origin.source, origin.source.label
+    assignments = origin.shadow.assignments_between(origin.initial["data"], data)
+    if assignments is None:
+        return [Write(label, holder, forms.array(data), Code("{}[...] = {}", holder, STORED))]
+    return [
+        Write(label, holder, _listed(map(forms.array, a.arrays)), calling(a.repeat, holder, STORED))
+        for a in assignments
+    ]
+
+
+def _listed(items: Iterable[Form]) -> Form:
+    forms = list(items)
+    return Code(f"[{'{}, ' * len(forms)}]", *forms)
+
+
 def _object_writes(forms: FormBuilder, origin: Origin, contents: Contents) -> list[Write]:
     initial, holder, label = origin.initial, origin.source, origin.source.label
     adapter = adapter_for(origin.shadow)
     assert adapter
 
     def listed(values: Iterable[object]) -> Form:
-        items = [forms.of(value) for value in values]
-        return Code(f"[{'{}, ' * len(items)}]", *items)
+        return _listed(map(forms.of, values))
 
     if isinstance(origin.shadow, NumpyBuffer):
-        data = forms.array(contents["data"])
-        return [Write(label, holder, data, Code("{}[...] = {}", holder, STORED))]
+        return _array_writes(forms, origin, contents["data"])
     old_items, items = ([k for k in c if type(k) is not Attribute] for c in (initial, contents))
     changed = {k: v for k, v in contents.items() if k not in initial or not same(v, initial[k])}
     keeps_items, writes = items[: len(old_items)] == old_items, []

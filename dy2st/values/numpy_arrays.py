@@ -1,7 +1,7 @@
 """Stand-ins for NumPy arrays, which unlike JAX's can be written to and can share memory."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -67,6 +67,15 @@ def kind_of(array: object) -> object:
     return (type(array), array.layout()) if isinstance(array, NumpyArray) else None
 
 
+class Assignment(NamedTuple):
+    """`repeat(array, arrays)` does on the host what turned the data `before` into `after`."""
+
+    before: jax.Array
+    after: jax.Array
+    repeat: Callable[[NDArray[Any], list[jax.Array]], None]
+    arrays: list[jax.Array]
+
+
 class NumpyBuffer(NumpyArray):
     """A NumPy array that shares memory with no other that the trace has, but for its own views."""
 
@@ -76,6 +85,9 @@ class NumpyBuffer(NumpyArray):
         self, data: Any, dtype: np.dtype[Any], writable: bool = True, order: Order = ()
     ) -> None:
         self.data, self.dtype, self.writable, self.order = data, dtype, writable, order
+        self.parts_read: set[object] = set()
+        self.assignments: dict[int, Assignment] = {}
+        """By the identity of the data that each left. Both are kept for a large input only."""
 
     @classmethod
     def like(cls, example: NDArray[Any], data: Any) -> "NumpyBuffer":
@@ -96,6 +108,16 @@ class NumpyBuffer(NumpyArray):
 
     def set_parts(self, parts: Contents) -> None:
         self.data = parts.get("data", self.data)
+
+    def assignments_between(self, first: object, last: object) -> list[Assignment] | None:
+        """Those that lead from one of its data to a later one, if nothing else does."""
+        found: list[Assignment] = []
+        while last is not first:
+            if not (assignment := self.assignments.get(id(last))):
+                return None
+            found.append(assignment)
+            last = assignment.before
+        return found[::-1]
 
     def blank(self, fill: Any = None) -> NDArray[Any]:
         """An array like it in all but its contents."""

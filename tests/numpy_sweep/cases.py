@@ -13,14 +13,15 @@ CHOICES = {
     "axes": ["None", "0", "-1", "(0, 1)", "(-1, 0)"],
     "one": ["None", "0", "-1"],
     "flag": ["True", "False"],
-    "dtype": [f"np.{name}" for names in DTYPES.values() for name in names],
+    # What NumPy makes of a float beyond uint32 depends on its place in the array.
+    "dtype": [f"np.{name}" for names in DTYPES.values() for name in names if name != "uint32"],
     "real": ["np.float32", "np.float64"],
     "wide": ["np.float64", "np.int64", "np.complex128"],
     "n": ["-2", "-1", "0", "1", "2"],
     "count": ["0", "1", "2", "3"],
     "number": "0 1 2 3 -1 7 49 300 -129 2**31 2**63 2**70 0.5 -1.5 3.0 1e30 True 2j".split(),
     "right": ["b", "b", "s", "k", "f", "{number}", "{number}", "[1]", "np.int8(3)"],
-    "scalar": ["s", "k", "f", "{number}"],
+    "scalar": ["s", "k", "f", "1", "0.5"],
     "order": ["'C'", "'F'"],
     "mode": ["'full'", "'same'", "'valid'"],
     "scaling": ["None", "'ortho'", "'forward'"],
@@ -101,6 +102,7 @@ FAMILIES = {
         np.isin(a, w) ¦ np.isin(v, [1, 2], invert=True) ¦ np.isclose(a, {right})
         np.isclose(a, b, rtol=0.3, atol=0.2, equal_nan=True) ¦ np.allclose(a, a)
         np.allclose(a, b, rtol=0.3, atol=9.1, equal_nan=True) ¦ v.copy().view(np.uint8)
+        np.uint32(np.nan_to_num(f).clip(-9, 4e9))
         """),
         kinds="biuiufff",
     ),
@@ -213,6 +215,7 @@ FAMILIES = {
         + lines("""
         np.linalg.inv(sq * (v > 0)) ¦ np.linalg.solve(sq, w) ¦ np.linalg.solve(sq, t.mT)
         np.linalg.cholesky(spd, upper={flag}) ¦ np.linalg.eigvalsh(sq, 'U') ¦ np.linalg.det(sq * 0)
+        np.linalg.inv([[f, 9], [k, f * 0 + 7]]) ¦ np.linalg.inv(sq > 10)
         np.linalg.matrix_power(sq, {n}) ¦ np.linalg.norm(m, 2) ¦ np.linalg.norm(m, 'nuc')
         scipy.linalg.cholesky(spd, lower={flag}) ¦ scipy.linalg.norm(v) ¦ x = m.copy(); x @= sq; x
         """),

@@ -112,4 +112,6 @@ class World:
                 "idx": rng.integers(-reach, max(reach, 1), 4),
             }
             drawn["spd"] = drawn["spd"].astype(self.dtype)
-        return [_laid_out(np.asarray(drawn[name]), self.layout) for name in NAMES]
+        # Of several indices out of range, NumPy names the first in memory.
+        layouts = dict.fromkeys(NAMES, self.layout) | {"idx": "plain"}
+        return [_laid_out(np.asarray(drawn[name]), layouts[name]) for name in NAMES]

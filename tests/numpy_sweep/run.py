@@ -54,28 +54,37 @@ def program_of(cases, folder):
     return module.program
 
 
-def difference(want, got, family, epsilon):
-    """What is wrong with `got`, or None. `epsilon` is that of the least precise operand."""
+def difference(want, got, family, epsilon, largest=30):
+    """What is wrong with `got`, or None.
+
+    `epsilon` is that of the least precise operand, and `largest` the size of the largest.
+    """
     if isinstance(want, Exception) or isinstance(got, Exception):
         return None if (type(want), str(want)) == (type(got), str(got)) else "the error"
     if isinstance(want, list | tuple):
         if type(want) is not type(got) or len(want) != len(got):
             return "the container"
-        found = [difference(*pair, family, epsilon) for pair in zip(want, got, strict=True)]
+        found = [
+            difference(*pair, family, epsilon, largest) for pair in zip(want, got, strict=True)
+        ]
         return next(filter(None, found), None)
     if not isinstance(got, type(want)) or np.shape(want) != np.shape(got):
         return "the type or shape"
     want, got = np.asarray(want), np.asarray(got)
     if want.dtype != got.dtype:
         return "the dtype"
-    if want.flags.c_contiguous != got.flags.c_contiguous:
+    if want.copy("K").flags.c_contiguous != got.copy("K").flags.c_contiguous:
         return "the memory order"
     if want.dtype.kind not in "fc":
         return None if np.array_equal(want, got) else "the values"
     limits = np.finfo(want.dtype)
     tolerance = family.ulps * float(max(limits.eps, epsilon * family.cancels))
     tolerance = min(tolerance, 0.02)
-    size = np.abs(want[np.isfinite(want)]).max(initial=30) if family.cancels else 0
+    size = (
+        np.abs(want[np.isfinite(want)].astype(complex)).max(initial=largest)
+        if family.cancels
+        else 0
+    )
     room = tolerance * float(size) + float(limits.tiny)
     is_close = np.isclose(got.astype(complex), want.astype(complex), tolerance, room, True)
     return None if is_close.all() else "the values"
@@ -97,9 +106,10 @@ def run_round(name, seed, folder, only=""):
     epsilon = max((np.finfo(dtype).eps for dtype in floats), default=0)
     for mode in family.modes * 2:
         operands = world.operands(rng, mode)
+        largest = max(abs(v[np.isfinite(v)].astype(complex)).max(initial=30) for v in operands)
         with warnings.catch_warnings(action="ignore"):
             pairs = zip(cases, program(*operands), static(*operands), strict=True)
-            found = [(*pair, difference(*pair[1:], family, epsilon)) for pair in pairs]
+            found = [(*pair, difference(*pair[1:], family, epsilon, largest)) for pair in pairs]
         for case, want, got, what in found:
             if what:
                 used = set(re.findall(r"\w+", case))

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from dy2st.ir.primitives.host_function import compute_on_host
 from dy2st.libraries.numpy import operands, oracle
-from dy2st.libraries.numpy.forms import Call, Check, Function, NoForm
+from dy2st.libraries.numpy.forms import Call, Check, Function, NoForm, form_for
 from dy2st.libraries.numpy.operands import Array, Operand, Traced
 from dy2st.libraries.numpy.oracle import Trial
 
@@ -59,6 +59,8 @@ class HostCall:
     trial: Trial
     written: list[Operand]
     """The arrays among the operands that it changes."""
+    returned: list[Operand]
+    """The one that it gives back, if any."""
 
     @classmethod
     def plan(
@@ -82,11 +84,13 @@ class HostCall:
         if any(outline(trial.result) != outline(good[0].result) for trial in good):
             raise UnknownShape
         written = [v for v in leaves if any(id(t.example(v)) in changed for t in good)]
+        returned = [v for v in leaves if all(t.result is t.example(v) for t in good)]
+        returned = [leaf for leaf in returned if isinstance(good[0].example(leaf), np.ndarray)]
         for trial in good:
-            shared = [trial.example(leaf) for leaf in leaves if leaf is not kwargs.get("out")]
+            shared = [trial.example(v) for v in leaves if all(v is not r for r in returned)]
             if any(_overlap(part, other) for part in _arrays(trial.result) for other in shared):
                 raise NoForm
-        return cls(function, args, kwargs, name, good[-1], written)
+        return cls(function, args, kwargs, name, good[-1], written, returned)
 
     def stage(self, call: Call, is_reached: Array | bool) -> list[Array]:
         """The arrays of the result. Errors and writes are reported to `call`."""
@@ -131,8 +135,9 @@ class _Run:
 
     def __init__(self, plan: HostCall, traced: list[Traced], types: list[Any]) -> None:
         inputs = {id(leaf): _input(position, leaf) for position, leaf in enumerate(traced)}
-        self.arguments, self.written = operands.map_leaves(
-            lambda leaf: inputs.get(id(leaf), leaf), ((plan.args, plan.kwargs), plan.written)
+        self.arguments, self.written, self.returned = operands.map_leaves(
+            lambda leaf: inputs.get(id(leaf), leaf),
+            ((plan.args, plan.kwargs), plan.written, plan.returned),
         )
         self.arrays = [v for v in _distinct(*self.arguments) if isinstance(v, _Input | np.ndarray)]
         self.function, self.types = plan.function, types
@@ -163,6 +168,8 @@ class _Run:
         written = [given[id(leaf)] for leaf in self.written]
         if outline(result) != self.outline or changed - set(map(id, written)):
             raise UnknownShape
+        if any(result is not given[id(leaf)] for leaf in self.returned):
+            raise UnknownShape
         pairs = zip(_arrays([result, written]), self.types, strict=True)
         return [np.asarray(part, kind.dtype) for part, kind in pairs]
 
@@ -181,10 +188,11 @@ def _noting_changes(function: Function, changed: set[int], /, *args: Any, **kwar
     before = [array.tobytes() for array in arrays]
     result = function(*args, **kwargs)
     changed.update(id(a) for a, old in zip(arrays, before, strict=True) if a.tobytes() != old)
-    if isinstance(out := kwargs.get("out"), np.ndarray):
-        changed.add(id(out))
-    if result is None and arrays:  # It is there to write, even if this time nothing changed.
-        changed.add(id(arrays[0]))
+    # What is there to be written counts, even if this time it stayed the same.
+    targets = [kwargs.get("out"), args[getattr(function, "nin", len(args)) :]]
+    entry = form_for(function)
+    targets += arrays[:1] if result is None or (entry and entry.writes) else []
+    changed.update(id(v) for v in operands.leaves(targets) if isinstance(v, np.ndarray))
     return result
 
 

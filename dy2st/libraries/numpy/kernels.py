@@ -35,11 +35,11 @@ def _complex_quotient(x: Array, y: Array) -> Array:
     large, small = jnp.where(is_flat, y.real, y.imag), jnp.where(is_flat, y.imag, y.real)
     is_zero = (large == 0) & (small == 0)
     ratio = small / jnp.where(is_zero, 1, large)
-    scale = 1 / jnp.where(is_zero, 0, large + small * ratio)
+    scale = jnp.where(is_zero, 0, large + small * ratio)
     real = jnp.where(is_flat, x.real + x.imag * ratio, x.real * ratio + x.imag)
     imag = jnp.where(is_flat, x.imag - x.real * ratio, x.imag * ratio - x.real)
     real, imag = jnp.where(is_zero, x.real, real), jnp.where(is_zero, x.imag, imag)
-    return lax.complex(real * scale, imag * scale)
+    return lax.complex(real / scale, imag / scale)
 
 
 def divmod_(x: Array, y: Array) -> tuple[Array, Array]:

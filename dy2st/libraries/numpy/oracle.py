@@ -18,25 +18,27 @@ from dy2st.libraries.numpy import operands
 from dy2st.libraries.numpy.forms import Function
 from dy2st.libraries.numpy.operands import Operand, Sized, Traced
 
-Fill = Callable[[tuple[int, ...]], NDArray[Any]]
+Shape = tuple[int, ...]
+Fill = Callable[[Shape, np.random.Generator], NDArray[Any]]
 
 
-def _well_posed(shape: tuple[int, ...]) -> NDArray[Any]:
+def _well_posed(shape: Shape, _: np.random.Generator) -> NDArray[Any]:
     """Positive definite if it is square, and otherwise rising."""
     if len(shape) > 1 and shape[-1] == shape[-2]:
-        return np.eye(shape[-1]) * 2 + 1
+        return np.eye(shape[-1]) * 2
     return np.arange(1, shape[-1] + 1) if shape else np.array(2)
 
 
-def _random(low: float, high: float) -> Fill:
-    return lambda shape: np.random.default_rng(0).uniform(low, high, shape)
-
-
-def _from_zero(shape: tuple[int, ...]) -> NDArray[Any]:
+def _from_zero(shape: Shape, _: np.random.Generator) -> NDArray[Any]:
     return np.linspace(0, 0.9, math.prod(shape)).reshape(shape)
 
 
-_FILLS: tuple[Fill, ...] = (np.ones, _well_posed, _random(0.1, 0.9), _random(-3.9, 3.9))
+_FILLS: tuple[Fill, ...] = (
+    lambda shape, _: np.ones(shape),
+    _well_posed,
+    lambda shape, rng: rng.uniform(0.1, 0.9, shape),
+    lambda shape, rng: rng.uniform(-3.9, 3.9, shape),
+)
 Fills = Sequence[Fill | None]
 """None stands for the operands' own examples, which hold zeros."""
 QUICK: Fills = (None, *_FILLS)
@@ -61,18 +63,30 @@ def trials(
     function: Function, args: Operand, kwargs: dict[str, Operand], may_write: bool, fills: Fills
 ) -> Iterator[Trial]:
     """Runs on one kind of data after another. If it `may_write`, constant arrays are copied."""
-    is_checked = not (getattr(function, "__module__", None) or "").startswith("scipy")
     for fill in fills:
         given: dict[int, Any] = {}
+        rng = fill and np.random.default_rng(0)
         for leaf in operands.leaves((args, kwargs)):
-            if isinstance(leaf, Traced):
-                # SciPy hands integers such as pivots to LAPACK, which would write out of bounds.
-                is_risky = not is_checked and leaf.data.ndim and leaf.data.dtype.kind in "iu"
-                chosen = None if isinstance(leaf, Sized) else np.zeros if is_risky else fill
-                given[id(leaf)] = filled(leaf.example, chosen) if chosen else leaf.example
-            elif isinstance(leaf, np.ndarray) and may_write:
+            if isinstance(leaf, np.ndarray) and may_write:
                 given[id(leaf)] = private_copy(leaf)
+            elif isinstance(leaf, Traced):
+                given[id(leaf)] = leaf.example
+                if (
+                    fill
+                    and rng
+                    and not isinstance(leaf.example, slice)
+                    and not isinstance(leaf, Sized)
+                ):
+                    chosen = _from_zero if _may_be_pivots(function, args, leaf) else fill
+                    given[id(leaf)] = _holding(leaf.example, chosen(np.shape(leaf.example), rng))
         yield _attempt(function, args, kwargs, given)
+
+
+def _may_be_pivots(function: Function, args: Operand, leaf: Traced) -> bool:
+    """SciPy hands those to LAPACK unchecked, which writes out of bounds for any but zeros."""
+    is_scipys = (getattr(function, "__module__", None) or "").startswith("scipy")
+    is_first = bool(args) and leaf is args[0]
+    return is_scipys and not is_first and leaf.data.ndim > 0 and leaf.data.dtype.kind in "iu"
 
 
 def _attempt(function: Function, args: Operand, kwargs: Operand, given: dict[int, Any]) -> Trial:
@@ -91,12 +105,9 @@ def private_copy(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-def filled(example: Any, fill: Fill) -> Any:
-    if isinstance(example, slice):
-        return example
+def _holding(example: Any, values: NDArray[Any]) -> Any:
     with np.errstate(all="ignore"):
-        data = np.broadcast_to(fill(np.shape(example)), np.shape(example))
-        data = data.astype(operands.dtype_of(example))
+        data = np.broadcast_to(values, np.shape(example)).astype(operands.dtype_of(example))
     if isinstance(example, np.ndarray):
         array = np.empty_like(example)
         array[...] = data
@@ -109,6 +120,10 @@ def filled(example: Any, fill: Fill) -> Any:
 
 
 def steady_error(tried: Sequence[Trial]) -> Exception | None:
-    """The error that each of the trials raised, if it is the same."""
+    """The error that NumPy raises whatever the data, as far as these trials show.
+
+    That no example was a valid matrix shows nothing.
+    """
     errors = {(type(trial.error), str(trial.error)) for trial in tried}
-    return tried[0].error if len(errors) == 1 else None
+    is_steady = len(errors) == 1 and not isinstance(tried[0].error, np.linalg.LinAlgError)
+    return tried[0].error if is_steady else None

@@ -27,6 +27,7 @@ from dy2st.libraries.numpy.views import Selector
 from dy2st.runtime.foreign import library, purity
 from dy2st.runtime.foreign.handover import Handover
 from dy2st.runtime.kinds.numpy_operands import Operands, others_among, store, with_operands
+from dy2st.runtime.kinds.numpy_parts import read_on_host
 from dy2st.runtime.kinds.numpy_subclasses import as_instances
 from dy2st.runtime.objects import probes, tracking
 from dy2st.staging.branches import raise_if
@@ -153,7 +154,13 @@ class _Call:
         for check in outcome.checks:
             _stage_check(self.trace, check)
         for target, data in outcome.writes:
-            self.operands.write(target, data)
+            if self.function is operator.setitem:
+                self.operands.assign(self.given, target, data)
+            else:
+                self.operands.write(target, data)
+        if self.function is operator.getitem:
+            part = read_on_host(self.trace, *self.args)
+            outcome.arrays = outcome.arrays if part is None else [part]
         made = {key: outcome.trial.example(own) for key, (_, own) in self.operands.arrays.items()}
         return self._taken_in(outcome.trial.result, iter(outcome.arrays), made)
 

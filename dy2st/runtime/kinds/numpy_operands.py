@@ -18,6 +18,7 @@ from dy2st.libraries.numpy.forms import NoForm
 from dy2st.libraries.numpy.indexing import InRange, Part, Window, axes_of
 from dy2st.libraries.numpy.operands import Operand, Sized, Traced, example_of, is_constant, leaves
 from dy2st.libraries.numpy.views import Selector
+from dy2st.runtime.kinds.numpy_parts import note_assignment, read_on_host
 from dy2st.runtime.objects import probes, tracking
 from dy2st.staging.branches import split
 from dy2st.staging.rows import ScanRow
@@ -158,7 +159,8 @@ class Operands:
         if is_constant((base, indices)):
             return array.select(base, *indices)
         example = array.select(self._blank(array.base), *example_of(indices))
-        data = self._read(array, base, indices)
+        data = read_on_host(self.trace, array.base, *array.indices) if indices else None
+        data = self._read(array, base, indices) if data is None else data
         if indices and isinstance(base, Traced):
             return Part(data, example, base, indices[0])
         return Traced(data, example)
@@ -200,9 +202,17 @@ class Operands:
             if isinstance(array.select, Selector):
                 return self.write(base, widths.compute(array.select.written, base, data))
             index, value = self.index(base, array.indices[0]), Traced(data, self._blank(array))
-            self.write(*evaluation.by_form(operator.setitem, (base, index, value), {}).writes[0])
+            assignment = base, index, value
+            self.assign(assignment, *evaluation.by_form(operator.setitem, assignment, {}).writes[0])
         except NoForm:
             raise _unsupported(array) from None
+
+    def assign(self, assignment: tuple[Operand, ...], target: Operand, data: jax.Array) -> None:
+        """The same for the write that `array[index] = value` comes to."""
+        self.write(target, data)
+        array, index, value = assignment
+        if target is array and isinstance(array, Traced):
+            note_assignment(self.trace, self.array_behind(array), array.data, index, value)
 
 
 def _is_number(item: object) -> bool:

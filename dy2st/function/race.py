@@ -1,0 +1,107 @@
+"""Letting the original function run where its program cannot win.
+
+NumPy needs no dispatch to a device and no copy of its inputs, so a few large products, or a few
+tiny operations, are faster as they are. Only a clock can tell. So a program that takes and gives
+only the host's values is timed on its first warm calls, and if it is slow enough to lose, so is
+the original. Each of these calls is a real one: nothing runs twice.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from dy2st.function.programs import Program
+from dy2st.function.tracing import Invocation, Tracing
+from dy2st.host import fast_call
+from dy2st.host.fast_call import MISS, FastCall
+from dy2st.ir.jax_compat import is_eager
+from dy2st.ir.jaxprs import Jaxpr, inner_jaxprs
+from dy2st.ir.primitives.loop import loop_p
+
+_SECONDS_PER_EQUATION = 1e-7
+"""Less than the Python behind an equation takes."""
+_CLEAR_LEAD = 2.0
+_MOST_HEATS = 3
+_TRIPS_IF_COUNTED = 16
+_PLAIN_RESULTS = (np.ndarray, np.generic, str, bytes)
+
+clock: Callable[[], float] = time.perf_counter
+
+
+def enter(program: Program, tracing: Tracing, on_loss: Callable[[FastCall], FastCall]) -> None:
+    """`on_loss` is given the guarded call of the original, and says how later calls are made."""
+    inputs = [entry.real for entry in tracing.trace.shadows.inputs.values()]
+    has_numpy = any(type(real) is np.ndarray for real in inputs)
+    if has_numpy and not any(isinstance(real, jax.Array) for real in inputs):
+        program.call = _Race(program, on_loss)
+
+
+class _Race:
+    """Takes the place of a program's call until it is known which way is faster."""
+
+    def __init__(self, program: Program, on_loss: Callable[[FastCall], FastCall]) -> None:
+        self.program, self.on_loss, self.compiled = program, on_loss, program.call
+        self.is_warm = False
+        self.ours: list[float] = []
+        self.originals: list[float] = []
+
+    def __call__(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not is_eager():
+            return self.compiled(target, args, kwargs)
+        is_ours = len(self.ours) <= len(self.originals)
+        call, start = self.compiled if is_ours else self.original, clock()
+        if (result := call(target, args, kwargs)) is MISS:
+            return MISS
+        if self.is_warm:
+            (self.ours if is_ours else self.originals).append(clock() - start)
+            self._judge()
+        elif not all(map(_is_alike_either_way, jax.tree.leaves(result))):
+            self.program.call = self.compiled
+        self.is_warm = True
+        return result
+
+    @functools.cached_property
+    def original(self) -> FastCall:
+        namespace = self.program.namespace
+        body = [f"return {namespace.quote(_run)}(target, args, kwargs)"]
+        return fast_call.compile_call(namespace, self.program.steps, body, [])
+
+    def _judge(self) -> None:
+        ours = min(self.ours)
+        if not self.originals:
+            if ours < _SECONDS_PER_EQUATION * _equations_run(self.program.graph.jaxpr):
+                self.program.call = self.compiled
+            return
+        ratio = ours / max(min(self.originals), 1e-9)
+        # One slow run of the program may be bad luck, and losing is for good.
+        is_clear = ratio < 1 / _CLEAR_LEAD or (ratio > _CLEAR_LEAD and self.ours[1:])
+        if is_clear or len(self.originals) >= _MOST_HEATS:
+            self.program.call = self.on_loss(self.original) if ratio > 1 else self.compiled
+
+
+def _run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return Invocation(target, args, kwargs).run()
+
+
+def _is_alike_either_way(leaf: object) -> bool:
+    """A JAX array may not be ready yet, and a program's numbers have more methods than Python's."""
+    is_subclass = isinstance(leaf, int | float) and type(leaf) not in (bool, int, float)
+    return isinstance(leaf, _PLAIN_RESULTS) or not (is_subclass or isinstance(leaf, jax.Array))
+
+
+def _equations_run(jaxpr: Jaxpr) -> float:
+    """A loop whose trips only the data decides may have any number of them."""
+    total = 0.0
+    for equation in jaxpr.eqns:
+        inner = max(map(_equations_run, inner_jaxprs(equation)), default=0)
+        if equation.primitive is not loop_p:
+            total += inner if equation.primitive.name == "cond" else 1
+        elif isinstance(length := equation.params["length"], int):
+            total += inner * length
+        else:
+            total += inner * (_TRIPS_IF_COUNTED if equation.params["is_counted"] else np.inf)
+    return total
