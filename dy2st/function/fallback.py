@@ -3,9 +3,12 @@
 from typing import Any
 
 from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
+from dy2st.function import race
 from dy2st.function.cache import Cache, Run, logger
-from dy2st.function.programs import Options, Program
+from dy2st.function.programs import Entry, Options, Program
 from dy2st.function.splitting import Splitter
+from dy2st.function.tracing import Tracing
+from dy2st.host.fast_call import FastCall
 from dy2st.ir.jaxprs import Jaxpr
 
 _OF_THE_LINE_ITSELF = (Reason.NEEDS_VALUE, Reason.IMPURE_CALL)
@@ -19,6 +22,16 @@ class FunctionCache(Cache):
         super().__init__(name, options)
         self.eager_calls = 0
         self._splitter = Splitter(self, self._report_piece)
+
+    def _program(self, tracing: Tracing) -> Entry:
+        program = Program(tracing, self.options)
+        if self.options == Options(self.options.input_spec):
+            race.enter(program, tracing, self._when_slower)
+        return program
+
+    def _when_slower(self, original: FastCall) -> FastCall:
+        self.history.append("runs in Python for such calls: NumPy is faster than their program")
+        return original
 
     def _when_refused(self, refusal: Refusal) -> Run:
         text, refusal = f"{self.name}: {refusal}", refusal.detached()

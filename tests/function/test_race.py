@@ -1,0 +1,54 @@
+"""With default options, the original runs where it is faster. The clock here is made up."""
+
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dy2st
+from dy2st.function import race
+
+
+def product(a, x):
+    x += 1
+    return a @ x
+
+
+def timed(monkeypatch, ours, original):
+    """The calls after the first take these times in turn."""
+    spans = itertools.cycle([0, ours, 0, original])
+    ticks = itertools.chain([0], itertools.accumulate(spans))
+    monkeypatch.setattr(race, "clock", lambda: next(ticks))
+
+
+@pytest.mark.parametrize(("ours", "loses"), [(5.0, True), (1.1, True), (0.9, False), (0.1, False)])
+def test_the_faster_way_is_kept(monkeypatch, ours, loses):
+    timed(monkeypatch, ours, 1.0)
+    f, a, x = dy2st.to_static(product), np.eye(2), np.zeros(2)
+    assert [f(a, x)[0] for _ in range(9)] == list(range(1, 10))
+    assert ("NumPy is faster" in f.explain()) == loses
+    assert f(np.eye(3), np.zeros(3)).shape == (3,) and f.trace_count == 2
+
+
+def long_loop(a, x):
+    for _ in range(1000):
+        x = a @ x
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (product, {"full_graph": True}),
+        (lambda a, x: jnp.dot(a, x), {}),
+        (lambda a, x: float(x @ x), {}),
+        (long_loop, {}),
+    ],
+)
+def test_some_programs_never_give_way(monkeypatch, function, options):
+    timed(monkeypatch, 1e-5, 1e-8)
+    f = dy2st.to_static(function, **options)
+    for _ in range(9):
+        f(np.eye(2), np.zeros(2))
+    assert "NumPy is faster" not in f.explain()
