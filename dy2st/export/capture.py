@@ -1,40 +1,34 @@
 """Tracing a model once, into a pure function of its weights and inputs."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core
-from jax.interpreters import partial_eval
 
 from dy2st.errors import ConversionError, Reason, Refusal, Site
 from dy2st.export.carrying import Carried
 from dy2st.export.describing import UNKNOWN_TEXT, Describer, Unsavable
 from dy2st.export.layouts import AS_SAVED, Layout
+from dy2st.export.model_tracing import HostInput, ModelTracing
+from dy2st.export.operands import inner_constants, sort_operands
 from dy2st.export.signature import Signature
 from dy2st.export.size_watch import check_errors_are_real, refusing_silent_tests
 from dy2st.export.values import Recipe
 from dy2st.export.weights import Weights, name_of
 from dy2st.function import writes
 from dy2st.function.switch import enable_to_static_guard
-from dy2st.function.tracing import Invocation, Tracing, lock
-from dy2st.host.expressions import Code
-from dy2st.ir.jax_compat import Graph, Tracer
-from dy2st.ir.primitives.inputs import new_input
+from dy2st.function.tracing import Invocation, lock
+from dy2st.ir.jax_compat import Graph
 from dy2st.staging.bounded_lists import unbounded
 from dy2st.staging.exits import Exit, Raised, Restart
 from dy2st.staging.forms import FormBuilder
 from dy2st.staging.merge import same_contents
 from dy2st.staging.records import TraceOptions
-from dy2st.staging.trace import Trace
 from dy2st.state.adapters.callables import cell_value
-from dy2st.state.shadows import Input
 
-_SMALL = 16
-"""A constant with no more elements is part of the program, not a weight."""
 _LISTED = 5
 
 
@@ -65,11 +59,12 @@ class Capture:
     """A traced model. Its inputs are the model's, and then the arrays of its state."""
 
     description: Description
-    graph: Graph
     input_types: Sequence[jax.ShapeDtypeStruct]
     result_types: list[Any]
-    operands: list[int | str] = field(default_factory=list)
-    """For each input of the graph, the index of a model's input or the name of a weight."""
+    graph: Graph
+    operands: list[int | str]
+    wide_inputs: set[int]
+    """These three are as in `Sorted`."""
 
     @property
     def weight_names(self) -> list[str]:
@@ -80,27 +75,6 @@ class Capture:
         arrays = zip(self.weight_names, stored, strict=True)
         by_name = {name: weights.restore(name, array) for name, array in arrays}
         return self.graph(*(by_name[o] if isinstance(o, str) else inputs[o] for o in self.operands))
-
-
-@dataclass
-class _CarryingTracing(Tracing):
-    """Starts from the state that earlier calls have left."""
-
-    layout: Layout = AS_SAVED
-    state_types: Sequence[jax.ShapeDtypeStruct] = ()
-    parameters: Collection[str] = ()
-
-    def _call(self) -> Any:
-        shadows, self.state = self.trace.shadows, list[jax.Array]()
-        for index, given in enumerate(self.state_types):
-            array_type = jax.core.ShapedArray(given.shape, given.dtype, weak_type=given.weak_type)
-            tracer = new_input(self.trace.root.jax_trace, array_type, len(shadows.inputs))
-            source = shadows.reads.define(Code("state[{}]", index), "the state")
-            shadows.inputs[source] = Input(source, tracer, given)
-            self.state.append(tracer)
-        self.carried = Carried(self.trace, self.layout, self.parameters)
-        self.carried.install(self.state)
-        return super()._call()
 
 
 def capture(
@@ -119,14 +93,17 @@ def capture(
     all_types, made = [*types, *state_types], list[Capture]()
     has_free_sizes = any(type(size) is not int for t in all_types for size in t.shape)
 
-    def on_tracers(*inputs: Any) -> None:
+    def on_tracers(*tracers: Any) -> None:
         options = TraceOptions(taps={} if with_taps else None, dropped_effects=[])
         options.capacity = max_list_length or options.capacity
+        inputs = [
+            tracer if tracer.dtype == given.dtype else HostInput(str(spec.name), given)
+            for tracer, given, spec in zip(tracers, types, signature.inputs, strict=True)
+        ]
+        on_host = [given for given in inputs if isinstance(given, HostInput)]
         invocation = Invocation(target, *signature.call_with(inputs))
         parameters = signature.parameter_labels(invocation.parameter_names())
-        tracing = _CarryingTracing(
-            invocation, options, layout=start, state_types=state_types, parameters=parameters
-        )
+        tracing = ModelTracing(invocation, options, on_host, parameters, start, state_types)
 
         def finish(exits: list[Exit]) -> tuple[list[Any], Description]:
             if not max_list_length and (refusal := unbounded(exits)):
@@ -140,8 +117,14 @@ def capture(
             return describer.arrays, description
 
         graph, description = tracing.run(finish)
-        given = [*inputs, *state_types]
-        made.append(_assemble(tracing.trace, graph, description, given, all_types, weights))
+        used = sort_operands(tracing.trace, graph, [*inputs, *state_types], weights)
+        if size := inner_constants(used.graph.jaxpr):
+            description.notes.append(
+                f"{size} bytes of arrays that a jax.jit function closes over are stored in the "
+                "program, not among the weights"
+            )
+        result_types = [atom.aval for atom in used.graph.jaxpr.outvars]
+        made.append(Capture(description, all_types, result_types, *used))
 
     with lock, enable_to_static_guard(True), refusing_silent_tests():
         with jax.check_tracer_leaks(False):
@@ -149,7 +132,7 @@ def capture(
     return made[0]
 
 
-def _successor(tracing: _CarryingTracing, exit: Exit, describer: Describer) -> Successor | None:
+def _successor(tracing: ModelTracing, exit: Exit, describer: Describer) -> Successor | None:
     """None if the call is refused for a limit that eager mode does not have."""
     if isinstance(exit.kind, Raised) and issubclass(exit.kind.type, Restart):
         return None
@@ -229,54 +212,3 @@ def _listing(names: list[str]) -> str:
     names = [*dict.fromkeys(names)]
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more
-
-
-def _assemble(
-    trace: Trace,
-    graph: Graph,
-    description: Description,
-    inputs: Sequence[Any],
-    types: Sequence[jax.ShapeDtypeStruct],
-    weights: Weights,
-) -> Capture:
-    """Sort the graph's operands into inputs, weights and small constants, and drop unused ones."""
-    jaxpr = graph.jaxpr
-    lifted = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
-    pruned, used = partial_eval.dce_jaxpr(lifted, [True] * len(jaxpr.outvars))
-    reads: list[tuple[str | None, Any]] = [(None, constant) for constant in graph.constants]
-    reads += [(entry.source.label, entry.real) for entry in trace.shadows.inputs.values()]
-    positions = {id(tracer): index for index, tracer in enumerate(inputs)}
-    operands: list[int | str] = []
-    fixed: dict[int, Any] = {}
-    for index, (label, real) in enumerate(r for r, keep in zip(reads, used, strict=True) if keep):
-        if id(real) in positions:
-            operands.append(positions[id(real)])
-        elif isinstance(real, Tracer):
-            raise Refusal(Reason.UNDER_TRANSFORMATION, f"saving {label or 'an array'}")
-        elif label is None and jnp.size(real) <= _SMALL:
-            fixed[index] = real
-        else:
-            operands.append(weights.add(label, real))
-
-    def call(*arrays: Any) -> list[Any]:
-        rest = iter(arrays)
-        count = len(arrays) + len(fixed)
-        return Graph(pruned, [])(*(fixed[i] if i in fixed else next(rest) for i in range(count)))
-
-    if size := _inner_constants(pruned):
-        description.notes.append(
-            f"{size} bytes of arrays that a jax.jit function closes over are stored in the "
-            "program, not among the weights"
-        )
-    avals = [var.aval for index, var in enumerate(pruned.invars) if index not in fixed]
-    result_types = [var.aval for var in pruned.outvars]
-    return Capture(description, Graph.trace(call, *avals), types, result_types, operands)
-
-
-def _inner_constants(jaxpr: Any) -> int:
-    size = 0
-    for equation in jaxpr.eqns:
-        constants = getattr(equation.params.get("jaxpr"), "consts", ())
-        size += sum(c.size * c.dtype.itemsize for c in constants if jnp.size(c) > _SMALL)
-        size += sum(map(_inner_constants, core.jaxprs_in_params(equation.params)))
-    return size

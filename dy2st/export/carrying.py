@@ -13,6 +13,7 @@ from dy2st.export import numbers
 from dy2st.export.layouts import Again, Fixed, Holder, Layout, Leaf, Node, Outside, Part, Slot
 from dy2st.export.weights import name_of
 from dy2st.host.expressions import Code, Source
+from dy2st.ir.sizes.size import is_bounded
 from dy2st.staging.exits import Exit
 from dy2st.staging.merge import same_contents
 from dy2st.staging.trace import Trace
@@ -201,6 +202,8 @@ class _Reader:
         self, array: jax.Array, label: str, kind: type | None = None, pinned: Fixed | None = None
     ) -> Slot:
         found = jax.typeof(array)
+        if is_bounded(found.shape):
+            raise _refusal(label, "has a size that depends on the values in an array")
         shape = tuple(size if type(size) is int else str(size) for size in found.shape)
         self.leaves.append(Leaf(name_of(label), shape, found.dtype, found.weak_type, kind, pinned))
         self.arrays.append(array)

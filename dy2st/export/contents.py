@@ -46,7 +46,7 @@ class Contents:
             self._add_program("taps", number, tapped)
             self._list("taps", outputs.listing(taps, tapped))
         self._list("state", [*map(_state_entry, self._phases[number].layout.leaves)])
-        self.notes += [note for note in plain.description.notes if note not in self.notes]
+        self.notes = [*dict.fromkeys(self.notes + (tapped or plain).description.notes)]
 
     def _list(self, field: str, entries: list[Entry]) -> None:
         """A later phase tells what most calls are like."""

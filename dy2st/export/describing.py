@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -117,7 +117,7 @@ class Describer:
             self._state = self._place = None
         fields: dict[str, Any] = {"type": cls.__name__, "base": base.__name__, "place": place}
         if issubclass(cls, Restart):
-            fields |= {"is_refusal": True}
+            fields |= {"type": "ConversionError", "is_refusal": True}
         return fields | {"args": args, "args_are_text": has_own_text}
 
     def _args(self, error: Any, has_own_text: bool) -> Recipe:
@@ -156,25 +156,24 @@ class Describer:
         return forms
 
     def _value(self, value: object) -> Recipe:
-        return self._recipe(self._forms().of(value), is_plain=self._place is not None)
+        return self._recipe(self._forms().of(value))
 
-    def _recipe(self, form: Form, is_plain: bool) -> Recipe:
-        """If `is_plain`, as in text, a NumPy array comes back as one, and not as JAX's."""
+    def _recipe(self, form: Form) -> Recipe:
         try:
             match form:
                 case Constant(value):
-                    return self._constant(value, is_plain)
+                    return self._constant(value)
                 case Output(array):
                     return self._array(array)
                 case Once(inner) | CopyOrOriginal(inner):
-                    return self._recipe(inner, is_plain)
+                    return self._recipe(inner)
                 case Chosen(tag, options):
-                    recipes = [self._recipe(option, is_plain) for option in options]
+                    recipes = [self._recipe(option) for option in options]
                     return {"choice": self._slot_of(tag), "options": recipes}
                 case Built():
-                    return self._built(form, is_plain)
+                    return self._built(form)
                 case Applied():
-                    return self._applied(form, is_plain)
+                    return self._applied(form)
             raise Unsavable("a list of tuples whose length depends on an array")
         except Unsavable:
             if self._place is None:
@@ -185,29 +184,29 @@ class Describer:
         assert isinstance(form, Output | Constant)
         return self.slot(form.array if isinstance(form, Output) else form.value)
 
-    def _constant(self, value: object, is_plain: bool) -> Recipe:
+    def _constant(self, value: object) -> Recipe:
         if recipe := values.constant(value):
             return recipe
         if isinstance(value, np.ndarray | np.generic):
-            return self._numpy(Constant(value), value.dtype, is_plain)
+            return self._numpy(Constant(value), value.dtype)
         if isinstance(value, jax.Array):
             return self._array(value)
         if value is UNBOUND and self._tap:
             return {"missing": self._tap}
         raise Unsavable("an item that only some paths set" if value is UNBOUND else describe(value))
 
-    def _numpy(self, data: Form, dtype: np.dtype[Any], is_plain: bool) -> Recipe:
+    def _numpy(self, data: Form, dtype: np.dtype[Any]) -> Recipe:
         if dtype.kind in "OSUMm":
             raise Unsavable(f"an array of {dtype}")
+        name = str(dtype.newbyteorder("="))
         if isinstance(data, Applied):
-            return self._applied(data, is_plain)
-        slot = self._slot_of(data)
-        return {"numpy": slot, "dtype": str(dtype)} if is_plain else {"array": slot}
+            return self._trimmed(data.args[0], data.args[1:], name)
+        return {"numpy": self._slot_of(data), "dtype": name}
 
-    def _applied(self, form: Applied, is_plain: bool) -> Recipe:
+    def _applied(self, form: Applied) -> Recipe:
         match form.function, form.args:
             case conversions.known, [Applied() as array]:
-                return self._applied(array, is_plain)
+                return self._applied(array)
             case conversions.known, [array]:
                 return {"array": self._slot_of(array)}
             case conversions.python_number, [array, Constant(suits_jax)]:
@@ -216,21 +215,22 @@ class Describer:
                 data,
                 Constant(np.dtype() as dtype),
             ]:
-                return self._numpy(data, dtype, is_plain)
+                return self._numpy(data, dtype)
             case padded_inputs.trimmed, [buffer, *sizes]:
-                return self._cut(buffer, sizes)
+                return self._trimmed(buffer, sizes, None)
         return self._text_from(form)
 
-    def _cut(self, buffer: Form, sizes: list[Form]) -> Recipe:
-        bounded = [axis for axis, size in enumerate(sizes) if isinstance(size, Output)]
-        if len(bounded) != 1:
-            raise Unsavable("an array with several axes whose sizes depend on arrays")
-        arrays = {"cut": self._slot_of(buffer), "length": self._slot_of(sizes[bounded[0]])}
-        return arrays | {"axis": bounded[0], "empty": None}
+    def _trimmed(self, buffer: Form, sizes: Sequence[Form], dtype: str | None) -> Recipe:
+        """With a `dtype` it is a NumPy array."""
+        slot, parts = self._slot_of(buffer), [self._recipe(size) for size in sizes]
+        cuts = [axis for axis, part in enumerate(parts) if part != values.constant(None)]
+        if dtype is None and len(cuts) == 1 and "array" in parts[cuts[0]]:  # Format 1 has this.
+            return {"cut": slot, "length": parts[cuts[0]]["array"], "axis": cuts[0], "empty": None}
+        return {"trimmed": slot, "sizes": parts, "dtype": dtype}
 
-    def _built(self, form: Built, is_plain: bool) -> Recipe:
+    def _built(self, form: Built) -> Recipe:
         def each(forms: Iterable[Form]) -> list[Recipe]:
-            return [self._recipe(part, is_plain) for part in forms]
+            return [self._recipe(part) for part in forms]
 
         cls, attributes, keys, items = form.cls, {}, [], []
         for key, part in form.parts:
@@ -280,7 +280,7 @@ class Describer:
                 name = "str.format"
         if name is None:
             raise Unsavable("text that is computed from arrays")
-        parts = [self._recipe(arg, is_plain=True) for arg in form.args]
+        parts = [self._recipe(arg) for arg in form.args]
         if name == "str.format":
             count, keys = len(parts) - len(keywords), [values.constant(k) for k in keywords]
             parts[1:] = [{"tuple": parts[1:count]}, {"dict": parts[count:], "keys": keys}]

@@ -23,7 +23,7 @@ def stored_form(spec: InputSpec) -> tuple[int, np.dtype[Any]]:
 
 
 def stored(value: jax.Array, spec: InputSpec) -> jax.Array:
-    return jax.random.key_data(value) if is_key(spec.dtype) else jnp.asarray(value, spec.dtype)
+    return jax.random.key_data(value) if is_key(spec.dtype) else cast(value, spec.dtype, weak=False)
 
 
 def restored(array: jax.Array, given: jax.ShapeDtypeStruct) -> jax.Array:

@@ -11,7 +11,7 @@ from dy2st.ir import widths
 from dy2st.ir.arrays import cast
 from dy2st.values.numpy_arrays import NumpyBuffer, NumpyView
 from dy2st.values.plain import NUMBERS
-from dy2st.values.scalars import Exact, FreeSize, Scalar, ScalarType, staged
+from dy2st.values.scalars import Exact, FreeSize, Scalar, ScalarType, python_type, staged
 
 
 def type_of(value: object) -> type | None:
@@ -38,6 +38,14 @@ def exact(data: jax.Array | np.ndarray[Any, Any] | np.generic) -> jax.Array:
     if isinstance(data, jax.Array):
         return data
     return widths.compute_as([np.asarray(data).dtype], jnp.asarray, data)
+
+
+def host_value(array: jax.Array) -> NumpyBuffer | Scalar:
+    """What a 64-bit input stands for."""
+    if array.shape:
+        return NumpyBuffer(array, array.dtype)
+    kind = array.dtype.type if array.dtype == np.uint64 else python_type(array.dtype)
+    return standing_for(kind, array)
 
 
 def buffer_of(view: NumpyView) -> NumpyBuffer:

@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from dy2st.errors import Reason, Refusal
 from dy2st.export import keys, values
 from dy2st.export.signature import Inputs
 from dy2st.export.stablehlo import Module
 from dy2st.export.values import Recipe
 from dy2st.host.conversions import known
 from dy2st.input_spec import InputSpec, shape_text
+from dy2st.ir import widths
 from dy2st.ir.jax_compat import Tracer, runs_now
 from dy2st.ir.primitives.host_call import Order, call_on_host
+from dy2st.staging.trace import current
 
 Runner = Callable[[Sequence[Any]], Any]
 
@@ -71,13 +74,27 @@ class Program:
         """A function from the inputs to the recipe's value."""
         build, compute, has_errors = values.builder(recipe), self._computer(recipe), self._errors
 
+        is_wide = self._is_wide(recipe)
+
         def run(inputs: Sequence[Any]) -> Any:
+            if is_wide and current() and not widths.user_is_wide():  # It would be given 32 bits.
+                raise Refusal(Reason.UNSUPPORTED, "calling a saved model that has 64-bit values")
             results = compute(inputs, ())
             if has_errors:
                 self._raise_if_failed(results)
             return build(results)
 
         return run
+
+    def _is_wide(self, recipe: Recipe) -> bool:
+        """Whether it takes or gives more than 32 bits hold. Python integers are checked."""
+        outputs = self._module.contents.outputs
+        dtypes = [spec.dtype for spec in self._inputs.specs]
+        for node in values.nodes(recipe):
+            slot = values.only_slot(node)
+            if slot is not None and not ("number" in node and outputs[slot].dtype.kind == "i"):
+                dtypes.append(outputs[slot].dtype)
+        return any(map(widths.is_wide, dtypes))
 
     def stepper(self, recipe: Recipe) -> Stepper:
         """The same for a stateful model."""

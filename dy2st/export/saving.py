@@ -16,10 +16,10 @@ from dy2st.export.capture import Capture, capture
 from dy2st.export.contents import Contents
 from dy2st.export.layouts import AS_SAVED
 from dy2st.export.phases import explore
-from dy2st.export.signature import Signature, Sizes, readings, sizes_in
+from dy2st.export.signature import Signature, Sizes, narrowed, readings, sizes_in
 from dy2st.export.weights import Weights
 from dy2st.function.static import Static
-from dy2st.input_spec import is_key, match_parameters
+from dy2st.input_spec import InputSpec, is_key, match_parameters
 from dy2st.staging.bounded_lists import checked_bound
 from dy2st.state.provenance import Wrapper
 
@@ -132,13 +132,37 @@ def _capture(
     capturing: Callable[..., Capture],
     signature: Signature,
     constraints: Sequence[str],
-    with_taps: bool,
+    stateful: bool = False,
+) -> tuple[Capture, Weights, Sizes]:
+    """With its taps. A 64-bit input keeps its width, unless the model only hands it to JAX."""
+    declared = signature.inputs
+    narrow = list(map(narrowed, declared))
+    if narrow == declared:
+        return _first_reading(capturing, declared, constraints)
+    try:
+        found = _first_reading(capturing, declared, constraints)
+    except (Refusal, ConversionError) as error:
+        found = _first_reading(capturing, narrow, constraints)
+        names = [spec.name for spec in declared if spec not in narrow]
+        found[0].description.notes.append(
+            f"it takes {names} as 32-bit JAX arrays. As 64-bit NumPy values, "
+            + " ".join(line.strip() for line in str(error).partition("Way out")[0].splitlines())
+        )
+        return found
+    needed = [(declared if i in found[0].wide_inputs else narrow)[i] for i in range(len(narrow))]
+    if stateful or needed == declared:
+        return found
+    return _first_reading(capturing, needed, constraints)
+
+
+def _first_reading(
+    capturing: Callable[..., Capture], inputs: list[InputSpec], constraints: Sequence[str]
 ) -> tuple[Capture, Weights, Sizes]:
     failures: list[BaseException] = []
-    for sizes in readings(signature.inputs):
+    for sizes in readings(inputs):
         weights = Weights()
         try:
-            captured = capturing(sizes.types(constraints), weights, with_taps)
+            captured = capturing(sizes.types(constraints), weights, with_taps=True)
         except (Refusal, ConversionError) as failure:
             failures.append(failure)
         else:
@@ -162,13 +186,13 @@ def _save_onnx(
     if keys := [spec.name for spec in signature.inputs if is_key(spec.dtype)]:
         raise ConversionError(f"ONNX has no type for a random key, which {keys[0]!r} is")
     file = onnx_format.destination(path)
-    captured, weights, sizes = _capture(capturing, signature, constraints, with_taps=True)
-    notes = []
+    captured, weights, sizes = _capture(capturing, signature, constraints)
+    notes = list(captured.description.notes)
     if taps := list(captured.description.taps):
         notes.append(f"the taps {taps} are left out, as an ONNX runtime would always compute them")
         captured = capturing(captured.input_types, weights, with_taps=False)
     notes += onnx_format.write(file, captured, weights, sizes.inputs)
-    return captured.description.notes + notes
+    return notes
 
 
 def _save_stablehlo(
@@ -181,7 +205,7 @@ def _save_stablehlo(
 ) -> list[str]:
     folder.check_replaceable(path)
     from_saved = functools.partial(capturing, layout=AS_SAVED if stateful else None)
-    first, weights, sizes = _capture(from_saved, signature, constraints, with_taps=True)
+    first, weights, sizes = _capture(from_saved, signature, constraints, stateful)
     again = functools.partial(capturing, first.input_types, weights)
     found = explore(first, lambda layout: again(with_taps=True, layout=layout))
     if len(found) == 1:  # It has no state.

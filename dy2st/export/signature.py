@@ -13,7 +13,9 @@ import numpy as np
 from dy2st.export import values
 from dy2st.export.values import Recipe
 from dy2st.host.numbers import plain
+from dy2st.host.numpy_inputs import private_copy
 from dy2st.input_spec import Argument, InputSpec, check_container, has_specs, shape_text
+from dy2st.ir import widths
 
 _SIZE_NAME = re.compile(r"\b[A-Za-z_]\w*\b(?!\s*\()")
 _ON_HOST = (np.ndarray, np.generic, int, float, complex)
@@ -37,8 +39,7 @@ class Signature:
 
     def _recipe(self, spec: Any, label: str) -> Recipe:
         if isinstance(spec, InputSpec):
-            dtype = jax.dtypes.canonicalize_dtype(spec.dtype, allow_extended_dtype=True)
-            self.inputs.append(InputSpec(spec.shape, dtype, spec.name or label))
+            self.inputs.append(InputSpec(spec.shape, spec.dtype, spec.name or label))
             return {"array": len(self.inputs) - 1}
         if isinstance(spec, dict):
             parts = [self._recipe(part, f"{label}.{key}") for key, part in spec.items()]
@@ -108,6 +109,12 @@ def _names(inputs: list[InputSpec]) -> set[str]:
     return {size for spec in inputs for size in spec.shape if isinstance(size, str)}
 
 
+def narrowed(spec: InputSpec) -> InputSpec:
+    """As JAX takes such an array: with 32 bits, unless `jax_enable_x64` is set."""
+    dtype = jax.dtypes.canonicalize_dtype(spec.dtype, allow_extended_dtype=True)
+    return InputSpec(spec.shape, dtype, spec.name)
+
+
 def readings(inputs: list[InputSpec]) -> Iterator[Sizes]:
     """`None`s are independent if the model allows; else equal on axis 0, or on each axis."""
     yield Sizes(inputs)
@@ -145,7 +152,9 @@ class Inputs:
                 spec, value = self.specs[index], plain(value)
                 if getattr(value, "dtype", None) is not spec.dtype:
                     spec.check(value, "", {})
-                arrays[index] = np.array(value, spec.dtype)
+                is_exact = type(value) is np.ndarray and value.dtype == spec.dtype
+                copy = private_copy(value) if is_exact else np.array(value, spec.dtype)
+                arrays[index] = widths.exact(copy) if widths.is_wide(spec.dtype) else copy
         return arrays
 
     def check(self, inputs: Sequence[Any]) -> None:

@@ -21,12 +21,14 @@ from dy2st.export import keys
 from dy2st.host.conversions import known, numpy_scalars, python_number, rows
 from dy2st.host.padded_inputs import trimmed
 from dy2st.input_spec import InputSpec
+from dy2st.ir.arrays import cast
+from dy2st.ir.jax_compat import Tracer
 
 Recipe = dict[str, Any]
 Builder = Callable[[Sequence[Any]], Any]
 
-_READERS = ("array", "number", "numpy", "key", "choice", "rows", "cut", "length")
-ADDED_IN_FORMAT_2 = {"key", "as_numpy"}
+_READERS = ("array", "number", "numpy", "key", "trimmed", "choice", "rows", "cut", "length")
+ADDED_IN_FORMAT_2 = {"key", "as_numpy", "trimmed"}
 
 
 class NotComputed(LookupError):
@@ -77,7 +79,7 @@ def builder(recipe: Recipe) -> Builder:
             return lambda arrays: python_number(arrays[slot], "is_large" not in recipe)
         case {"numpy": int(slot), "dtype": str(name)}:
             dtype = np.dtype(name)
-            return lambda arrays: np.asarray(known(arrays[slot])).astype(dtype)[()]
+            return lambda arrays: _numpy_value(arrays[slot], dtype)
         case {"key": int(slot), "dtype": str(name)}:
             like = jax.ShapeDtypeStruct((), InputSpec([], name).dtype)
             return lambda arrays: keys.restored(arrays[slot], like)
@@ -92,6 +94,10 @@ def builder(recipe: Recipe) -> Builder:
         case {"cut": int(slot), "length": int(length), "axis": int(axis), "empty": name}:
             empty = None if name is None else np.dtype(name)
             return lambda arrays: _cut(arrays[slot], arrays[length], axis, empty)
+        case {"trimmed": int(slot), "sizes": list(items), "dtype": None | str() as numpy_dtype}:
+            sizes = builder({"list": items})
+            as_eager = functools.partial(np.array, dtype=numpy_dtype) if numpy_dtype else _as_it_is
+            return lambda arrays: as_eager(trimmed(arrays[slot], *sizes(arrays)))
         case {"rows": int(slot), "length": int(length), "after": list(items), "as_numpy": True}:
             before = builder({"list": items})
             return lambda arrays: (
@@ -122,6 +128,17 @@ def builder(recipe: Recipe) -> Builder:
 def _applying(function: Callable[..., Any], items: list[Recipe]) -> Builder:
     parts = [builder(item) for item in items]
     return lambda arrays: function(*[part(arrays) for part in parts])
+
+
+def _numpy_value(array: jax.Array, dtype: np.dtype[Any]) -> object:
+    """Under a caller's transformation it is what JAX makes of the NumPy value."""
+    if isinstance(array, Tracer):
+        return cast(array, jax.dtypes.canonicalize_dtype(dtype), weak=False)
+    return np.array(array, dtype)[()]
+
+
+def _as_it_is(array: object) -> object:
+    return array
 
 
 def _missing(name: str, _: Sequence[Any]) -> Any:

@@ -9,6 +9,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from dy2st.ir import widths
+
 # Arrays of any other dtype are stored as their bytes.
 _NATIVE = frozenset(
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
@@ -26,26 +28,26 @@ class Weights:
 
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray[Any, Any]] = {}
-        self._names: dict[int, tuple[str, Any]] = {}
+        self._names: dict[tuple[int, np.dtype[Any]], tuple[str, Any]] = {}
         self._key_kinds: dict[str, Any] = {}
 
-    def add(self, label: str | None, real: Any) -> str:
+    def add(self, label: str | None, real: Any, dtype: np.dtype[Any]) -> str:
         """Give the name of an array, which is stored once however many ways lead to it."""
-        if id(real) in self._names:
-            return self._names[id(real)][0]
-        is_key = jnp.issubdtype(real.dtype, jax.dtypes.prng_key)
+        if (id(real), dtype) in self._names:
+            return self._names[id(real), dtype][0]
+        is_key = jnp.issubdtype(dtype, jax.dtypes.prng_key)
         with jax.core.eval_context():
             data = jax.random.key_data(real) if is_key else real
-        array = np.asarray(data, jax.dtypes.canonicalize_dtype(data.dtype), order="C")
+        array = np.asarray(data).astype(np.uint32 if is_key else dtype, order="C", copy=False)
         if label is None:
-            contents = f"{real.dtype}{array.shape}".encode() + array.tobytes()
+            contents = f"{dtype}{array.shape}".encode() + array.tobytes()
             name = f"constant.{hashlib.sha256(contents).hexdigest()[:16]}"
         else:
             name = base = name_of(label)
             count = 1
             while name in self.arrays or name == "__metadata__":
                 name = f"{base}.{(count := count + 1)}"
-        self.arrays[name], self._names[id(real)] = array, (name, real)
+        self.arrays[name], self._names[id(real), dtype] = array, (name, real)
         if is_key:
             self._key_kinds[name] = jax.random.key_impl(real)
         return name
@@ -54,7 +56,8 @@ class Weights:
         """What the model had, given the array that was stored for it."""
         if name in self._key_kinds:
             return jax.random.wrap_key_data(stored, impl=self._key_kinds[name])
-        return jax.lax.stop_gradient(stored)  # This keeps weights out of the saved derivative.
+        # This keeps weights out of the saved derivative.
+        return widths.compute_as([stored.dtype], jax.lax.stop_gradient, widths.exact(stored))
 
     def keep_only(self, names: set[str]) -> None:
         """A trace that was given up may have read others."""

@@ -1,5 +1,7 @@
 """Python's numbers keep their widths in a saved model, without `jax_enable_x64`."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import dy2st
 from dy2st import ConversionError, InputSpec, LoadError
+from dy2st.__main__ import main
 
 COUNT = InputSpec([], "int32")
 
@@ -70,3 +73,57 @@ def test_a_device_without_float64_is_refused(tmp_path, monkeypatch):
 def test_a_key_is_a_result(round_trip):
     model, key = round_trip(lambda key: jax.random.split(key), jax.random.key(0)), jax.random.key(4)
     assert (model(key) == jax.random.split(key)).all()
+
+
+class Clock:
+    def __init__(self):
+        self.start, self.drift = np.arange(20) * 1e-7 + 1.7e9, np.arange(20, dtype=np.uint8)
+
+    def __call__(self, times, ids, step):
+        late = (times - self.start[:3]) * step
+        return late, late.sum(), ids * 2 + 1, np.cumsum(self.drift * 13), ids[0] > 2**40
+
+
+@pytest.mark.parametrize("rows", [2, None])
+def test_numpy_values_keep_their_dtypes(round_trip, rows):
+    specs = InputSpec([3], "float64"), InputSpec([rows], "int64"), InputSpec([], "float64")
+    model, inputs = (
+        round_trip(Clock(), *specs),
+        (np.full(3, 1.7e9 + 1e-3), np.array([2**40 + 1, 5]), 0.1),
+    )
+    for got, expected in zip(model(*inputs), Clock()(*inputs), strict=True):
+        assert type(got) is type(expected) and got.dtype == expected.dtype
+        np.testing.assert_allclose(got, expected, rtol=1e-14)
+    assert model(jnp.zeros(3), jnp.array([1, 2]), 1)[2].tolist() == [3, 5]
+    with pytest.warns(dy2st.FallbackWarning, match="64-bit values"):
+        assert dy2st.to_static(lambda *a: model(*a)[2])(*inputs)[0] == 2**41 + 3
+
+
+def test_64_bits_on_the_command_line(tmp_path):
+    dy2st.save(lambda x, n: (x + 1, n * 2), tmp_path / "model", [np.arange(1), np.array(1)], "cpu")
+    np.savez(tmp_path / "in.npz", x=[2**40], n=2**50)
+    command = ["run", tmp_path / "model", "--input", tmp_path / "in.npz"]
+    assert main([*map(str, command), "--output", str(tmp_path / "out.npz")]) == 0
+    assert [a.tolist() for a in np.load(tmp_path / "out.npz").values()] == [[2**40 + 1], 2**51]
+
+
+def test_what_is_only_handed_to_jax_is_stored_in_32_bits(tmp_path):
+    w = np.linspace(0, 1, 30).reshape(3, 10)
+    dy2st.save(lambda x: jnp.tanh(x) @ w, tmp_path, [np.zeros((2, 3))], "cpu")
+    fields = json.loads((tmp_path / "manifest.json").read_text())
+    assert {entry["dtype"] for entry in fields["inputs"] + fields["weights"]} == {"float32"}
+    assert fields["format_version"] == 1
+    np.testing.assert_allclose(dy2st.load(tmp_path)(w[:2, :3]), np.tanh(w[:2, :3]) @ w, rtol=1e-5)
+
+
+def test_a_64_bit_input_that_must_be_jaxs_is_narrowed_visibly(round_trip):
+    with pytest.warns(UserWarning, match=r"takes \['x'\] as 32-bit JAX arrays"):
+        model = round_trip(lambda x: x.at[0].set(1), InputSpec([2], "int64"))
+    assert model(np.array([7, 8])).tolist() == [1, 8]
+    with pytest.raises(ValueError, match="does not fit its dtype int32"):
+        model(np.array([2**40, 0]))
+
+
+def test_a_64_bit_model_under_a_callers_grad(round_trip):
+    model = round_trip(lambda x: (x * x).sum(), InputSpec([None], "float64"))
+    assert jax.grad(model)(jnp.array([1.0, 2.0])).tolist() == [2, 4]
