@@ -14,7 +14,15 @@ import jax
 
 from benchmarks import peers, programs
 
-DEFAULT_PARTS = ["programs", "calls", "scaling", "partial_graphs", "saved_model", "training"]
+DEFAULT_PARTS = [
+    "programs",
+    "calls",
+    "scaling",
+    "partial_graphs",
+    "saved_model",
+    "training",
+    "shapes",
+]
 PARTS = [*DEFAULT_PARTS, "generation"]  # The last downloads distilgpt2.
 
 

@@ -21,6 +21,7 @@ from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host.expressions import Aspect, Guard
 from dy2st.host.fast_call import MISS
 from dy2st.ir.jax_compat import runs_now
+from dy2st.staging import rolling
 from dy2st.staging.bounded_lists import GROWTH, Overflow
 from dy2st.staging.effects import effects_reached, effects_to_skip
 from dy2st.staging.exits import Redo
@@ -113,12 +114,15 @@ class Cache:
                         self.entries = (entry, *(other for other in entries if other is not entry))
                     return result
             self._before_build()
-            with lock:  # Another thread's trace may have just built the program, or hidden it.
-                failures = [entry.failed_guards(invocation) for entry in entries[:_DIAGNOSED]]
-                if self.entries is not entries or not all(failures):
-                    continue
-                entry = self._build(invocation, min(failures, key=len, default=[]))
-            result = entry.call(target, args, kwargs)
+            with rolling.reporting_if_slow(self.name, site_of(target), self._warned) as stop:
+                with lock:  # Another thread's trace may have just built the program, or hidden it.
+                    failures = [entry.failed_guards(invocation) for entry in entries[:_DIAGNOSED]]
+                    if self.entries is not entries or not all(failures):
+                        continue
+                    entry = self._build(invocation, min(failures, key=len, default=[]))
+                if isinstance(entry, EagerEntry):
+                    stop()
+                result = entry.call(target, args, kwargs)
             if result is not MISS:
                 return result
             with lock:

@@ -15,6 +15,7 @@ from dy2st.ir import widths
 from dy2st.ir.arrays import cast
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.sizes.examples import example_size
+from dy2st.ir.sizes.indices import as_eager
 from dy2st.values import operations
 from dy2st.values.protocol import Compound, Contents, Examples, Forms, StandIn, Subscriptable
 
@@ -168,10 +169,17 @@ class NumpyView(NumpyArray):
         return cls(parts["base"], layout[0], parts["indices"], layout[1])
 
     def example(self, examples: Examples) -> Any:
-        return self.select(examples.of(self.base), *examples.of(self.indices, fill=0))
+        return self.select(
+            examples.of(self.base), *map(as_eager, examples.of(self.indices, fill=0))
+        )
 
     def on_host(self, forms: Forms) -> Form:
-        return Applied(self.select, forms.of(self.base), Spliced(forms.plain(self.indices)))
+        indices = Applied(_with_slices, forms.plain(self.indices))
+        return Applied(self.select, forms.of(self.base), Spliced(indices))
+
+
+def _with_slices(indices: tuple[Any, ...]) -> list[Any]:
+    return [as_eager(index, keeps_starts=True) for index in indices]
 
 
 class UntrackedArray(StandIn):

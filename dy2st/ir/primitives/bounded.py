@@ -15,6 +15,7 @@ from jax.interpreters import ad, batching
 
 from dy2st.ir.sizes.size import Dim, Shape, Size, is_bounded, original, room_for, size_value_p
 
+COMPARES_FORMS = True  # See `Size`.
 LENGTH = np.dtype(np.int32)
 
 define_p = Primitive("dy2st_define_size")
@@ -34,7 +35,7 @@ def define(size: Dim, value: Array) -> Dim:
 def length(size: Dim) -> Array:
     """The size as a 32-bit array."""
     value = size_value_p.bind(size=size, dtype=LENGTH) if type(size) is Size else size
-    return jnp.asarray(value, LENGTH)
+    return jnp.asarray(value).astype(LENGTH)
 
 
 def resize(array: Array, shape: Sequence[Dim]) -> Array:

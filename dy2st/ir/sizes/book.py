@@ -17,6 +17,7 @@ from dy2st.ir.sizes import origins
 from dy2st.ir.sizes.polynomials import Bound, Unknown
 from dy2st.ir.sizes.size import Dim, Size, as_dim, new_size, original
 
+COMPARES_FORMS = True  # See `Size`.
 FAR = 2**28
 """An integer is taken to be no further from 0, so that sums of a few fit in 32 bits."""
 
@@ -39,6 +40,10 @@ class SizeBook:
         self._sizes: dict[Hashable, tuple[Dim, Any]] = {}
         self.indices: set[Unknown] = set()
         """Those that follow the index of a rolled loop, and no array."""
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self._homes)
 
     def following_an_index(self, size: Dim) -> Dim:
         self.indices |= size.polynomial.unknowns if type(size) is Size else set()

@@ -11,7 +11,7 @@ from dy2st.ir.sizes.size import Dim, Size
 
 Assignment = dict[Unknown, int]
 
-_TRIES = 400
+_TRIES, _ENOUGH = 400, 24
 _LARGEST = 2**16
 _chosen: ContextVar[Assignment | None] = ContextVar("dy2st_example_sizes", default=None)
 _step = ContextVar("dy2st_example_step", default=2)
@@ -56,10 +56,32 @@ def _holds(case: Case, assignment: Assignment) -> bool:
     return bool(case.low <= value <= case.high)
 
 
+def typical(sizes: Sequence[Size], holding: Sequence[Case]) -> Assignment:
+    """One in which the cases hold, and as few of the sizes as may be are 0 or 1."""
+
+    def plain_sizes(tried: Assignment) -> int:
+        values = (size.polynomial.original.evaluate(_values(tried, 2)) for size in sizes)
+        return sum(min(value, 2) for value in values)
+
+    if not holding and plain_sizes({}) == 2 * len(sizes):
+        return {}
+    unknowns = {unknown for size in sizes for unknown in size.polynomial.original.unknowns}
+    return max(_candidates(unknowns, holding, ()), key=plain_sizes, default={})
+
+
 def assignments(
     unknowns: Collection[Unknown], holding: Sequence[Case], failing: Sequence[Case] = ()
 ) -> list[Assignment]:
     """Up to two in which just the `holding` cases hold, and which differ as much as was found."""
+    if not (found := _candidates(unknowns, holding, failing)):
+        return []
+    first = max(found, key=lambda tried: len({value for value in tried.values() if value > 1}))
+    return [first, max(found, key=lambda other: sum(other[u] != first[u] for u in unknowns))]
+
+
+def _candidates(
+    unknowns: Collection[Unknown], holding: Sequence[Case], failing: Sequence[Case]
+) -> list[Assignment]:
     draw, found = random.Random(0), list[Assignment]()
     ends = [end for case in (*holding, *failing) for end in (case.low, case.high)]
     centres = [0, 0, *(int(end) for end in ends if abs(end) < _LARGEST)]
@@ -72,7 +94,6 @@ def assignments(
         tried = {u: int(min(max(value, u.low), u.high)) for u, value in near.items()}
         if all(_holds(c, tried) for c in holding) and not any(_holds(c, tried) for c in failing):
             found.append(tried)
-    if not found:
-        return []
-    first = max(found, key=lambda tried: len({value for value in tried.values() if value > 1}))
-    return [first, max(found, key=lambda other: sum(other[u] != first[u] for u in ordered))]
+            if len(found) == _ENOUGH:
+                break
+    return found

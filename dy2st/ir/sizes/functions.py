@@ -19,6 +19,8 @@ from dy2st.ir.sizes.book import SizeBook
 from dy2st.ir.sizes.indices import measured
 from dy2st.ir.sizes.size import Dim, is_bounded, is_zero, polynomial, room
 
+COMPARES_FORMS = True  # See `Size`.
+
 
 def _covers(condition: bool) -> None:
     if not condition:
@@ -41,7 +43,7 @@ def nonzero(book: SizeBook, a: Any) -> tuple[Array, ...]:
     mask = a if a.dtype == bool else a != 0
     if (constant := origins.constant_value(mask)) is not None:
         return tuple(map(jnp.asarray, np.nonzero(constant)))
-    return subscripts.nonzero(book, mask)
+    return subscripts.nonzero(mask, book.count_of(mask))
 
 
 def flatnonzero(book: SizeBook, a: Any) -> Array:
@@ -56,7 +58,7 @@ def compress(book: SizeBook, condition: Any, a: Any, axis: int | None = None) ->
     a, condition = _flat(a) if axis is None else jnp.asarray(a), jnp.asarray(condition, bool)
     axis = range(a.ndim)[axis or 0]
     _covers(condition.shape == (a.shape[axis],))
-    return subscripts.read(book, a, (*[slice(None)] * axis, measured(book, condition, 0)))
+    return subscripts.read(a, (*[slice(None)] * axis, measured(book, condition, 0)))
 
 
 def extract(book: SizeBook, condition: Any, arr: Any) -> Array:

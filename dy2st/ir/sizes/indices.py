@@ -12,8 +12,10 @@ from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.primitives.bounded import length
 from dy2st.ir.sizes import origins
 from dy2st.ir.sizes.book import SizeBook
-from dy2st.ir.sizes.polynomials import Polynomial
+from dy2st.ir.sizes.polynomials import Polynomial, Unknown
 from dy2st.ir.sizes.size import Dim, Size, is_known_on_host, new_size, polynomial, room
+
+COMPARES_FORMS = True  # See `Size`.
 
 
 class Span(NamedTuple):
@@ -24,10 +26,11 @@ class Span(NamedTuple):
     step: int
 
     def example(self) -> slice:
-        """A slice with as many items, once the size is a number."""
+        """The slice itself, once the start and the size are numbers."""
+        start, stop = int(self.start), int(self.start + self.size)
         if self.step > 0 or not self.size:
-            return slice(0, self.size, abs(self.step))
-        return slice(self.size - 1, None, self.step)
+            return slice(start, stop, abs(self.step))
+        return slice(stop - 1, start - 1 if start else None, self.step)
 
 
 class Masked(NamedTuple):
@@ -35,9 +38,22 @@ class Masked(NamedTuple):
 
     mask: Any
     size: Dim
+    unknown: Unknown | None
+    """What `size` is where no case has renamed it. None if the mask has no items."""
 
     def example(self) -> Any:
         return (np.arange(self.mask.size) < self.size).reshape(self.mask.shape)
+
+
+def as_eager(index: Any, keeps_starts: bool = False) -> Any:
+    """An index whose sizes have become numbers, as NumPy and JAX take it.
+
+    The start that an example makes up might leave no room for the items, and is better dropped.
+    """
+    if type(index) is not tuple:
+        return index
+    parts = [p._replace(start=0) if type(p) is Span and not keeps_starts else p for p in index]
+    return tuple(part.example() if type(part) in (Span, Masked) else part for part in parts)
 
 
 def is_mask(part: Any) -> bool:
@@ -69,7 +85,10 @@ def measured(book: SizeBook, part: Any, size: Dim) -> Any:
     """A `Span` or a `Masked` for this part of an index, if it needs one. `size` is the axis's."""
     if is_mask(part) and isinstance(part, Tracer):
         constant = origins.constant_value(part)
-        return Masked(part, book.count_of(part)) if constant is None else constant
+        if constant is not None:
+            return constant
+        count = book.count_of(part)
+        return Masked(part, count, next(iter(_polynomial(count).unknowns), None))
     if type(part) is not slice or part == slice(None):
         return part
     step = 1 if part.step is None else part.step

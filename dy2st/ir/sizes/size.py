@@ -53,6 +53,7 @@ class Undecided(core.InconclusiveDimensionOperation):
 
 
 _doubts: ContextVar[list[Question] | None] = ContextVar("dy2st_doubts", default=None)
+_is_acting = ContextVar("dy2st_acts_on_sizes", default=False)
 
 
 @contextlib.contextmanager
@@ -63,6 +64,16 @@ def collecting_doubts(doubts: list[Question]) -> Iterator[None]:
         yield
     finally:
         _doubts.reset(reset)
+
+
+@contextlib.contextmanager
+def acting_on_sizes() -> Iterator[None]:
+    """Around code of dy2st's own that, like `jax.numpy`, may take another course for some size."""
+    reset = _is_acting.set(True)
+    try:
+        yield
+    finally:
+        _is_acting.reset(reset)
 
 
 def polynomial(dim: Dim) -> Polynomial | None:
@@ -115,7 +126,11 @@ def _remainder(left: Polynomial, right: Polynomial) -> Polynomial | None:
 
 
 class Size(_FreeSize):
-    """A polynomial of unknowns that acts as an integer."""
+    """A polynomial of unknowns that acts as an integer.
+
+    Where `==` only asks whether two sizes look the same, it never raises. That is so in JAX's shape
+    rules, in dy2st outside `acting_on_sizes`, and in a module that sets `COMPARES_FORMS`.
+    """
 
     def __init__(self, value: Polynomial) -> None:
         self.polynomial = value
@@ -252,7 +267,7 @@ def _compares_forms(asker: FrameType) -> bool:
     """
     module = str(asker.f_globals.get("__name__"))
     if module.partition(".")[0] == __name__.partition(".")[0]:
-        return True
+        return not _is_acting.get() or "COMPARES_FORMS" in asker.f_globals
     return module.startswith("jax.") and not module.startswith(_ACTS_ON_SHAPES)
 
 

@@ -6,7 +6,7 @@ applied to that window by JAX, which so decides on shapes, types and errors.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -16,46 +16,46 @@ from jax import Array, lax
 
 from dy2st.ir.arrays import cast
 from dy2st.ir.primitives.bounded import LENGTH, length, put_selected, resize, take_selected
-from dy2st.ir.sizes.book import SizeBook
 from dy2st.ir.sizes.indices import Masked, Span, with_axes
-from dy2st.ir.sizes.size import Dim, Size, polynomial
+from dy2st.ir.sizes.size import Dim, Size, as_dim, polynomial
 
 Index = tuple[Any, ...]
 Update = Callable[[Array, Index], Array]
 """Gives an array like the one it is given, changed at an index that JAX understands."""
 
-_WHOLE = slice(None)
+COMPARES_FORMS = True  # See `Size`.
+WHOLE = slice(None)
 
 
-def read(book: SizeBook, array: Array, index: Index, **options: Any) -> Array:
+def read(array: Array, index: Index, **options: Any) -> Array:
     """`array.at[index].get(**options)`."""
     window = _Window.of(array, index, clamps=not options)
     part = window.read(array)
-    if selection := _Selection.of(book, part, window.rest):
+    if selection := _Selection.of(part, window.rest):
         return selection.read(part)
-    rest = _without_masks(book, part, window.rest)
-    is_basic = all(item is _WHOLE or (type(item) is int and item == 0) for item in rest)
+    rest = _without_masks(part, window.rest)
+    is_basic = all(item is WHOLE or (type(item) is int and item == 0) for item in rest)
     if is_basic and not options and len(rest) <= part.ndim:
-        dropped = [axis for axis, item in enumerate(rest) if item is not _WHOLE]
+        dropped = [axis for axis, item in enumerate(rest) if item is not WHOLE]
         if all(part.shape[axis] == 1 for axis in dropped):
             return lax.squeeze(part, dropped)
     items: Array = part.at[rest].get(**options) if options else part[rest]
     return items
 
 
-def write(book: SizeBook, array: Array, index: Index, update: Update) -> Array:
-    window = _Window.of(array, index, clamps=False)
+def write(array: Array, index: Index, update: Update, is_in_range: bool = False) -> Array:
+    window = _Window.of(array, index, clamps=is_in_range)
     part = window.read(array)
-    if selection := _Selection.of(book, part, window.rest):
+    if selection := _Selection.of(part, window.rest):
         part = selection.write(part, update(selection.read(part), (...,)))
     else:
-        part = update(part, _without_masks(book, part, window.rest))
+        part = update(part, _without_masks(part, window.rest))
     written: Array = cast(window.write(array, part), array.dtype, jax.typeof(array).weak_type)
     return written
 
 
-def nonzero(book: SizeBook, mask: Array) -> tuple[Array, ...]:
-    flat, count = lax.reshape(mask, (math.prod(mask.shape),)), book.count_of(mask)
+def nonzero(mask: Array, count: Dim) -> tuple[Array, ...]:
+    flat = lax.reshape(mask, (math.prod(mask.shape),))
     grids = (lax.broadcasted_iota(int, mask.shape, axis) for axis in range(mask.ndim))
     return tuple(take_selected(lax.reshape(grid, flat.shape), flat, count) for grid in grids)
 
@@ -89,6 +89,8 @@ class _Window:
     starts: list[Any]
     sizes: list[Dim]
     rest: Index
+    steps: dict[int, int] = field(default_factory=dict)
+    """By axis, those other than 1."""
 
     @staticmethod
     def of(array: Array, index: Index, clamps: bool) -> "_Window":
@@ -96,11 +98,12 @@ class _Window:
         for part, axis in with_axes(array.ndim, index) or ():
             if type(part) is Span:
                 window.starts[axis], window.sizes[axis] = part.start, part.size
-                part = slice(None, None, part.step)
+                window.steps |= {} if part.step == 1 else {axis: part.step}
+                part = WHOLE
             elif _is_integer(part):
                 part = window._narrow_to_item(axis, part, clamps)
-            is_whole = type(part) is slice and part in (_WHOLE, slice(None, None, 1))
-            rest.append(_WHOLE if is_whole else part)
+            is_whole = type(part) is slice and part in (WHOLE, slice(None, None, 1))
+            rest.append(WHOLE if is_whole else part)
         window.rest = tuple(rest) or index
         return window
 
@@ -124,12 +127,35 @@ class _Window:
     def _corner(self) -> list[Any]:
         return [np.int32(x) if isinstance(x, int | np.integer) else length(x) for x in self.starts]
 
-    def read(self, array: Array) -> Array:
+    def _box(self, array: Array) -> Array:
         is_whole = tuple(self.sizes) == array.shape
         return array if is_whole else read_box(array, self._corner(), self.sizes)
 
+    def _turned(self, box: Array) -> Array:
+        backward = [axis for axis, step in self.steps.items() if step < 0]
+        return lax.rev(box, backward) if backward else box
+
+    def read(self, array: Array) -> Array:
+        part = self._turned(self._box(array))
+        for axis, step in self.steps.items():
+            part = lax.slice_in_dim(part, 0, None, abs(step), axis) if abs(step) > 1 else part
+        return part
+
     def write(self, array: Array, part: Array) -> Array:
+        if gaps := {axis: abs(step) for axis, step in self.steps.items() if abs(step) > 1}:
+            widths = [(0, 0, gaps.get(axis, 1) - 1) for axis in range(part.ndim)]
+            part = resize(lax.pad(part, jnp.zeros((), part.dtype), widths), self.sizes)
+            old = self._turned(self._box(array))
+            for axis, step in gaps.items():
+                part = lax.select(
+                    lax.broadcasted_iota(LENGTH, part.shape, axis) % step == 0, part, old
+                )
+        part = self._turned(part)
         return part if part.shape == array.shape else write_box(array, self._corner(), part)
+
+
+def _count(masked: Masked) -> Dim:
+    return as_dim(masked.unknown) if masked.unknown else 0
 
 
 def _is_integer(part: Any) -> bool:
@@ -148,15 +174,16 @@ class _Selection:
     """What the count is called in the case being traced."""
 
     @staticmethod
-    def of(book: SizeBook, array: Array, index: Index) -> "_Selection | None":
+    def of(array: Array, index: Index) -> "_Selection | None":
         placed = with_axes(array.ndim, index) or ()
-        others = [(part, axis) for part, axis in placed if not (part is ... or part is _WHOLE)]
+        others = [(part, axis) for part, axis in placed if not (part is ... or part is WHOLE)]
         if len(others) != 1 or type(others[0][0]) is not Masked:
             return None
-        [((mask, size), axis)] = others
+        [(masked, axis)] = others
+        mask = masked.mask
         if mask.shape != array.shape[axis : axis + mask.ndim] or 0 in mask.shape:
             return None
-        return _Selection(mask, axis, book.count_of(mask), size)
+        return _Selection(mask, axis, _count(masked), masked.size)
 
     def _with_size(self, array: Array, size: Dim, rank: int = 1) -> tuple[Dim, ...]:
         return *array.shape[: self.axis], size, *array.shape[self.axis + rank :]
@@ -178,7 +205,7 @@ class _Selection:
         return lax.select(lax.broadcast_in_dim(self.mask, array.shape, axes), spread, array)
 
 
-def _without_masks(book: SizeBook, array: Array, index: Index) -> Index:
+def _without_masks(array: Array, index: Index) -> Index:
     """With the positions of its true items in place of each traced mask."""
     plain: list[Any] = []
     for part, axis in with_axes(array.ndim, index) or [(part, 0) for part in index]:
@@ -188,5 +215,5 @@ def _without_masks(book: SizeBook, array: Array, index: Index) -> Index:
         expected = array.shape[axis : axis + part.mask.ndim]
         if not all(own in (size, 0) for own, size in zip(part.mask.shape, expected, strict=False)):
             raise IndexError(f"a mask has the shape {part.mask.shape}, and not {expected}")
-        plain += [resize(places, [part.size]) for places in nonzero(book, part.mask)]
+        plain += [resize(places, [part.size]) for places in nonzero(part.mask, _count(part))]
     return tuple(plain)

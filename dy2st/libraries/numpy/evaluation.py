@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.ir import widths
+from dy2st.ir.sizes.size import acting_on_sizes, is_bounded
 from dy2st.libraries.numpy import (  # noqa: F401 (each adds its forms to the table)
     arranging,
     elementwise,
@@ -24,6 +25,7 @@ from dy2st.libraries.numpy import (  # noqa: F401 (each adds its forms to the ta
     products,
     reductions,
     scipy_forms,
+    selections,
     statistics,
     ufuncs,
 )
@@ -125,10 +127,12 @@ def _results(call: Call, entry: Form, args: Operand, kwargs: Operand) -> list[Ar
     dtypes = [operands.dtype_of(part) for part in expected]
     require(all(map(operands.is_stageable, dtypes)))
     try:
-        results = jax.tree.leaves(entry(call, *args, **kwargs))
+        with acting_on_sizes():
+            results = jax.tree.leaves(entry(call, *args, **kwargs))
     except (TypeError, ValueError, IndexError, NotImplementedError) as error:
         raise NoForm from error  # NumPy takes more spellings of an argument than JAX does.
     is_fixed = all(isinstance(size, int) for size in _sizes(args, kwargs))
+    is_fixed &= not any(is_bounded(result.shape) for result in results)
     require(len(results) == len(expected))
     require(not is_fixed or [r.shape for r in results] == [np.shape(e) for e in expected])
     return list(map(operands.cast, results, dtypes))

@@ -1,5 +1,6 @@
 """Subscripts, read and written, with NumPy's `IndexError` where JAX would clamp."""
 
+import functools
 import operator
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dy2st.ir.sizes import subscripts
+from dy2st.ir.sizes.indices import Masked, Span
+from dy2st.ir.sizes.size import is_bounded
 from dy2st.libraries.numpy import operands
 from dy2st.libraries.numpy.forms import Call, NoForm, form, require
 from dy2st.libraries.numpy.operands import Array, Operand, Traced
 from dy2st.libraries.numpy.ufuncs import apply, as_operand
 
 Sizes = tuple[Any, ...]
-_ALL = slice(None)
+_ALL = subscripts.WHOLE
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,13 @@ class Window(Traced):
 
 
 @dataclass(frozen=True, eq=False)
+class Measured(Traced):
+    """A slice or a mask that picks a number of items which is known only at run time."""
+
+    part: Span | Masked
+
+
+@dataclass(frozen=True, eq=False)
 class Part(Traced):
     """The view `base[index]`. A write to it can go straight to the base."""
 
@@ -58,8 +69,12 @@ def checked(call: Call, index: Operand, size: Any, axis: int) -> Any:
     own = call.array(index)
     places = own if own.dtype == np.int32 else own.astype(np.int64)
     if not isinstance(places.size, int) or places.size:
-        is_out = ((places < -size) | (places >= size)).ravel()
-        first = places.ravel()[is_out.argmax()] if places.ndim else places
+        is_out, flat = ((places < -size) | (places >= size)).ravel(), places.ravel()
+        if is_bounded(flat.shape):  # It may be empty, and then has no first item.
+            is_out, flat = (
+                jnp.append(array, jnp.zeros(1, array.dtype)) for array in (is_out, flat)
+            )
+        first = flat[is_out.argmax()] if places.ndim else places
         message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
         call.fail_if(is_out, IndexError, message, first, jnp.asarray(size))
     return _from_start(places, size)
@@ -71,6 +86,7 @@ def _from_start(places: Array, size: Any) -> Array:
 
 def _is_mask(part: Operand) -> bool:
     is_data = not (part is None or part is ... or isinstance(part, slice | Window))
+    is_data &= not isinstance(getattr(part, "example", None), slice)
     return is_data and operands.dtype_of(part).kind == "b"
 
 
@@ -222,8 +238,43 @@ def _for_jax(parts: list[Any]) -> tuple[Any, ...]:
     return tuple(parts)
 
 
+def _involves_sizes(array: Array, index: Operand) -> bool:
+    traced = [leaf for leaf in operands.leaves(index) if isinstance(leaf, Traced)]
+    is_open = any(isinstance(leaf, Measured) or is_bounded(leaf.data.shape) for leaf in traced)
+    return is_open or is_bounded(array.shape)
+
+
+def _measured(call: Call, shape: Sizes, index: Operand) -> tuple[Any, ...]:
+    """The index as `subscripts` takes it, with its integers checked."""
+    parts, measured = list(index) if isinstance(index, tuple) else [index], list[Any]()
+    for part, axis in zip(parts, axes_of(parts, len(shape)), strict=True):
+        if isinstance(part, Measured | Window):
+            part = part.part if isinstance(part, Measured) else Span(part.data, part.length, 1)
+        elif isinstance(part, slice) or _is_mask(part):
+            part = _known_slice(part) if isinstance(part, slice) else _known_mask(part)
+        elif part is not None and part is not ...:
+            part = checked(call, part, shape[axis], axis)
+        measured.append(part)
+    return tuple(measured)
+
+
+def _known_mask(part: Operand) -> Any:
+    require(operands.is_constant(part))
+    return np.asarray(part)
+
+
+def _assigned(value: Array, array: Array, key: tuple[Any, ...]) -> Array:
+    items = _stretched(value, jax.eval_shape(lambda: subscripts.read(array, key)).shape)
+    if all(part is ... or part is _ALL or (type(part) is int and not part) for part in key):
+        return lax.reshape(items, array.shape)
+    require(jax.default_backend() == "cpu" or all(map(_is_basic, key)))  # See `last_of_each`.
+    return array.at[key].set(items)
+
+
 @form(operator.getitem)
 def get_item(call: Call, array: Array, index: Operand, /) -> Array:
+    if _involves_sizes(array, index):
+        return subscripts.read(array, _measured(call, array.shape, index))
     parts = _resolved(call, array.shape, index)
     if all(map(_is_basic, parts)):
         return _Block.of(array.shape, parts).read(array)
@@ -232,6 +283,9 @@ def get_item(call: Call, array: Array, index: Operand, /) -> Array:
 
 def with_item(call: Call, array: Array, index: Operand, value: Operand) -> Array:
     """`array` after `array[index] = value`."""
+    if _involves_sizes(array, index):
+        update = functools.partial(_assigned, call.item(value, array.dtype))
+        return subscripts.write(array, _measured(call, array.shape, index), update, True)
     parts = _resolved(call, array.shape, index)
     if all(map(_is_basic, parts)):
         return _Block.of(array.shape, parts).write(array, call.item(value, array.dtype))
@@ -270,7 +324,7 @@ def _through_mask(array: Array, parts: list[Any], items: Array) -> Array:
 
 @form(operator.setitem, writes=True)
 def _set_item(call: Call, array: Operand, index: Operand, value: Operand, /) -> None:
-    if isinstance(array, Part):
+    if isinstance(array, Part) and not _involves_sizes(array.data, index):
         base, block = _place_of(array)
         if block := block and block.inner(call, index):
             call.writes.append((base, block.write(base.data, call.item(value, base.data.dtype))))
@@ -283,6 +337,8 @@ def _place_of(array: Traced) -> tuple[Traced, _Block | None]:
     if not isinstance(array, Part):
         return array, _Block.of(array.data.shape, [])
     base, block = _place_of(array.base)
+    if _involves_sizes(array.base.data, array.index):
+        return base, None
     return base, block and block.inner(Call(None), array.index)  # It was checked when it was made.
 
 

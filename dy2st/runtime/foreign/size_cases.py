@@ -28,8 +28,9 @@ from dy2st.staging.regions import trace_region
 from dy2st.staging.trace import Trace
 from dy2st.state.walk import parts_of, replaced
 from dy2st.values.deferred import Deferred
+from dy2st.values.numpy_arrays import NumpyBuffer, NumpyView
 from dy2st.values.operations import DECLINED
-from dy2st.values.protocol import Compound, Contents
+from dy2st.values.protocol import Contents
 from dy2st.values.scalars import FreeSize
 
 _MAX_DEPTH = 6
@@ -97,7 +98,7 @@ class Failure:
                 others.append(case)
         result = self._branches(others, functools.partial(self._under, general))
         # Where a result has no items, it does not matter how they are computed.
-        for case, shapes in empty:
+        for case, shapes in () if isinstance(result, NumpyView) else empty:
             if [self._renamed(case, array.shape) for array in _arrays_in(result)] != shapes:
                 raise Refusal(Reason.UNSUPPORTED, "a result whose form differs when it is empty")
         return result
@@ -241,7 +242,7 @@ def _template(
 
 
 def _result_parts(value: object) -> Contents | None:
-    return parts_of(value) if isinstance(value, tuple | list | dict | Compound) else None
+    return parts_of(value) if isinstance(value, tuple | list | dict | NumpyBuffer) else None
 
 
 def _arrays_in(value: object) -> list[Any]:

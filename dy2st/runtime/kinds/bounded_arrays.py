@@ -15,18 +15,17 @@ from dy2st.ir.arrays import cast, spec, zeros
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.primitives.bounded import buffer_of, length
 from dy2st.ir.sizes import functions, indices, subscripts
-from dy2st.ir.sizes.indices import Masked, Span
-from dy2st.ir.sizes.size import Size, is_bounded
+from dy2st.ir.sizes.size import is_bounded
 from dy2st.runtime.foreign.library import call_library
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.direct import Direct
-from dy2st.runtime.objects.sizes import Rooms, as_size, is_traced_integer, noted
+from dy2st.runtime.objects.sizes import Rooms, measured_index, noted, sized_range
 from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import Trace, current
 from dy2st.values import operations
 from dy2st.values.bounded_lists import BoundedList
 from dy2st.values.lazy import force
-from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer
+from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
 from dy2st.values.protocol import Compound, Contents
 from dy2st.values.scalars import Exact, FreeSize, Scalar, as_number, with_free_sizes
@@ -35,52 +34,11 @@ _ARRAYS = (Tracer, jax.Array)
 _BEFORE_ARRAYS = Rank.ARRAY + 1
 
 
-def with_sizes(trace: Trace, part: Any) -> Any:
-    """A part of an index, with a size for each traced bound if it is a slice."""
-    if type(part := force(part)) is not slice:
-        return part
-    ends = [as_size(trace, end) for end in (part.start, part.stop)]
-    step = part.step.concrete() if isinstance(part.step, Exact) else part.step
-    start, stop = (end.size if isinstance(end, FreeSize) else end for end in ends)
-    return slice(start, stop, step)
-
-
-def _measured(trace: Trace, array: jax.Array, index: Any) -> tuple[Any, ...] | None:
-    """The index with its slices and masks measured, or None if JAX can take it as it is."""
-    given = [force(part) for part in (index if type(index) is tuple else (index,))]
-    arrays = [part.for_library() if isinstance(part, NumpyArray) else part for part in given]
-    is_plain = not any(isinstance(x, Tracer) and is_bounded(x.shape) for x in (array, *arrays))
-    parts = list(given)
-    for at, (part, axis) in enumerate(indices.with_axes(array.ndim, arrays) or ()):
-        if type(part) is slice or (indices.is_mask(part) and isinstance(part, Tracer)):
-            sized = with_sizes(trace, part)
-            new = indices.measured(trace.sizes, sized, array.shape[axis])
-            if type(new) in (Span, Masked):
-                parts[at], is_plain = type(new)(*map(with_free_sizes, new)), False
-            elif type(new) is not slice or _has_folded(part, new):
-                parts[at], is_plain = (
-                    (new if type(new) is slice else NumpyBuffer(new, new.dtype)),
-                    False,
-                )
-    return None if is_plain else tuple(parts)
-
-
-def _has_folded(given: Any, sized: slice) -> bool:
-    """Whether a traced bound has turned out to be a constant."""
-    pairs = (given.start, sized.start), (given.stop, sized.stop)
-    return any(is_traced_integer(old) and type(new) is int for old, new in pairs)
-
-
 # The next functions run on examples too, where they do just what the user's code says.
 
 
-def _as_eager(index: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(part.example() if type(part) in (Span, Masked) else part for part in index)
-
-
 def _read(array: jax.Array, index: tuple[Any, ...]) -> Any:
-    trace = current()
-    return subscripts.read(trace.sizes, array, index) if trace else array[_as_eager(index)]
+    return subscripts.read(array, index) if current() else array[indices.as_eager(index)]
 
 
 def _update(
@@ -89,11 +47,11 @@ def _update(
     def update(part: jax.Array, rest: Any) -> Any:
         return getattr(part.at[rest], name)(*args, **options)
 
-    if not (trace := current()):
-        return update(array, _as_eager(index))
+    if not current():
+        return update(array, indices.as_eager(index))
     if name == "get":
-        return subscripts.read(trace.sizes, array, index, **options)
-    return subscripts.write(trace.sizes, array, index, update)
+        return subscripts.read(array, index, **options)
+    return subscripts.write(array, index, update)
 
 
 def _only_item(convert: str, array: jax.Array) -> Any:
@@ -102,7 +60,7 @@ def _only_item(convert: str, array: jax.Array) -> Any:
 
 @operations.get_item.rule(_ARRAYS, _BEFORE_ARRAYS)
 def _get_item(trace: Trace, array: jax.Array, index: Any) -> Any:
-    if (parts := _measured(trace, array, index)) is None:
+    if (parts := measured_index(trace, array, index)) is None:
         return DECLINED
     return noted(trace, call_library(trace, _read, (array, parts), {}), array)
 
@@ -143,7 +101,7 @@ def _get_attribute(trace: Trace, array: jax.Array, name: str) -> Any:
         function = getattr(jnp, name)
         return Direct(lambda *args, **kwargs: operations.call(function, (array, *args), kwargs))
     if name in ("item", "tolist") and is_bounded(array.shape):
-        return Direct(_item if name == "item" else _to_list, trace, array)
+        return Direct(_item if name == "item" else to_list, trace, array)
     return DECLINED
 
 
@@ -151,7 +109,7 @@ def _get_attribute(trace: Trace, array: jax.Array, name: str) -> Any:
 def _pick_places(trace: Trace, places: Places, index: Any) -> Any:
     if places.indices:
         return DECLINED
-    if (parts := _measured(trace, places.array, index)) is None:
+    if (parts := measured_index(trace, places.array, index)) is None:
         return operations.get_item(places.array.at, index)
     return Places(places.array, parts)
 
@@ -181,7 +139,7 @@ def _item(trace: Trace, array: jax.Array, *index: object) -> Any:
     return operations.call(operations.get_attribute(only, "item"), (), {})
 
 
-def _to_list(trace: Trace, array: jax.Array) -> Any:
+def to_list(trace: Trace, array: jax.Array) -> Any:
     if array.ndim != 1:
         raise Refusal(Reason.UNKNOWN_CONTENTS, "a list of lists")
     item = as_number(zeros(spec((), array.dtype)))
@@ -196,30 +154,11 @@ def _call_with(trace: Trace, function: object, args: Args, kwargs: Kwargs) -> An
 
 
 def _arange(trace: Trace, args: Args, kwargs: Kwargs) -> Any:
-    """Only its length needs room, however far from 0 it starts."""
-    if not 0 < len(args) < 4 or set(kwargs) - {"dtype"} or not any(map(_is_unfixed, args[:2])):
+    if set(kwargs) - {"dtype"} or not (found := sized_range(trace, args)):
         return DECLINED
-    start, stop, step = (0, args[0], 1) if len(args) == 1 else (*args, 1)[:3]
-    if (
-        type(step) is not int
-        or not step
-        or not all(type(e) is int or _is_unfixed(e) for e in (start, stop))
-    ):
-        return DECLINED
-    ends = [as_size(trace, end) for end in (start, stop)]
-    first, last = (end.size if isinstance(end, FreeSize) else end for end in ends)
-    distance = (last - first) * (1 if step > 0 else -1)
-    rooms = Rooms(trace)
-    count = rooms.limited(with_free_sizes(jax.core.max_dim(-(-distance // abs(step)), 0)))
-    rooms.check()
-    arrays = [end for end in (start, stop) if isinstance(end, Tracer) and not end.weak_type]
-    dtype = kwargs.get("dtype") or jnp.result_type(*(array.dtype for array in arrays), int)
-    operands = with_free_sizes(first), count, step, dtype
-    return noted(trace, call_library(trace, _counting, operands, {}))
-
-
-def _is_unfixed(value: object) -> bool:
-    return is_traced_integer(value) or (isinstance(value, FreeSize) and type(value.size) is Size)
+    arrays = [end.dtype for end in args if isinstance(end, Tracer) and not end.weak_type]
+    dtype = kwargs.get("dtype") or jnp.result_type(*arrays, int)
+    return noted(trace, call_library(trace, _counting, (*found, dtype), {}))
 
 
 def _counting(first: Any, count: Any, step: int, dtype: Any) -> Any:

@@ -13,7 +13,7 @@ from dy2st.ir import widths
 from dy2st.ir.arrays import cast
 from dy2st.ir.primitives.bounded import resize
 from dy2st.runtime.foreign import library, purity
-from dy2st.runtime.kinds import bounded_lists
+from dy2st.runtime.kinds import bounded_lists, bounded_numpy  # noqa: F401
 from dy2st.runtime.objects import tracking
 from dy2st.staging.branches import raise_if
 from dy2st.staging.redo import redo_in_python_if

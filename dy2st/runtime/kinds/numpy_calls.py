@@ -8,6 +8,7 @@ import functools
 import operator
 import warnings
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,11 @@ from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import Aspect, Code
 from dy2st.ir.arrays import cast
 from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.sizes import indices
+from dy2st.ir.sizes.cases import Renaming
+from dy2st.ir.sizes.indices import Span
+from dy2st.ir.sizes.reshapes import checking_reshapes
+from dy2st.ir.sizes.size import is_bounded
 from dy2st.libraries.numpy import evaluation
 from dy2st.libraries.numpy.evaluation import LeftToJax, Outcome
 from dy2st.libraries.numpy.forms import Check, Function, NoForm, form_for
@@ -26,10 +32,18 @@ from dy2st.libraries.numpy.operands import Operand, Sized, Traced, is_constant, 
 from dy2st.libraries.numpy.views import Selector
 from dy2st.runtime.foreign import library, purity
 from dy2st.runtime.foreign.handover import Handover
-from dy2st.runtime.kinds.numpy_operands import Operands, others_among, store, with_operands
+from dy2st.runtime.kinds import numpy_sizes
+from dy2st.runtime.kinds.numpy_operands import (
+    Operands,
+    others_among,
+    store,
+    window_of,
+    with_operands,
+)
 from dy2st.runtime.kinds.numpy_parts import read_on_host
 from dy2st.runtime.kinds.numpy_subclasses import as_instances
 from dy2st.runtime.objects import probes, tracking
+from dy2st.runtime.objects.sizes import measured_index, noted
 from dy2st.staging.branches import raise_if
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Trace
@@ -37,10 +51,13 @@ from dy2st.state.adapters import adapter_for
 from dy2st.state.call_values import ExactPerCall, Pin
 from dy2st.state.provenance import describe
 from dy2st.state.walk import reachable
+from dy2st.values.choices import Choice
 from dy2st.values.deferred import Deferred
+from dy2st.values.lazy import force
 from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView
 from dy2st.values.operations import Args, Kwargs
-from dy2st.values.scalars import NumpyScalar, as_number
+from dy2st.values.plain import NUMBERS
+from dy2st.values.scalars import Exact, NumpyScalar, Scalar, as_number
 
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
 
@@ -48,7 +65,41 @@ _SUBSCRIPTS = (operator.getitem, operator.setitem)
 def call(trace: Trace, function: Function, args: Args, kwargs: Kwargs) -> Any:
     if function not in _SUBSCRIPTS:
         _check_settings(trace, function, args, kwargs)
-    return with_operands(trace, functools.partial(_call, trace, function, args, kwargs))
+    else:
+        args = (args[0], _measured(trace, args), *args[2:])
+
+    def attempt(renaming: Renaming) -> Any:
+        def use(operands: Operands) -> Any:
+            operands.renaming = renaming
+            return _call(trace, function, args, kwargs, operands)
+
+        return with_operands(trace, use)
+
+    return noted(trace, numpy_sizes.by_cases(trace, attempt, function, args, kwargs), *args)
+
+
+def _measured(trace: Trace, args: Args) -> Any:
+    """The index of a subscript. A window needs no size, nor does a mask that gets one number."""
+    array, index = args[:2]
+    parts = [force(part) for part in (index if type(index) is tuple else (index,))]
+    if not isinstance(array, NumpyArray) or any(isinstance(part, Choice) for part in parts):
+        return index
+    is_number = args[2:] and (isinstance(args[2], Scalar | Exact) or type(args[2]) in NUMBERS)
+    if is_number and not any(type(part) is slice and part != slice(None) for part in parts):
+        if not is_bounded(array.data.shape):
+            return index
+    measured = measured_index(trace, array.data, index)
+    if measured is None or is_bounded(array.data.shape):
+        return measured or index
+    places = indices.with_axes(array.data.ndim, measured) or ()
+    pairs = zip(parts, places, strict=False)
+    return (
+        tuple(
+            old if type(new) is Span and window_of(old, array.data.shape[axis]) else new
+            for old, (new, axis) in pairs
+        )
+        or index
+    )
 
 
 def _call(trace: Trace, function: Function, args: Args, kwargs: Kwargs, operands: Operands) -> Any:
@@ -106,7 +157,8 @@ class _Call:
         has_objects = any(map(adapter_for, others)) or not is_plain_function(self.function)
         # This refuses an operand whose contents cannot be tracked, such as a sparse matrix.
         Handover(self.trace, True).give(tuple(filter(self.trace.shadows.is_outside, others)))
-        if not self.operands.arrays and all(isinstance(leaf, Sized) for leaf in traced):
+        are_sizes = not self.operands.arrays and all(isinstance(leaf, Sized) for leaf in traced)
+        if are_sizes and (self.function is np.prod or not self.operands.renaming.given()):
             return self._in_library()  # NumPy can add and multiply sizes as objects.
         if traced and not has_objects:
             return self._staged()
@@ -146,6 +198,8 @@ class _Call:
         except LeftToJax:
             return self._in_library()
         except NoForm:
+            if self.operands.renaming.given():
+                raise  # It may be for the sizes, which `numpy_sizes` then splits into cases.
             raise self._refusal() from None
         if outcome.uses_host and self.trace.options.dropped_effects is not None:
             raise Refusal(Reason.UNSUPPORTED, f"saving {self.name}, which only NumPy can compute,")
@@ -166,10 +220,16 @@ class _Call:
 
     def _outcome(self) -> Outcome:
         try:
-            return evaluation.by_form(self.function, self.given, self.options)
+            with checking_reshapes() if self.operands.renaming.sizes else nullcontext():
+                return evaluation.by_form(self.function, self.given, self.options)
         except NoForm as error:
             is_axis = form_for(self.function) and self._changing_integers()
-            if isinstance(error, LeftToJax) or is_axis or self.function in _SUBSCRIPTS:
+            if (
+                isinstance(error, LeftToJax)
+                or self.operands.renaming.sizes
+                or is_axis
+                or self.function in _SUBSCRIPTS
+            ):
                 raise
         reached = self.trace.reached(replays=True)
         with purity.without_random_draws(self.function):

@@ -13,13 +13,19 @@ from numpy.typing import NDArray
 from dy2st.errors import Escape, Reason, Refusal
 from dy2st.ir import widths
 from dy2st.ir.jax_compat import Tracer, current_jax_trace
+from dy2st.ir.primitives.bounded import length, resize
+from dy2st.ir.sizes.cases import Renaming
+from dy2st.ir.sizes.examples import example_size
+from dy2st.ir.sizes.indices import Masked, Span
+from dy2st.ir.sizes.size import is_bounded, room
 from dy2st.libraries.numpy import evaluation
 from dy2st.libraries.numpy.forms import NoForm
-from dy2st.libraries.numpy.indexing import InRange, Part, Window, axes_of
+from dy2st.libraries.numpy.indexing import InRange, Measured, Part, Window, axes_of
 from dy2st.libraries.numpy.operands import Operand, Sized, Traced, example_of, is_constant, leaves
 from dy2st.libraries.numpy.views import Selector
 from dy2st.runtime.kinds.numpy_parts import note_assignment, read_on_host
 from dy2st.runtime.objects import probes, tracking
+from dy2st.runtime.objects.sizes import dim_of
 from dy2st.staging.branches import split
 from dy2st.staging.rows import ScanRow
 from dy2st.staging.trace import Trace
@@ -28,7 +34,7 @@ from dy2st.state.provenance import describe
 from dy2st.values import scalars
 from dy2st.values.choices import Choice
 from dy2st.values.lazy import force
-from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView, view_data
+from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView, example_shape, view_data
 from dy2st.values.numpy_subclasses import NumpySubclass
 from dy2st.values.operations import Rank
 from dy2st.values.plain import NUMBERS, PLAIN
@@ -60,7 +66,7 @@ class Operands:
     """Converts the arguments of one call, and remembers what each operand stands for."""
 
     def __init__(self, trace: Trace, chosen: dict[int, object]) -> None:
-        self.trace, self._chosen = trace, chosen
+        self.trace, self._chosen, self.renaming = trace, chosen, Renaming()
         self.arrays: dict[int, tuple[NumpyArray, Operand]] = {}
         """Each NumPy array that was met, by its identity, with its operand."""
         self.exact: list[Exact] = []
@@ -80,7 +86,7 @@ class Operands:
         if isinstance(value, StandIn):
             return self._number(value)
         if isinstance(value, Tracer):
-            return Traced(value, probes.example(self.trace, value, 0))
+            return Traced(self.renaming.array(value), probes.example(self.trace, value, 0))
         if isinstance(value, slice):
             return slice(*map(self._bound, (value.start, value.stop, value.step)))
         if type(value) is list and (rows := self._rows(value)):
@@ -92,12 +98,12 @@ class Operands:
 
     def index(self, array: Operand, index: Any) -> Operand:
         """The same for a subscript, where a slice that follows a loop's index may be a window."""
-        if not isinstance(index := self._settled(index), tuple):
+        if not isinstance(index := self._settled(index), tuple) or type(index) in (Span, Masked):
             return self.index(array, (index,))
-        parts = [p if isinstance(p := self._settled(part), slice) else self.of(p) for part in index]
         shape = array.data.shape if isinstance(array, Traced) else np.shape(array)
+        parts = [self._part(self._settled(part), shape) for part in index]
         return tuple(
-            (axis < len(shape) and _window(part, shape[axis])) or self.of(part)
+            (axis < len(shape) and window_of(part, shape[axis])) or self.of(part)
             if isinstance(part, slice)
             else part
             for part, axis in zip(parts, axes_of(parts, len(shape)), strict=True)
@@ -118,11 +124,32 @@ class Operands:
             value.concrete() if isinstance(value := self._settled(value), Exact) else self.of(value)
         )
 
+    def _part(self, part: Any, shape: tuple[Any, ...]) -> Operand:
+        if type(part) not in (Span, Masked):
+            return part if isinstance(part, slice) else self.of(part)
+        if isinstance(part.size, Scalar):  # A merge has made a number of it.
+            most = max(map(room, shape))
+            size = dim_of(self.trace, part.size)
+            part = part._replace(size=jax.core.min_dim(jax.core.max_dim(size, 0), most))
+        return self._measured(part)
+
+    def _measured(self, part: Span | Masked) -> Measured:
+        size = self.renaming.size(dim_of(self.trace, part.size))
+        if isinstance(part, Span):
+            part = Span(dim_of(self.trace, part.start), size, part.step)
+            return Measured(
+                length(part.start), Span(0, example_size(size), part.step).example(), part
+            )
+        mask = self.renaming.array(part.mask)
+        example = Masked(np.empty(example_shape(mask), bool), example_size(size), None).example()
+        return Measured(mask, example, Masked(mask, size, part.unknown))
+
     def _number(self, value: StandIn) -> Operand:
         if isinstance(value, Scalar):
             return Traced(value.array, value.eager_type(0))
         if isinstance(value, FreeSize):
-            return Sized(scalars.staged(value), probes.example(self.trace, value), value.size)
+            size = self.renaming.size(value.size)
+            return Sized(scalars.staged(value), probes.example(self.trace, value), size)
         if not (isinstance(value, Exact) and isinstance(value.sample, (*NUMBERS, np.number))):
             return value.concrete()
         self.exact.append(value)
@@ -151,7 +178,7 @@ class Operands:
         self.trace.journal.check(array)
         if isinstance(array, NumpyBuffer):
             if isinstance(array.data, Tracer):
-                return Traced(array.data, array.blank())
+                return Traced(self.renaming.array(array.data), array.blank())
             return array.data if array.dtype.isnative else array.blank(array.data)
         assert isinstance(array, NumpyView)
         base = self.of(array.base)
@@ -177,7 +204,8 @@ class Operands:
 
     def _read(self, view: NumpyView, base: Operand, indices: tuple[Operand, ...]) -> Any:
         source, jax_trace = base.data if isinstance(base, Traced) else base, current_jax_trace()
-        if self._chosen or view.last_read[0] is not source or view.last_read[1] is not jax_trace:
+        is_special = self._chosen or self.renaming.cases
+        if is_special or view.last_read[0] is not source or view.last_read[1] is not jax_trace:
             select = view.select
             try:
                 if isinstance(select, Selector):
@@ -187,7 +215,7 @@ class Operands:
                     (data,) = evaluation.by_form(select, (base, *indices), {}).arrays
             except NoForm:
                 raise _unsupported(view) from None
-            view.last_read = source, jax_trace, data
+            view.last_read = None if is_special else source, jax_trace, data
         return view.last_read[2]
 
     def write(self, target: Operand, data: jax.Array) -> None:
@@ -231,7 +259,7 @@ def _unsupported(view: NumpyView) -> Refusal:
     return Refusal(Reason.UNSUPPORTED, f"the view that {maker} makes")
 
 
-def _window(part: slice, size: Any) -> Window | None:
+def window_of(part: slice, size: Any) -> Window | None:
     """`array[i : i + width]`, if that is in range on every trip."""
     start, stop = force(part.start), force(part.stop)
     if not (isinstance(start, ExactPerTrip) and part.step is None and isinstance(size, int)):
@@ -245,6 +273,8 @@ def _window(part: slice, size: Any) -> Window | None:
 
 def store(trace: Trace, buffer: NumpyArray, data: Any) -> None:
     trace.journal.before_write(buffer)
+    if is_bounded(buffer.data.shape):  # A case may have renamed its sizes.
+        data = resize(data, buffer.data.shape)
     buffer.data = data if isinstance(data, Tracer | np.ndarray) else np.array(data)
 
 

@@ -10,9 +10,12 @@ import numpy as np
 from dy2st.host.expressions import Aspect, Code
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.primitives.bounded import length
+from dy2st.ir.sizes import indices
 from dy2st.ir.sizes.book import FAR
+from dy2st.ir.sizes.indices import Masked, Span
 from dy2st.ir.sizes.polynomials import Unknown
-from dy2st.ir.sizes.size import Dim, Size, is_at_least_zero, is_known_on_host, room
+from dy2st.ir.sizes.size import Dim, Size, is_at_least_zero, is_bounded, is_known_on_host, room
+from dy2st.runtime.objects import tracking
 from dy2st.staging.bounded_lists import Overflow
 from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import Trace
@@ -20,7 +23,7 @@ from dy2st.staging.trips import ExactPerTrip, int_bounds
 from dy2st.state.call_values import ExactPerCall
 from dy2st.state.lengths import rounded_up
 from dy2st.values.lazy import force
-from dy2st.values.numpy_arrays import NumpyBuffer
+from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer
 from dy2st.values.scalars import Exact, FreeSize, Scalar, with_free_sizes
 
 T = TypeVar("T")
@@ -88,6 +91,64 @@ def _per_call(trace: Trace, value: ExactPerCall) -> Dim:
     code = Code("{} <= {} <= {}", low, value.source, high)
     trace.shadows.reads.guard(code, value.source.label, Aspect.VALUE)
     return trace.lengths.size_for(value, low, high)
+
+
+def measured_index(trace: Trace, array: Any, index: Any) -> tuple[Any, ...] | None:
+    """The index with its slices and masks measured, or None if it has nothing to do with sizes."""
+    given = [force(part) for part in (index if type(index) is tuple else (index,))]
+    arrays = [part.data if isinstance(part, NumpyArray) else part for part in given]
+    is_plain = not any(isinstance(x, Tracer) and is_bounded(x.shape) for x in (array, *arrays))
+    parts = list(given)
+    for at, (part, axis) in enumerate(indices.with_axes(array.ndim, arrays) or ()):
+        if type(part) is slice or (indices.is_mask(part) and isinstance(part, Tracer)):
+            new = indices.measured(trace.sizes, _with_sizes(trace, part), array.shape[axis])
+            if type(new) in (Span, Masked):
+                parts[at] = type(new)(*map(with_free_sizes, new))
+            elif type(new) is not slice:
+                parts[at] = tracking.new(NumpyBuffer(new, new.dtype))
+            elif _has_folded(part, new):
+                parts[at] = slice(*map(with_free_sizes, (new.start, new.stop, new.step)))
+    return None if is_plain and all(map(operator.is_, parts, given)) else tuple(parts)
+
+
+def _with_sizes(trace: Trace, part: Any) -> Any:
+    if type(part) is not slice:
+        return part
+    start, stop = (dim_of(trace, end) for end in (part.start, part.stop))
+    return slice(start, stop, part.step.concrete() if isinstance(part.step, Exact) else part.step)
+
+
+def dim_of(trace: Trace, value: object) -> Dim:
+    """`as_size`, as it stands in a shape."""
+    size = as_size(trace, value)
+    return size.size if isinstance(size, FreeSize) else size
+
+
+def _has_folded(given: Any, sized: slice) -> bool:
+    """Whether a traced bound has turned out to be a constant."""
+    pairs = (given.start, sized.start), (given.stop, sized.stop)
+    return any(is_traced_integer(old) and type(new) is int for old, new in pairs)
+
+
+def _is_run_time_size(value: object) -> bool:
+    return isinstance(value, FreeSize) and type(value.size) is Size
+
+
+def sized_range(trace: Trace, args: tuple[Any, ...]) -> tuple[Any, Any, int] | None:
+    """For `arange`: its first number, how many there are and their step, unless all are fixed.
+
+    Only the count needs room, however far from 0 the numbers are.
+    """
+    start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1, 1, 1)[:3]
+    unfixed = [is_traced_integer(end) or _is_run_time_size(end) for end in (start, stop)]
+    is_integers = all(u or type(end) is int for u, end in zip(unfixed, (start, stop), strict=True))
+    if args[3:] or not (any(unfixed) and is_integers and type(step) is int and step):
+        return None
+    first, last = (dim_of(trace, end) for end in (start, stop))
+    count, rooms = -((first - last) * (step // abs(step)) // abs(step)), Rooms(trace)
+    count = rooms.limited(with_free_sizes(jax.core.max_dim(count, 0)))
+    rooms.check()
+    return with_free_sizes(first), count, step
 
 
 def noted(trace: Trace, result: T, *operands: object) -> T:

@@ -1,0 +1,79 @@
+"""Making a NumPy call on bounded arrays, in as many cases as their sizes call for."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from dy2st.errors import Reason, Refusal
+from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.sizes import examples
+from dy2st.ir.sizes.cases import Case, Renaming
+from dy2st.ir.sizes.indices import Span, as_eager
+from dy2st.ir.sizes.size import Question, Size, collecting_doubts
+from dy2st.runtime.foreign.size_cases import Failure
+from dy2st.runtime.objects import probes
+from dy2st.staging.trace import Trace
+from dy2st.state.provenance import describe
+from dy2st.state.walk import parts_of, reachable
+from dy2st.values.lazy import Lazy, force
+from dy2st.values.numpy_arrays import NumpyArray
+from dy2st.values.operations import DECLINED, Args, Kwargs
+from dy2st.values.protocol import Contents
+from dy2st.values.scalars import FreeSize
+
+
+def by_cases(
+    trace: Trace,
+    attempt: Callable[[Renaming], Any],
+    function: Callable[..., Any],
+    args: Args,
+    kwargs: Kwargs,
+    cases: tuple[Case, ...] = (),
+) -> Any:
+    renaming, doubts = Renaming(cases), list[Question]()
+    sizes = _sizes_in([args, kwargs]) if trace.sizes.is_used else []
+    try:
+        with examples.assuming(examples.typical(sizes, cases)), collecting_doubts(doubts):
+            return attempt(renaming)
+    except Exception as error:
+        if not (sizes or renaming.given()):
+            raise
+        failed = error
+    trace.errors.from_libraries.pop(id(failed), None)
+    for size in sizes:
+        renaming.size(size)
+    again = functools.partial(by_cases, trace, attempt, function, args, kwargs)
+    eager_error = functools.partial(_eager_error, trace, function, args, kwargs)
+    failure = Failure(trace, failed, doubts, renaming, again, eager_error)
+    for way in (failure.by_question, failure.by_doubts):
+        if (result := way()) is not DECLINED:
+            return result
+    subject = f"{describe(function)}, on an array whose size is known only at run time,"
+    raise Refusal(Reason.UNSUPPORTED, subject) from failed
+
+
+def _sizes_in(values: list[object]) -> list[Size]:
+    def read(value: Any) -> Contents | None:
+        if type(value) is Span:
+            return {0: value.size}
+        if isinstance(value, Lazy):
+            return {0: force(value)} if hasattr(value, "value") else None
+        return parts_of(value) if isinstance(value, tuple | list | dict | NumpyArray) else None
+
+    found: dict[Size, None] = {}
+    for value in reachable(values, read):
+        own = [value.size] if type(value) is FreeSize else ()
+        for size in value.shape if isinstance(value, Tracer) else own:
+            found |= {size: None} if type(size) is Size else {}
+    return list(found)
+
+
+def _eager_error(
+    trace: Trace, function: Callable[..., Any], args: Args, kwargs: Kwargs
+) -> Exception | None:
+    def on_examples(*args: Any, **kwargs: Any) -> None:
+        with warnings.catch_warnings(action="ignore"):
+            function(*map(as_eager, args), **kwargs)
+
+    return probes.certain_error(trace, on_examples, args, kwargs)
