@@ -122,8 +122,7 @@ class Reason(Enum):
 
     NEEDS_VALUE = (
         "{} needs the value of an array, which is not known while compiling",
-        "use a jax.numpy function with a fixed result shape (jnp.where for a mask), "
-        "or move this step out of the decorated function",
+        "do this step with jax.numpy on arrays, or move it out of the decorated function",
     )
     LIBRARY_ERROR = (
         "on arrays whose values are not known, {}",
@@ -132,7 +131,7 @@ class Reason(Enum):
     )
     IMPURE_CALL = (
         "{} may give another result on each call or act on the outside world",
-        "call it outside and pass the result in; for random numbers use jax.random",
+        "call it outside the decorated function, and pass in what it gives",
     )
     OPAQUE_OBJECT = (
         "{} has state that cannot be tracked",
@@ -184,6 +183,17 @@ class Reason(Enum):
     )
 
 
+class Advice(Enum):
+    """Ways out that fit one cause better than that of its `Reason` does."""
+
+    DEVICES = "move the arrays before or after the call, or shard them over one mesh"
+    VERSION = "install a release in that range"
+    NO_CPU = "add cpu to JAX_PLATFORMS, or print outside the decorated function"
+    MASK = "keep the shape fixed, as jnp.where(mask, x, 0) does"
+    SHAPE = "compute sizes from shapes and Python numbers, not from what arrays hold"
+    LIBRARY_STATE = "call the library outside the decorated function, or pass that state in"
+
+
 class Escape(BaseException):
     """Unwinds a trace. It is no `Exception`, so that no library swallows it."""
 
@@ -191,9 +201,12 @@ class Escape(BaseException):
 class Refusal(Escape):
     """What is being traced cannot be compiled with its Python meaning."""
 
-    def __init__(self, reason: Reason, subject: str, site: Site | None = None) -> None:
+    def __init__(
+        self, reason: Reason, subject: str, site: Site | None = None, advice: Advice | None = None
+    ) -> None:
         super().__init__(reason, subject)
         self.reason, self.subject = reason, subject
+        self.advice = advice.value if advice else reason.value[1]
         self.site = site or current_site()
         self.caller = _calling_site()
         self.stack = stack_sites()
@@ -212,8 +225,10 @@ class Refusal(Escape):
     def __str__(self) -> str:
         kind = self.reason.name.lower().replace("_", "-")
         lines = [f"cannot compile this line [{kind}]"]
-        if self.caller != self.site and not (self.site and self.site.text):
-            lines.append(str(self.caller or ""))  # With no source to show, show who called it.
+        is_users_line = self.site and self.site.text and not is_installed(self.site.file)
+        if self.caller != self.site and not is_users_line:
+            own = [site for site in self.stack if site.text and not is_installed(site.file)]
+            lines.append(str(own[-1] if own else self.caller or ""))
         lines.append(str(self.site or ""))
-        lines += [f"Cause: {self.cause}.", f"Way out: {self.reason.value[1]}."]
+        lines += [f"Cause: {self.cause.rstrip('.')}.", f"Way out: {self.advice}."]
         return "\n".join(filter(None, lines))

@@ -10,12 +10,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from dy2st.errors import ConversionError, Reason, Refusal, Site
-from dy2st.function import writes
+from dy2st.errors import Advice, ConversionError, Reason, Refusal, Site
+from dy2st.function import context, writes
 from dy2st.function.epilogue import build_epilogue
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host import fast_call
-from dy2st.host.codegen import Namespace, Writer, output_names
+from dy2st.host.codegen import Namespace, Writer, indented, output_names
 from dy2st.host.endings import Epilogue
 from dy2st.host.expressions import Aspect, Code, Form, Guard, Source, Step, calling, sources_of
 from dy2st.host.fast_call import FastCall
@@ -34,15 +34,6 @@ from dy2st.staging.records import TraceOptions
 from dy2st.state.call_values import Pin
 from dy2st.state.shadows import Input
 from dy2st.values.lazy import force
-
-# A jaxpr has these built in, while `jax.jit` expects to be traced again when they change.
-_SETTINGS = (
-    "jax_default_matmul_precision",
-    "jax_default_prng_impl",
-    "jax_numpy_dtype_promotion",
-    "jax_numpy_rank_promotion",
-    "jax_threefry_partitionable",
-)
 
 
 @dataclass(frozen=True)
@@ -71,10 +62,6 @@ class AlwaysRaises(Exception):
         self.kind = kind
 
 
-def _settings() -> tuple[Any, ...]:
-    return widths.user_is_wide(), *(getattr(jax.config, name) for name in _SETTINGS)
-
-
 class Entry:
     """Guards, and what to do when they hold."""
 
@@ -99,13 +86,15 @@ class Entry:
                 if not isinstance(real, Tracer):
                     is_array = Code("type({}) is {} or {}", source, type(real), is_array)
                 reads.guard(is_array, label, Aspect.TYPE)
-                code = Code("{0}.aval is {1} or {2}({0}, {1})", source, jax.typeof(real), has_type)
+                code = Code(
+                    "{0}.aval is {1} or {2}({0}, {1})",
+                    source,
+                    jax.typeof(real),
+                    context.has_type_and_mesh,
+                )
                 self._array_guards.append(Guard(code, label, Aspect.SHAPE))
         self.steps = list(reads.steps.values())
-
-    def _settings_guard(self) -> Guard:
-        code = Code("{}() == {}", _settings, _settings())
-        return Guard(code, "JAX's configuration", Aspect.VALUE)
+        self._devices_guard = _devices_guard(tracing)
 
     def _compile(self) -> None:
         self.call = fast_call.compile_call(self.namespace, self.steps, self.body, self._used)
@@ -142,9 +131,29 @@ class EagerEntry(Entry):
             loose = (Aspect.NUMBER, Aspect.SIZE, Aspect.SHAPE)
             self.steps = [s for s in self.steps if not (isinstance(s, Guard) and s.aspect in loose)]
         else:
-            self.steps += self._array_guards + ([self._settings_guard()] if raises else [])
+            self.steps += self._array_guards + ([context.context_guard()] if raises else [])
+        self.steps += filter(None, [self._devices_guard])
         self.body = [f"return {self.namespace.quote(run)}(target, args, kwargs)"]
         self._compile()
+
+
+class DebugEntry(Entry):
+    """Under `jax.debug_nans` the function itself runs, so that the faulty operation raises."""
+
+    def __init__(self) -> None:
+        self.namespace, self.notes, self._used, self._array_guards = Namespace(), {}, [], []
+        self.steps = [Guard(calling(context.checks_each_operation), "jax.debug_nans", Aspect.VALUE)]
+        self.body = ["return target(*args, **kwargs)"]
+        self._compile()
+
+
+def _devices_guard(tracing: Tracing) -> Guard | None:
+    inputs = [e for e in tracing.trace.shadows.inputs.values() if isinstance(e.real, jax.Array)]
+    if not inputs[1:] or (jax.device_count() == 1 and jax.default_backend() == "cpu"):
+        return None
+    test = calling(context.share_devices, *(entry.source for entry in inputs))
+    expected = context.share_devices(*(entry.real for entry in inputs))
+    return Guard(Code("{} == {}", test, expected), "the arrays' devices", Aspect.VALUE)
 
 
 class Program(Entry):
@@ -160,12 +169,17 @@ class Program(Entry):
         inputs = list(tracing.trace.shadows.inputs.values())
         is_ordered = any(entry.source is effects.TOKEN for entry in inputs)
         is_sharded = options.in_shardings is not None or options.out_shardings is not None
-        if is_ordered and (is_sharded or not _on_one_device(*(entry.real for entry in inputs))):
+        if is_ordered and (
+            is_sharded or not context.on_one_device(*(entry.real for entry in inputs))
+        ):
             tracing.options.order = Order.SEVERAL_DEVICES
             self.graph, epilogue = tracing.run(lambda exits: self._finish(tracing, exits))
             inputs, is_ordered = list(tracing.trace.shadows.inputs.values()), False
+        if not context.share_devices(*(entry.real for entry in inputs)):
+            subject = "computing with arrays on different devices"
+            raise Refusal(Reason.UNSUPPORTED, subject, self.site, Advice.DEVICES)
         super().__init__(tracing)
-        trace = tracing.trace
+        trace, self._contexts = tracing.trace, context.Contexts()
         self.warnings = list(trace.notes.warnings)
         if not widths.has_float64() and not widths.user_is_wide() and _has_doubles(self.graph):
             raise Refusal(Reason.UNSUPPORTED, "a 64-bit float, which this device lacks,", self.site)
@@ -175,7 +189,7 @@ class Program(Entry):
         self.is_reusable = not any(isinstance(c, Tracer) for c in self.graph.constants)
         name = getattr(self.site, "function", "program")
         tracers = [entry.tracer for entry in inputs]
-        flat = functools.partial(_flat_function, tracers, name, is_ordered)
+        flat = functools.partial(_flat_function, tracers, name, self._contexts)
         jit = functools.partial(jax.jit, **self._jit_options(tracing, inputs))
         self.flat = flat(self.graph)
         self.jitted = jit(self.flat)
@@ -184,10 +198,11 @@ class Program(Entry):
             donates = bool(options.donate_argnames)
             self._fastest = direct.fastest(self.graph, lambda f: jit(flat(f)), self.jitted, donates)
         self._collect_guards(tracing)
-        self._array_guards.append(self._settings_guard())
+        self.steps += context.unkeyed_guards(self.graph) if compiled else ()
+        self._array_guards += filter(None, [context.context_guard(), self._devices_guard])
         if is_ordered:
             code = calling(
-                _on_one_device, *(e.source for e in inputs if e.source is not effects.TOKEN)
+                context.on_one_device, *(e.source for e in inputs if e.source is not effects.TOKEN)
             )
             self._array_guards.append(Guard(code, "the sharding", Aspect.VALUE))
         self.body = self._run_lines(tracing, inputs, epilogue, compiled)
@@ -200,6 +215,9 @@ class Program(Entry):
             )
             self.body.insert(0, f"if not {self.namespace.quote(runs_now)}(): raise {error}")
         self._compile()
+
+    def tighten(self, invocation: Invocation) -> bool:
+        return super().tighten(invocation) or self._contexts.admit_the_last()
 
     def _finish(self, tracing: Tracing, exits: list[Exit]) -> tuple[list[Any], Epilogue]:
         trace, options = tracing.trace, self._options
@@ -253,16 +271,21 @@ class Program(Entry):
                 _at_its_width(*triple) for triple in zip(operands, inputs, types, strict=True)
             ]
         run = f"[{outputs}] = {quote(program)}({', '.join(map(text, operands))})"
+        lines = [run]
+        if self._devices_guard:
+            test = text(self._devices_guard.code)
+            lines = ["try:", f"    {run}", "except ValueError:"]
+            lines += [f"    if {test}: raise", f"    raise {quote(Mismatch)} from None"]
         if not self.has_effects:
-            return [run]
+            return lines
         codes, may_be_redone = self._redo_codes, tracing.trace.notes.may_be_redone
         values = ", ".join(f"{s.name!r}: {s.name}" for s in tracing.trace.notes.host_sources)
         return [
             f"call = {quote(effects.begin_call)}({{{values}}}, {may_be_redone})",
             "is_redone = False",
-            "token = call.token",
+            "token = call.token if call.operand is None else call.operand",
             "try:",
-            f"    {run}",
+            *indented(lines),
             *([f"    is_redone = call.held is not None and int(o0) in {codes}"] if codes else []),
             "finally:",
             f"    {quote(effects.end_call)}(call, not {quote(runs_now)}(), is_redone)",
@@ -300,26 +323,15 @@ def _acts_on_the_outside(graph: Graph) -> bool:
     return any(e.effects and e.primitive.name in ACTING for e in equations(graph.jaxpr))
 
 
-def has_type(value: Any, expected: ArrayType) -> bool:
-    found = jax.typeof(value)
-    fields = ("shape", "dtype", "weak_type")
-    is_alike = all(getattr(found, name) == getattr(expected, name) for name in fields)
-    return is_alike and tuple(found.sharding.spec) == tuple(expected.sharding.spec)
-
-
-def _on_one_device(*arrays: Any) -> bool:
-    return all(jax.typeof(array).sharding.mesh.size <= 1 for array in arrays)
-
-
 def _flat_function(
-    tracers: Sequence[Any], name: str, one_device: bool, graph: Callable[..., list[Any]]
+    tracers: Sequence[Any], name: str, contexts: context.Contexts, graph: Callable[..., list[Any]]
 ) -> Callable[..., list[Any]]:
-    types, settings = [jax.typeof(tracer) for tracer in tracers], _settings()
+    types = [jax.typeof(tracer) for tracer in tracers]
 
     def flat(*arrays: Any) -> list[Any]:
-        if _settings() != settings or not all(map(has_type, arrays, types)):
+        if not all(map(context.has_type, arrays, types)):
             raise Mismatch
-        if one_device and not _on_one_device(*arrays):
+        if not contexts.admits(arrays[: len(types)]):
             raise Mismatch
         return graph(*arrays)
 
@@ -345,6 +357,8 @@ def with_pins(
     build: Callable[[Tracing], Entry],
 ) -> Entry:
     """Build an entry, holding more and more changing numbers fixed until libraries accept them."""
+    if context.checks_each_operation():
+        return DebugEntry()
     while True:
         try:
             return build(Tracing(invocation, TraceOptions(set(changing) - pinned)))

@@ -1,7 +1,7 @@
 """Making and converting arrays of exactly one type, its width and weakness included."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -52,7 +52,40 @@ def select(test: Any, if_true: Any, if_false: Any) -> Any:
 def zeros(array_type: ArrayType) -> Any:
     dtype = array_type.dtype
     plain = widths.compute_as([dtype], jnp.zeros, array_type.shape, dtype)
-    return cast(plain, dtype, array_type.weak_type)
+    return cast_to(plain, array_type)
+
+
+def cast_to(value: Any, array_type: ArrayType) -> Any:
+    """As `cast`, and to the type's sharding, which is part of it on a mesh with explicit axes."""
+    value = cast(value, array_type.dtype, array_type.weak_type)
+    wanted = array_type.sharding
+    if any(wanted.spec) and jax.typeof(value).sharding != wanted:
+        value = cast(jax.sharding.reshard(value, wanted), array_type.dtype, array_type.weak_type)
+    if missing := _varying(array_type) - _varying(jax.typeof(value)):
+        return jax.lax.pcast(value, tuple(sorted(missing)), to="varying")
+    return value
+
+
+def _varying(array_type: ArrayType) -> frozenset[str]:
+    """Under `shard_map`, the axes along which it may differ."""
+    return frozenset(array_type.manual_axis_type.varying)
+
+
+def placement(array_type: ArrayType) -> Hashable:
+    """All that a type says of devices. It is the same for all types that say nothing."""
+    split = array_type.sharding.spec
+    return tuple(split) if any(split) else (), _varying(array_type)
+
+
+def placed_like(array_type: ArrayType, others: Sequence[ArrayType]) -> ArrayType:
+    """With the sharding of the first of `others` that is split, and varying wherever one does."""
+    on_mesh = [other for other in others if placement(other) != ((), frozenset())]
+    if not on_mesh:
+        return array_type
+    first = next((other for other in on_mesh if any(other.sharding.spec)), on_mesh[0])
+    varying = frozenset().union(*map(_varying, on_mesh))
+    manual = first.manual_axis_type.update(varying=varying)
+    return array_type.update(sharding=first.sharding, manual_axis_type=manual)
 
 
 def spec(shape: Sequence[Any], dtype: Any, weak: bool = False) -> ArrayType:

@@ -6,14 +6,14 @@ its variables from that module, and changes it.
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
 from typing import Any
 
 from dy2st.host.expressions import Code, Source
 from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter
-from dy2st.state.libraries import ArrayLibrary
+from dy2st.state.libraries import ArrayLibrary, Versions
 from dy2st.state.provenance import is_method_or_object, module_of
 from dy2st.values.protocol import Contents
 
@@ -29,6 +29,7 @@ class Flax(ArrayLibrary):
 
     packages = ("flax",)
     impure = ("display",)
+    tested = Versions("0.12.0", "0.13")
 
     def converts(self, function: FunctionType) -> bool:
         return function.__code__.co_qualname in _ACCESSORS
@@ -47,15 +48,28 @@ class Flax(ArrayLibrary):
     def is_plain(self, cls: type) -> bool:
         return cls.__name__ not in _ATOMS
 
+    def is_untrackable(self, cls: type) -> bool:
+        return cls.__name__ == "HijaxVariable"  # JAX itself writes to it, when a program ends.
+
     def option_tables(self, cls: type) -> Sequence[str]:
         return ("_var_metadata",)
 
+    def settings(self) -> Callable[[], Hashable] | None:
+        linen = sys.modules.get("flax.linen.module")
+        variables = getattr(sys.modules.get("flax.nnx.variablelib"), "VARIABLE_CONTEXT", None)
+        if linen is None:
+            return None
+        stack = linen._global_interceptor_stack
+        if not hasattr(variables, "variable_hijax_stack"):
+            return lambda: tuple(stack._storage)
+        return lambda: (*stack._storage, *variables.variable_hijax_stack)  # type: ignore[union-attr]
+
     def running(self) -> list[object]:
-        contexts = [
-            getattr(sys.modules.get(place), name, None) for place, name in _CONTEXTS.items()
-        ]
+        contexts = [getattr(sys.modules.get(at), name, None) for at, name in _CONTEXTS.items()]
         tops = [context.module_stack[-1] for context in contexts if context]
-        return [top for top in tops if top is not None]
+        linen = sys.modules.get("flax.linen.module")
+        interceptors = linen._global_interceptor_stack if linen else ()
+        return [top for top in (*tops, *interceptors) if top is not None]
 
     def uses_running(self, function: object, args: Sequence[object]) -> bool:
         kinds = [part if isinstance(part, type) else type(part) for part in (function, *args[:1])]

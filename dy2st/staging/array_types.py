@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.ir import widths
-from dy2st.ir.arrays import cast, spec
+from dy2st.ir.arrays import cast, placed_like, spec
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.staging.plans import Forced
 from dy2st.values.bounded_lists import BoundedList
@@ -66,13 +66,15 @@ def common_type(values: Sequence[object], in_loop: bool = False) -> CommonType |
     numbers = [kind for kind in kinds if kind and kind.is_python]
     if len(numbers) == len(values):
         is_narrow = all(t.dtype == np.float32 for t in types)
-        return _of_python_numbers(numbers, is_narrow, in_loop)
+        found = _of_python_numbers(numbers, is_narrow, in_loop)
+        return found and found._replace(array=placed_like(found.array, types))
     arrays = [t for t, kind in zip(types, kinds, strict=True) if not kind]
     with widths.as_user() if arrays and not _are_all_wide(arrays) else widths.wide():
         dtype, weak = _promoted(types, kinds) if arrays else (_as_numpy_promotes(kinds), False)
     if not all(map(_is_held, values, itertools.repeat(dtype))):
         return None
-    return CommonType(spec(types[0].shape, dtype, weak), None if arrays else ScalarType(dtype.type))
+    array_type = placed_like(spec(types[0].shape, dtype, weak), types)
+    return CommonType(array_type, None if arrays else ScalarType(dtype.type))
 
 
 def _are_all_wide(types: Sequence[ArrayType]) -> bool:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.errors import Reason, Refusal, current_site, with_traceback
+from dy2st.errors import Advice, Reason, Refusal, current_site, with_traceback
 from dy2st.host.codegen import compile_action
 from dy2st.host.expressions import Code, Source, arrays_of, sources_of
 from dy2st.ir import widths
@@ -22,6 +22,7 @@ from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.forms import FormBuilder
 from dy2st.staging.trace import Trace, all_of
 from dy2st.staging.trips import ExactPerTrip
+from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import Snapshot
 from dy2st.state.provenance import describe
 from dy2st.state.walk import copied, parts_of
@@ -40,6 +41,8 @@ class Call:
     values: dict[str, Any]
     """The outside values that its effects use, such as a logger."""
     token: Any = None
+    operand: jax.Array | None = None
+    """The token on the device, if `jax.transfer_guard` would not let the call put it there."""
     error: BaseException | None = None
     is_waiting: bool = True
     reached: int = 0
@@ -75,6 +78,8 @@ def begin_call(values: dict[str, Any], may_be_redone: bool) -> Call:
     call = Call(values, np.int32(next(_tokens) % 2**31), repeated=effects_to_skip.get())
     call.held = [] if may_be_redone and runs_now() and not call.repeated else None
     _calls[int(call.token)] = call
+    if jax.transfer_guard_host_to_device.value not in (None, "allow") and runs_now():
+        call.operand = jax.device_put(call.token)
     return call
 
 
@@ -100,16 +105,18 @@ def frozen(trace: Trace, value: object) -> Any:
     journal = trace.journal
 
     def read(value: object) -> Contents | None:
-
-        is_kept = isinstance(value, Deferred) or _shows_only_identity(trace, value)
-        if is_kept or (parts := parts_of(value)) is None:
+        if (
+            isinstance(value, Deferred)
+            or _shows_only_identity(trace, value)
+            or not adapter_for(value)
+        ):
             return None
         if hasattr(type(value), "__del__"):  # The host's copy would be finalized.
             raise Refusal(Reason.UNSUPPORTED, f"showing {describe(value)}, which has a finalizer,")
         journal.check(value)
         journal.last_read[id(value)] = journal.now()
         trace.shadows.guard_keys(value)
-        return parts
+        return parts_of(value)
 
     def leaf(value: Any) -> object:
         if isinstance(value, ExactPerTrip):
@@ -153,7 +160,18 @@ def stage_raise(trace: Trace, exit: Exit) -> None:
     _stage(trace, Deferred(throw, [exit.value]), exit.state, all_of([trace.reached(), exit.taken]))
 
 
+def _has_cpu() -> bool:
+    """JAX hands a callback its operands as arrays on the CPU."""
+    try:
+        return bool(jax.local_devices(backend="cpu"))
+    except RuntimeError:
+        return False
+
+
 def _stage(trace: Trace, action: Deferred, state: Snapshot | None, mask: Any) -> None:
+    if not _has_cpu():
+        subject = "calling the host without JAX's CPU back end"
+        raise Refusal(Reason.UNSUPPORTED, subject, None, Advice.NO_CPU)
     form = FormBuilder(trace, state).of(action)
     arrays, sources = arrays_of([form]), sources_of([form])
     host_code = compile_action(form, arrays, sources)

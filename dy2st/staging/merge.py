@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir.arrays import spec
+from dy2st.ir.arrays import placement, spec
 from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.sizes.size import Dim, Shape, Size, is_bounded, original
@@ -374,7 +374,7 @@ def _apart_unless_held(kinds: list[Any], options: list[_Option]) -> list[tuple[A
 
 
 def _slot_key(path: tuple[Any, ...], array_type: ArrayType) -> Hashable:
-    return path, array_type.shape, array_type.dtype, array_type.weak_type
+    return path, array_type.shape, array_type.dtype, array_type.weak_type, placement(array_type)
 
 
 def _unboxed(value: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dy2st.ir import paths
-from dy2st.ir.arrays import cast, zeros
+from dy2st.ir.arrays import cast_to, zeros
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.primitives.bounded import resize
 from dy2st.ir.sizes.size import Dim, new_size
@@ -54,14 +54,14 @@ class Slot:
             if result is not None and self.values[exit] is chosen:
                 continue
             value = resolve(self.values[exit], replayed)
-            value = cast(value, self.type.dtype, self.type.weak_type)
+            value = cast_to(value, self.type)
             if result is None:
                 result, chosen = value, self.values[exit]
             else:
                 result, chosen = paths.choose(resolve(exit.taken, replayed), value, result), None
         if result is None:
             return zeros(self.type) if default is None else default
-        return cast(result, self.type.dtype, self.type.weak_type)
+        return cast_to(result, self.type)
 
 
 def resolve(value: Any, replayed: Mapping[int, Any]) -> Any:

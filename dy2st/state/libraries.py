@@ -3,12 +3,30 @@
 The records are in `dy2st/libraries/`. Code with no record is the user's, and is rewritten.
 """
 
+import re
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
+from typing import NamedTuple
 
+from dy2st.errors import Advice, Reason, Refusal
 from dy2st.state.adapters.base import Adapter
 
 OWN_PACKAGE = __name__.partition(".")[0]
+
+
+class Versions(NamedTuple):
+    """A range of releases, from `first` up to but not including `beyond`."""
+
+    first: str
+    beyond: str
+
+    def holds(self, version: str) -> bool:
+        return _numbers(self.first) <= _numbers(version) < _numbers(self.beyond)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]
 
 
 class Library:
@@ -17,6 +35,8 @@ class Library:
 
     packages: Sequence[str] = ()
     """The names by which it is imported."""
+    tested: Versions | None = None
+    """If the record uses its internals, the releases that are known to have them."""
     is_steady = True
     """Whether its modules' attributes stay the same, and its context managers only set options."""
     takes_arrays = False
@@ -39,6 +59,11 @@ class Library:
     """Whether it comes with Python. What it does is then taken for the doing of its caller."""
     keeps_books = False
     """Whether it reaches outside only for its own logs and caches, but for what is `impure`."""
+
+    def untested_version(self) -> str | None:
+        """The release that is loaded, if it is outside `tested`."""
+        version = self.tested and getattr(sys.modules.get(self.packages[0]), "__version__", None)
+        return version if self.tested and version and not self.tested.holds(version) else None
 
     def is_pure(self, function: object) -> bool:
         """Whether a trace may run it once, for all calls to come."""
@@ -75,6 +100,10 @@ class Library:
 
     def is_plain(self, cls: type) -> bool:
         """Whether an instance of this class of its is just its attributes."""
+        return False
+
+    def is_untrackable(self, cls: type) -> bool:
+        """Whether a trace that meets such an object must give up."""
         return False
 
     def option_tables(self, cls: type) -> Sequence[str] | None:
@@ -123,10 +152,18 @@ def register(*records: Library) -> None:
     BY_PACKAGE.update({package: record for record in records for package in record.packages})
 
 
-def running_objects() -> list[object]:
-    return [obj for library in ALL for obj in library.running()]
+def usable() -> list[Library]:
+    """The records that fit the release that is loaded. A trace that meets another is refused."""
+    return [library for library in ALL if not library.untested_version()]
 
 
 def settings() -> dict[Library, tuple[Callable[[], Hashable], Hashable]]:
     """For each library that has settings, the function that reads them, and what it gives now."""
-    return {library: (read, read()) for library in ALL if (read := library.settings())}
+    return {library: (read, read()) for library in usable() if (read := library.settings())}
+
+
+def check_version(library: Library) -> None:
+    if library.tested and (version := library.untested_version()):
+        name, (first, beyond) = library.packages[0], library.tested
+        subject = f"{name} {version}, which is outside the tested {name}>={first},<{beyond},"
+        raise Refusal(Reason.UNSUPPORTED, subject, None, Advice.VERSION)

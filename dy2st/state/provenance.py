@@ -8,9 +8,12 @@ from collections.abc import Iterable
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+import jax
+
 from dy2st.state import unlisted
 from dy2st.state.libraries import BY_PACKAGE, Library
 from dy2st.state.naming import public_name
+from dy2st.values.protocol import StandIn
 
 USERS = Library()
 USERS.is_steady = False
@@ -115,20 +118,12 @@ def is_method_or_object(function: object) -> bool:
     return "." in function.__qualname__ and "<locals>" not in function.__qualname__
 
 
-class _Steady:
-    """The packages whose records are steady."""
-
-    def __contains__(self, package: str) -> bool:
-        return library_in(package).is_steady
-
-
-FRAMEWORKS = _Steady()
-
-
 def describe(thing: Any) -> str:
     """A name for messages. It never runs the user's `__repr__`."""
-    if not callable(thing) or not hasattr(thing, "__name__"):
-        name = type(thing).__name__
+    if isinstance(thing, jax.Array | jax.core.Tracer):
+        return "an array"
+    if not callable(thing) or type(getattr(thing, "__name__", None)) is not str:
+        name = (thing.eager_type if isinstance(thing, StandIn) else type(thing)).__name__
         return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
     module = str(getattr(thing, "__module__", None) or module_of(thing))
     return public_name(thing, module) + "()"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dy2st.host.expressions import Aspect, Code, Guard, Source, Step
+from dy2st.state.equality import are_interchangeable
 from dy2st.state.provenance import is_users
 from dy2st.values.plain import PLAIN, Marker
 
@@ -53,7 +54,7 @@ class Reads:
         if not compares_by_value(value):
             return self.guard_identity(source, value)
         if cls not in PLAIN and not isinstance(value, np.generic):  # Its `==` may be slow.
-            code = Code("{0} is {1} or type({0}) is {2} and {0} == {1}", source, value, cls)
+            code = Code("{0} is {1} or {2}({0}, {1})", source, value, are_interchangeable)
             return self.guard(code, source.label, Aspect.VALUE)
         self.guard_type(source, cls)
         is_float = isinstance(value, float | complex | np.inexact)

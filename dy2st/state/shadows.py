@@ -109,7 +109,8 @@ class Shadows:
         self.atoms: dict[int, tuple[Any, Source]] = {}
         self.unwrapped: set[int] = set()
         """Shadows of static objects, which can be called even if they only have `forward`."""
-        self.settings, self.callers_objects = libraries.settings(), libraries.running_objects()
+        self.libraries, self._settings_at_first = libraries.usable(), libraries.settings()
+        self.callers_objects = [obj for library in self.libraries for obj in library.running()]
         """What the libraries had in force, and on their stacks, before the trace began."""
         self.held = HeldData()
         self._by_real: dict[int, Origin] = {}
@@ -151,9 +152,20 @@ class Shadows:
         if issubclass(cls, np.ndarray):
             shadow = numpy_shadow(real, source, reads, self._array)
             return self.remember(shadow, real, source, shadow.parts())
+        for library in map(provenance.library_of, cls.__mro__[:-1] if cls not in PLAIN else ()):
+            self.meet(library)
+            if library.is_untrackable(cls):
+                raise Refusal(Reason.OPAQUE_OBJECT, f"{source.label}, {provenance.describe(real)},")
         if adapter := adapter_for(real):
             return self._composite(real, source, adapter)
         return self.atom(real, source)
+
+    def meet(self, library: libraries.Library) -> None:
+        """Guard its settings as they were when the trace began, before any `with` in it."""
+        libraries.check_version(library)
+        if known := self._settings_at_first.pop(library, None):
+            label = f"a setting of {library.packages[0]}"
+            self.reads.guard(Code("{}() == {}", *known), label, Aspect.VALUE)
 
     def atom(self, real: Any, source: Source) -> Any:
         owner = getattr(real, "__self__", None) if type(real) is type(len) else None

@@ -61,6 +61,8 @@ class Handover:
         self.sees_sharing = self.stages_numbers = True
         self.callback_error: BaseException | None = None
         self._seen: set[int] = set()
+        self._direct: list[object] = []
+        """The arguments that have no parts, among which a file or a device may be named."""
         self._surroundings: Surroundings | None = None
         self._originals: dict[int, tuple[Any, Any]] = {}
         self._lent: list[tuple[Any, Adapter, Contents, Contents]] = []
@@ -73,6 +75,8 @@ class Handover:
 
     def give(self, value: Any, holder: Holder = Holder.ARGUMENT) -> Any:
         if type(value := force(value)) in PLAIN:
+            if holder is Holder.ARGUMENT and type(value) in (str, bytes):
+                self._direct.append(value)
             return value
         if isinstance(value, Tracer):
             return self._tracer(value)
@@ -102,7 +106,7 @@ class Handover:
         for obj in running_objects(self.trace, function, args):
             self.give(obj, Holder.LIBRARY_OBJECT)
         has_numpy = any(not isinstance(v, Exact) for _, v in self._originals.values())
-        self._surroundings = Surroundings(self.trace, function, list(args), has_numpy)
+        self._surroundings = Surroundings(self.trace, function, self._direct, has_numpy)
 
     def _tracer(self, tracer: jax.Array) -> jax.Array:
         self.has_tracers = True
@@ -178,6 +182,7 @@ class Handover:
             raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
         if holder is not Holder.ARGUMENT or isinstance(value, type | ModuleType | enum.Enum):
             return value
+        self._direct.append(value)
         if isinstance(value, Iterator | bytearray):
             advance(trace, value, describe(value))
         elif callable(value):

@@ -1,38 +1,56 @@
 """What one library call may read and change besides its arguments."""
 
 import os
+from types import FunctionType
 
-from dy2st.errors import Reason, Refusal
-from dy2st.host.expressions import Aspect, Code
+import jax
+
+from dy2st.errors import Advice, Reason, Refusal
 from dy2st.runtime.foreign.watch import current_watch
 from dy2st.runtime.objects import tracking
 from dy2st.staging.merge import same_contents
 from dy2st.staging.trace import Trace
-from dy2st.state import libraries, unlisted
+from dy2st.state import unlisted
 from dy2st.state.journal import SPOILED
 from dy2st.state.libraries import Library
 from dy2st.state.provenance import describe, library_of
 from dy2st.values.protocol import Contents, StandIn
 
+_MAX_WRAPPERS = 16
 
-def guard_settings(trace: Trace, library: Library) -> None:
-    """As they were when the trace began: a `with` in the traced function may have changed them."""
-    if known := trace.shadows.settings.get(library):
-        label = f"the settings of {library.packages[0]}"
-        trace.shadows.reads.guard(Code("{}() == {}", *known), label, Aspect.VALUE)
+
+def _libraries_behind(function: object) -> list[Library]:
+    """That of the function first. A decorator may come from another than what it decorates."""
+    owners = [function, *type(function).__mro__[:-1]]
+    while type(function) is FunctionType and len(owners) < _MAX_WRAPPERS:
+        owners.append(function := vars(function).get("__wrapped__"))
+    return [library_of(owner) for owner in owners]
 
 
 def running_objects(trace: Trace, function: object, args: tuple[object, ...]) -> list[object]:
     """The hidden arguments that the libraries' records declare."""
     found = []
-    for library in libraries.ALL:
+    for library in trace.shadows.libraries:
         running = library.running()
         found += running if running and library.uses_running(function, args) else []
     for obj in found:
         is_callers = any(obj is other for other in trace.shadows.callers_objects)
-        if is_callers or (trace.region.depth and not trace.journal.is_known(obj)):
-            raise Refusal(Reason.OPAQUE_OBJECT, "the module around this call")
+        is_seen = trace.journal.is_known(obj) or isinstance(obj, FunctionType)
+        if is_callers or (trace.region.depth and not is_seen):
+            raise Refusal(Reason.OPAQUE_OBJECT, f"{describe(obj)}, which runs around this call,")
     return found
+
+
+def refuse_moves(function: object, args: list[object]) -> None:
+    """Inside a program, JAX would ignore the one device that an array is sent to."""
+    for arg in args:
+        is_sharding = isinstance(arg, jax.sharding.SingleDeviceSharding)
+        if is_sharding or isinstance(arg, jax.Device):
+            if [*getattr(arg, "device_set", [arg])] != jax.devices() and library_of(
+                function
+            ).takes_arrays:
+                subject = f"giving one device to {describe(function)}"
+                raise Refusal(Reason.UNSUPPORTED, subject, None, Advice.DEVICES)
 
 
 class Surroundings:
@@ -44,9 +62,11 @@ class Surroundings:
 
     def __init__(self, trace: Trace, function: object, args: list[object], has_numpy: bool) -> None:
         self._trace, self._function, self._watch = trace, function, current_watch()
-        library, attempt = library_of(function), unlisted.attempt.get()
-        for owner in (function, *type(function).__mro__):
-            guard_settings(trace, library_of(owner))
+        refuse_moves(function, args)
+        behind, attempt = _libraries_behind(function), unlisted.attempt.get()
+        for library in behind:
+            trace.shadows.meet(library)
+        library = next((library for library in behind if library.is_watched), behind[0])
         self._stays_on = bool(attempt and attempt.met)
         self._is_unlisted = library.is_watched
         may_name_a_file = any(isinstance(arg, str | bytes | os.PathLike) for arg in args)

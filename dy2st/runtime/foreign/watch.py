@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.errors import Reason, Refusal
+from dy2st.errors import Advice, Reason, Refusal
 from dy2st.host.expressions import Aspect, Code
 from dy2st.libraries.standard import OUTSIDE_NAMES, reaches_outside
 from dy2st.rewrite.build import is_rewritten
@@ -199,7 +199,9 @@ def _settle(trace: Trace, watch: Watch) -> None:
     if packages := watch.given_numpy - watch.ran_jax_code:
         raise NotForJax(Reason.NEEDS_VALUE, min(packages))
     if label := held.changed():
-        raise Refusal(Reason.OPAQUE_OBJECT, f"{label}, which its library changes,")
+        raise Refusal(
+            Reason.OPAQUE_OBJECT, f"{label}, which its library changes,", None, Advice.LIBRARY_STATE
+        )
     written = [
         o.source.label for o in shadows.origins.values() if o.is_written and held.holds(o.real)
     ]

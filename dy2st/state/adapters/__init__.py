@@ -65,7 +65,8 @@ def _find(cls: type) -> Adapter | None:
     if issubclass(cls, Compound):
         return _COMPOUND[cls.is_mutable]
     for base in cls.__mro__:
-        if adapter := provenance.library_of(base).adapter(cls):
+        library = provenance.library_of(base)
+        if not library.untested_version() and (adapter := library.adapter(cls)):
             return adapter
     if issubclass(cls, enum.Enum | jax.core.Tracer | StandIn):
         return None

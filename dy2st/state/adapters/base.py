@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from dy2st.host.expressions import Code, Source
+from dy2st.state.equality import keys_code
 from dy2st.values.protocol import Compound, Contents
 
 
@@ -51,7 +52,7 @@ class Adapter:
 
     def keys_guard(self, obj: Any, holder: Source) -> Code | None:
         """An expression that is true while the object has the keys that it has now."""
-        return Code("list({}({})) == {}", self.read, holder, list(self.read(obj)))
+        return keys_code(Code("list({}({}))", self.read, holder), list(self.read(obj)))
 
     def prepare_for_library(self, obj: Any) -> None:
         """Called on a trace's own object before its library works on it."""

@@ -6,6 +6,7 @@ from typing import Any
 from dy2st.host.expressions import Code, Source, calling
 from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter, instance_dict
+from dy2st.state.equality import keys_code
 from dy2st.values.plain import UNBOUND
 from dy2st.values.protocol import Contents
 
@@ -119,7 +120,7 @@ class DictAdapter(_ContainerAdapter):
     def keys_guard(self, obj: Any, holder: Source) -> Code | None:
         if type(obj) is not dict:
             return Adapter.keys_guard(self, obj, holder)
-        return Code("[*{}] == {}", holder, [*obj])
+        return keys_code(Code("[*{}]", holder), [*obj])
 
 
 class SetAdapter(_ContainerAdapter):

@@ -1,0 +1,35 @@
+"""Telling apart values that `==` takes for one, though code can see a difference.
+
+`1`, `1.0` and `True` are one key of a dict, and noon in London equals one o'clock in Paris.
+"""
+
+import operator
+from collections.abc import Hashable, Sequence
+
+from dy2st.host.expressions import Code
+
+
+def are_interchangeable(a: object, b: object) -> bool:
+    if type(a) is not type(b) or not a == b:
+        return False
+    if isinstance(a, tuple | frozenset) and isinstance(b, tuple | frozenset):
+        return all(map(are_interchangeable, a, b))
+    is_shown = type(a).__module__ in ("builtins", "datetime", "decimal", "numpy")
+    return not is_shown or repr(a) == repr(b)
+
+
+def keys_code(found: Code, keys: Sequence[Hashable]) -> Code:
+    """True while the list `found` has just these keys. Names, the usual case, are quick."""
+    if all(type(key) is str or _is_name(key) for key in keys):
+        return Code("{} == {}", found, keys)
+    return Code("{}({}, {})", _are_same_keys, found, keys)
+
+
+def _is_name(key: object) -> bool:
+    return isinstance(key, tuple) and all(type(part) is str for part in key)
+
+
+def _are_same_keys(found: list[object], keys: list[object]) -> bool:
+    if len(found) != len(keys):
+        return False
+    return all(map(operator.is_, found, keys)) or all(map(are_interchangeable, found, keys))
