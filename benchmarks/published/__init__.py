@@ -1,0 +1,1 @@
+"""Jobs for published NumPy libraries, whose code is decorated unchanged."""
