@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
+from dy2st.ir.passes.padding.lengths import Lengths
 from dy2st.rewrite import liveness
 from dy2st.rewrite.passes import control_flow, logic
 from dy2st.runtime.kinds import integers
-from dy2st.staging import plans
+from dy2st.staging import merge
 from dy2st.state.journal import Journal
 from dy2st.state.reads import Reads
 from tests.generated.grammar import program, programs
@@ -80,10 +81,10 @@ def returned_names_are_dead(patch):
     return r"\n {8}[pqryz] ="
 
 
-def merges_keep_the_last_path(patch):
-    pick = plans.Slot.pick
-    patch.setattr(plans.Slot, "pick", lambda slot, exits, *rest: pick(slot, exits[-1:], *rest))
-    return r"\n {8}(break|return) "
+def merges_take_integers_for_equal(patch):
+    same = merge.same
+    patch.setattr(merge, "same", lambda a, b: type(a) is type(b) is int or same(a, b))
+    return r"\n {8}[pqr] \+= [12]\n"
 
 
 def the_journal_misses_attributes(patch):
@@ -94,6 +95,11 @@ def the_journal_misses_attributes(patch):
 def values_are_not_guarded(patch):
     patch.setattr(Reads, "guard_value", lambda reads, source, value: None)
     return r"\n    [ab]\.count \+="
+
+
+def padding_is_not_filled(patch):
+    patch.setattr(Lengths, "fill", lambda lengths, value, *_: value.buffer)
+    return r"\n    [yz] = w\.series\[.*\]\)?\.(min|sum)"
 
 
 def products_have_32_bits(patch):
@@ -108,17 +114,18 @@ def products_have_32_bits(patch):
         finally_is_dropped,
         loop_else_is_dropped,
         returned_names_are_dead,
-        merges_keep_the_last_path,
+        merges_take_integers_for_equal,
         the_journal_misses_attributes,
         values_are_not_guarded,
         products_have_32_bits,
+        padding_is_not_filled,
     ],
 )
 def test_a_planted_fault_is_caught(plant):
     """Each fault gives a pattern, which saves running programs that lack its construct."""
     with pytest.MonkeyPatch.context() as patch:
         pattern = plant(patch)
-        generated = (program(Random(seed)) for seed in range(500))
+        generated = (program(Random(seed)) for seed in range(2000))
         relevant = [each for each in generated if re.search(pattern, each.source)]
         relevant = sorted(relevant, key=lambda each: len(each.source))[:20]
         caught = next((each for each in relevant if check(each).difference), None)
