@@ -9,6 +9,7 @@ import numpy as np
 from dy2st.errors import ConversionError, Reason, Refusal, Site
 from dy2st.host.endings import STORED, Write
 from dy2st.host.expressions import Aspect, Code, Constant, Form, calling
+from dy2st.host.rows import refill
 from dy2st.ir.jax_compat import Tracer, runs_now
 from dy2st.staging.forms import FormBuilder
 from dy2st.staging.merge import same_contents
@@ -93,7 +94,7 @@ def _object_writes(forms: FormBuilder, origin: Origin, contents: Contents) -> li
     changed = {k: v for k, v in contents.items() if k not in initial or not same(v, initial[k])}
     keeps_items, writes = items[: len(old_items)] == old_items, []
     if any(isinstance(contents.get(key), BoundedList) for key in old_items):  # Some may be gone.
-        return [Write(label, holder, listed(contents.values()), Code("{}[:] = {}", holder, STORED))]
+        return [Write(label, holder, listed(contents.values()), calling(refill, holder, STORED))]
     if isinstance(adapter, ListAdapter) and keeps_items and items != old_items:
         added = listed(changed.pop(key) for key in items[len(old_items) :])
         writes.append(

@@ -1,5 +1,6 @@
 """Python text for host expressions. Outside values appear in it only as named constants."""
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -106,8 +107,9 @@ class Writer:
 
     def _filled(self, form: Built) -> str:
         name, quote, add = self._new_name(form), self.quote, self.lines.append
-        if form.cls is list:
-            add(f"{name} = []")
+        if form.cls in (list, deque):
+            empty = f"{quote(form.create)}({quote(form.layout)}, {{}})"
+            add(f"{name} = {'[]' if form.cls is list else empty}")
             add(f"{name} += [{self._values(form)}]")
         elif form.cls is dict and not form.has_gaps:
             add(f"{name} = {{}}")

@@ -109,7 +109,3 @@ def numpy_array(array: jax.Array, dtype: np.dtype[Any]) -> object:
 
 def numpy_scalars(buffer: jax.Array, length: jax.Array, dtype: np.dtype[Any]) -> list[object]:
     return list(np.asarray(known(buffer), dtype)[: _count(length)])
-
-
-def tuples(kind: type[tuple[object, ...]], *columns: list[object]) -> list[object]:
-    return [tuple.__new__(kind, parts) for parts in zip(*columns, strict=True)]

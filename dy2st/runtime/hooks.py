@@ -5,7 +5,7 @@ import builtins
 
 from dy2st.errors import Escape
 from dy2st.runtime import rules
-from dy2st.runtime.kinds import random_streams
+from dy2st.runtime.kinds import bounded_deques, heaps, random_streams
 from dy2st.runtime.objects.attributes import super_
 from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.iteration import consume, delegate, each, unpack

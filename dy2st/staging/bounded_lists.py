@@ -20,11 +20,12 @@ from dy2st.ir.arrays import cast, is_free, spec
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.sizes.size import is_bounded
 from dy2st.staging.array_types import CommonType, common_type, is_key, scalar_type_of, type_of
+from dy2st.staging.columns import Parting, columns_of, mapped
 from dy2st.staging.exits import Exit, Raised, Restart
-from dy2st.staging.plans import Computed, Forced
+from dy2st.staging.plans import Computed, Forced, resolve
 from dy2st.staging.trace import Trace
-from dy2st.values.bounded_lists import BoundedList, BoundedTuples, tail_of
-from dy2st.values.lazy import force
+from dy2st.state.journal import Snapshot
+from dy2st.values.bounded_lists import BoundedList, tail_of
 from dy2st.values.plain import NUMBERS
 from dy2st.values.scalars import ScalarType
 
@@ -75,6 +76,9 @@ def type_of_rows(
     types = [type_of(row) for row in rows]
     if any(t is None or t.shape != types[0].shape or is_key(t) for t in types):
         return None
+    are_numpy = {bool(scalar_type_of(row)) for row in rows}
+    if types[0].shape and len(are_numpy) > 1:
+        return None
     if is_bounded(types[0].shape) or (found := common_type(rows, in_loop)) is None:
         return None
     dtype = found.array.dtype
@@ -87,52 +91,72 @@ def type_of_rows(
     return found if may_promote or all(map(is_kept, rows, types)) else None
 
 
-def columns_of(items: list[Any]) -> tuple[type, list[list[Any]]] | None:
-    """If all are tuples of one kind, or tails of such tuples, that kind and their parts."""
-    rows = [(v.kind, v.columns) if type(v) is BoundedTuples else (type(v), v) for v in items]
-    kind, first = rows[0]
-    if not (kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields"))) or not first:
-        return None
-    if any(other is not kind or len(parts) != len(first) for other, parts in rows):
-        return None
-    return kind, [[force(parts[at]) for _, parts in rows] for at in range(len(first))]
-
-
 def even_out(
-    trace: Trace, obj: list[Any], lists: list[list[Any]], in_loop: bool
+    trace: Trace, obj: Any, lists: list[list[Any]], in_loop: bool, states: Sequence[Snapshot]
 ) -> list[list[Any]] | None:
     """Give the versions of a list one length, by moving the items that they differ in to a tail."""
     if len(set(map(len, lists))) == 1 and all(tail_of(items) is None for items in lists):
         return None
     shared = min(len(items) - (tail_of(items) is not None) for items in lists)
     # A list that is all tail is the fastest to index, but an outside one is best left unread.
-    for start in (shared,) if trace.shadows.is_outside(obj) else (0, shared):
-        rests = [[force(item) for item in items[start:]] for items in lists]
+    starts = [shared] if trace.shadows.is_outside(obj) else [0, shared]
+    for start in [0] if getattr(obj, "maxlen", None) is not None else starts:
+        parting = Parting(trace)
+        pairs = zip(lists, states, strict=True)
+        rests = [[parting.of(item, state) for item in items[start:]] for items, state in pairs]
         if tails := _tails(trace, rests, in_loop, may_mix=start == shared):
+            parting.freeze()
             return [[*items[:start], tail] for items, tail in zip(lists, tails, strict=True)]
     return None
+
+
+def as_tail(
+    trace: Trace, items: Sequence[Any], may_mix: bool = False, freezes: bool = True
+) -> BoundedList | None:
+    """Some items, and maybe a tail after them, as one tail."""
+    parting = Parting(trace)
+    if not (items and (tails := _tails(trace, [[*map(parting.of, items)]], False, may_mix))):
+        return None
+    if freezes:
+        parting.freeze()
+
+    def computed(column: BoundedList) -> BoundedList:
+        buffer, length = map(computed_now, (column.buffer, column.length))
+        return BoundedList(buffer, length, column.items, column.grows)
+
+    return mapped(tails[0], computed)
+
+
+def computed_now(value: Any) -> Any:
+    if not isinstance(value, Forced):
+        return value
+    return cast(resolve(value.value, {}), value.type.dtype, value.type.weak_type)
 
 
 def _tails(trace: Trace, rests: list[list[Any]], grows: bool, may_mix: bool) -> list[Any] | None:
     """A tail for each. Only if `may_mix` do Python numbers among arrays become arrays."""
     every = [item for rest in rests for item in rest]
     if found := columns_of(every):
-        kind, made = found[0], []
+        rebuild, made = found[0], []
         for column in map(iter, found[1]):
             made.append(_tails(trace, [[next(column) for _ in r] for r in rests], grows, may_mix))
         if not all(made):
             return None
-        return [BoundedTuples(kind, columns) for columns in zip(*made, strict=True)]
+        return [rebuild(columns) for columns in zip(*made, strict=True)]
     if (found_type := type_of_rows(every, in_loop=grows)) is None:
         return None
     are_numbers = {bool((t := scalar_type_of(item)) and t.is_python) for item in every}
-    if not may_mix and (len(are_numbers) > 1 or len({type(v) for v in every} & {*NUMBERS}) > 1):
+    if not may_mix and (len(are_numbers) > 1 or len(_python_types(every)) > 1):
         return None
     grows = grows or any(type(item) is BoundedList and item.grows for item in every)
     sizes = [sum(len(v.buffer) if type(v) is BoundedList else 1 for v in rest) for rest in rests]
     capacity = max(*sizes, trace.options.capacity if grows else 1)
     row_type, stands_for = found_type
     return [_packed(rest, row_type, capacity, stands_for, grows) for rest in rests]
+
+
+def _python_types(items: Sequence[Any]) -> set[type]:
+    return {kind.eager_type for item in items if (kind := scalar_type_of(item)) and kind.is_python}
 
 
 def _packed(
@@ -143,7 +167,7 @@ def _packed(
     if capacity * math.prod(fixed_sizes) * kind.dtype.itemsize > MAX_BYTES:
         raise Refusal(Reason.TOO_LARGE, "the memory for a list that keeps growing")
     old = tail_of(items)
-    fixed = items[:-1] if old is not None else items
+    fixed = [v.value if type(v) is Forced else v for v in items if v is not old]
     buffer_type = spec((capacity, *kind.shape), kind.dtype, kind.weak_type)
     if old is not None and not fixed and len(old.buffer) == capacity and item_type(old) == kind:
         return BoundedList(old.buffer, old.length, stands_for, grows)
@@ -157,7 +181,10 @@ def _pack(buffer_type: ArrayType, rest: Any, *items: Any) -> Any:
     dtype = buffer_type.dtype
 
     def pack() -> jax.Array:
-        parts = [cast(item, dtype, weak=False)[None] for item in items]
+        if items and not any(isinstance(item, jax.Array) for item in items):
+            parts = [cast(np.array(items, dtype), dtype, weak=False)]
+        else:
+            parts = [cast(item, dtype, weak=False)[None] for item in items]
         parts += [] if rest is None else [cast(rest, dtype, weak=False)]
         spare = buffer_type.shape[0] - sum(len(part) for part in parts)
         return jnp.concatenate([*parts, jnp.zeros((spare, *buffer_type.shape[1:]), dtype)])

@@ -6,6 +6,7 @@ spoiled, which is refused only if it is used again.
 """
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
@@ -141,9 +142,10 @@ class Merge:
         self, obj: Any, versions: Mapping[Exit, Contents], path: tuple[Any, ...]
     ) -> dict[Any, Merged]:
         spoiled = [contents[SPOILED] for contents in versions.values() if SPOILED in contents]
-        if type(obj) is list and not spoiled:
+        if type(obj) in (list, deque) and not spoiled:
             lists = [list(contents.values()) for contents in versions.values()]
-            if evened := even_out(self.trace, obj, lists, in_loop=bool(self._leave_loop)):
+            states = [exit.state for exit in versions]
+            if evened := even_out(self.trace, obj, lists, bool(self._leave_loop), states):
                 versions = {e: dict(enumerate(i)) for e, i in zip(versions, evened, strict=True)}
                 if all(tail_of(items) is None for items in lists):
                     self._current.inexact = "a list's length"

@@ -47,6 +47,10 @@ class Journal:
         self.last_read: dict[int, int] = {}
         self._copies_with_finalizers: list[object] = []
         self._iterators: dict[int, None] = {}
+        self._frozen: dict[int, object] = {}
+        self._tags: dict[Hashable, tuple[int, object]] = {}
+        self.put_off: dict[int, Any] = {}
+        """For an object with changes that wait beside it, what will `settle` them."""
 
     def now(self) -> int:
         return next(self._clock)
@@ -125,8 +129,20 @@ class Journal:
                 contents = self.read(obj) if contents is None else contents
                 snapshot.saved[id(obj)] = obj, contents
 
+    def freeze(self, obj: object) -> None:
+        """A buffer holds a copy of its contents, which a write to it would not reach."""
+        self._frozen[id(obj)] = obj
+
+    def tag_of(self, value: object) -> int:
+        """A number that stands for the value throughout the trace."""
+        key = (type(value), value) if type(value) in (str, bytes) else id(value)
+        return self._tags.setdefault(key, (len(self._tags), value))[0]
+
     def before_write(self, obj: Any) -> None:
         self.check(obj)
+        if id(obj) in self._frozen:
+            subject = f"{describe(obj)} in a list that arrays grow or reorder"
+            raise Refusal(Reason.UNCERTAIN_ALIAS, subject)
         self.protect(obj)
         for origin in self._origins.get(id(obj), ()):
             for twin in self._twins[origin].values():
@@ -138,6 +154,9 @@ class Journal:
         self._spoiled.setdefault(id(obj), refusal)
 
     def check(self, obj: Any) -> None:
+        """Call before any use of `obj`."""
+        if id(obj) in self.put_off:
+            self.put_off[id(obj)].settle()
         if id(obj) in self._spoiled:
             raise self._spoiled[id(obj)]
 
@@ -147,6 +166,11 @@ class Journal:
         `kept` objects live on beside it. `replaced` ones live on only in their copies on `path`.
         """
         origins = self._origins.setdefault(id(copy), set())
+        kept, replaced = list(kept), list(replaced)
+        if any(id(obj) in self._frozen for obj in (*kept, *replaced)):
+            self.freeze(copy)
+        for obj in (obj for obj in kept if id(obj) in self.put_off):
+            self._spoiled[id(copy)] = Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
         for obj in kept:
             self._origins.setdefault(id(obj), set()).add(id(obj))
             self._twins.setdefault(id(obj), {})[id(obj)] = obj
@@ -162,4 +186,6 @@ class Journal:
         return found - {id(obj)}
 
     def may_alias(self, a: Any, b: Any) -> bool:
+        if id(a) in self._frozen and id(b) in self._frozen and type(a) is type(b):
+            return True
         return bool(self._origins.get(id(a), set()) & self._origins.get(id(b), set()))

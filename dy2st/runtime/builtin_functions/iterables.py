@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ from dy2st.values import operations
 from dy2st.values.bounded_lists import tail_of
 from dy2st.values.operations import DECLINED
 from dy2st.values.plain import UNBOUND
+from dy2st.values.protocol import StandIn
 from dy2st.values.scalars import size_as_number
 
 
@@ -101,12 +103,19 @@ def _next(trace: Trace, iterator: Any, default: Any = UNBOUND, /) -> Any:
 @handles(list, tuple)
 def _collect(kind: Any, trace: Trace, value: Any = (), /) -> Any:
     if tail_of(value) is not None and kind is list:
-        return bounded_lists.copy(trace, value)
+        return tracking.new(list(bounded_lists.copy(trace, value)))
     if type(value) is list and kind is list:
         tracking.touch(trace, value)
         return tracking.new(value.copy())  # What has not been read stays so.
     result = kind(operations.iterate(value))
     return tracking.new(result) if kind is list else result
+
+
+@handles(deque)
+def _deque(trace: Trace, /, iterable: Any = (), maxlen: Any = None) -> Any:
+    made = tracking.new(deque((), maxlen.concrete() if isinstance(maxlen, StandIn) else maxlen))
+    operations.call(deque.extend, (made, iterable), {})
+    return made
 
 
 @handles(dict)

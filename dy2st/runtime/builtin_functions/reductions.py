@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.builtin_functions.registry import handles
-from dy2st.runtime.kinds import bounded_lists
+from dy2st.runtime.kinds import bounded_lists, ordering
 from dy2st.runtime.objects import iteration
 from dy2st.runtime.objects.logic import choose
 from dy2st.staging.branches import branch, land, run_steps
@@ -16,7 +16,7 @@ from dy2st.staging.exits import RETURN, Jump
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import apply_exactly
 from dy2st.values import operations
-from dy2st.values.bounded_lists import tail_of
+from dy2st.values.bounded_lists import BoundedList, tail_of
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED
 from dy2st.values.plain import PLAIN, UNBOUND
@@ -29,8 +29,8 @@ def _extreme(
 ) -> Any:
     if not args or (args[1:] and default is not UNBOUND):
         return DECLINED
-    if not args[1:] and key is None and default is UNBOUND and tail_of(args[0]) is not None:
-        return bounded_lists.extreme(trace, which, args[0])
+    if not args[1:] and tail_of(args[0]) is not None:
+        return _extreme_of_bounded(which, trace, args[0], key, default)
     if not args[1:] and key is None and _is_long_vector(args[0]):
         vector = args[0]  # Python never moves on to a NaN, nor away from one.
         found = (jnp.nanmin if which is min else jnp.nanmax)(vector)
@@ -53,6 +53,15 @@ def _extreme(
         is_better = operations.binary("<" if which is min else ">", pair[0], best[0])
         best = choose(is_better, lambda: pair, lambda: best)  # noqa: B023
     return best[1]
+
+
+def _extreme_of_bounded(which: Any, trace: Trace, items: Any, key: Any, default: Any) -> Any:
+    def find() -> Any:
+        if key is None and type(tail_of(items)) is BoundedList:
+            return bounded_lists.extreme(trace, which, items)
+        return ordering.extreme(trace, items, key, is_max=which is max)
+
+    return choose(items, find, lambda: which(()) if default is UNBOUND else default)
 
 
 def _is_long_vector(value: Any) -> bool:

@@ -1,6 +1,8 @@
 """What can be done with a list whose length depends on an array. All else is refused."""
 
+import functools
 import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any
@@ -11,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal
+from dy2st.host.rows import refill
 from dy2st.ir import widths
 from dy2st.ir.arrays import cast
 from dy2st.runtime.kinds import integers
@@ -18,15 +21,17 @@ from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.container_methods import EXTENDING
 from dy2st.runtime.objects.indexed import Indexed
 from dy2st.staging.array_types import type_of
-from dy2st.staging.bounded_lists import Overflow, columns_of, type_of_rows
+from dy2st.staging.bounded_lists import Overflow, computed_now, type_of_rows
 from dy2st.staging.branches import raise_if
+from dy2st.staging.columns import Parting, as_item, columns_of, mapped, row
+from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
-from dy2st.values.bounded_lists import BoundedList, BoundedTuples, tail_of
+from dy2st.values.bounded_lists import BoundedList, BoundedRecords, tail_of
 from dy2st.values.lazy import force, same
 from dy2st.values.operations import DECLINED, Args, Kwargs, Operation, Rank
-from dy2st.values.plain import NUMBERS, UNBOUND
-from dy2st.values.scalars import as_count, as_index, as_number, size_as_number, staged, standing_for
+from dy2st.values.plain import NUMBERS, PLAIN, UNBOUND
+from dy2st.values.scalars import as_count, as_index, as_number, size_as_number, staged
 
 
 def refusal() -> Refusal:
@@ -38,21 +43,28 @@ def _observe(trace: Trace, values: list[Any]) -> None:
     trace.shadows.guard_keys(values)
 
 
-def _store(trace: Trace, values: list[Any], tail: BoundedList, start: int = 0) -> None:
+def store(trace: Trace, values: Any, tail: BoundedList, start: int = 0) -> None:
     trace.journal.before_write(values)
     trace.budget.operations += 1
-    values[start:] = [tail]
+    refill(values, [*list(values)[:start], tail])
 
 
 def _by_column(
-    change: Callable[..., BoundedList], tail: BoundedList, items: Sequence[Any] = ()
+    trace: Trace, change: Callable[..., BoundedList], tail: BoundedList, items: Sequence[Any]
 ) -> BoundedList:
-    """`change(tail, items)`, which for tuples is done to each of their parts."""
-    if not isinstance(tail, BoundedTuples):
-        return change(tail, items)
-    if not (found := columns_of([tail, *items])):
-        raise refusal()
-    return BoundedTuples(tail.kind, [_by_column(change, first, rest) for first, *rest in found[1]])
+    """`change(tail, items)`, which for records is done to each of their parts."""
+
+    def changed(tail: BoundedList, *items: Any) -> BoundedList:
+        if not isinstance(tail, BoundedRecords):
+            return change(tail, items)
+        if not (found := columns_of([tail, *items])):
+            raise refusal()
+        return found[0]([changed(*column) for column in found[1]])
+
+    parting = Parting(trace)
+    result = changed(tail, *map(parting.of, items))
+    parting.freeze()
+    return result
 
 
 def _widened(
@@ -62,7 +74,8 @@ def _widened(
     if (found := type_of_rows([tail, *items], may_promote)) is None:
         raise refusal()
     kind = found.array
-    buffer, *rows = (cast(staged(v), kind.dtype, kind.weak_type) for v in (tail.buffer, *items))
+    arrays = [staged(computed_now(item)) for item in (tail.buffer, *items)]
+    buffer, *rows = (cast(array, kind.dtype, kind.weak_type) for array in arrays)
     return BoundedList(buffer, tail.length, found.scalar, tail.grows), rows
 
 
@@ -92,9 +105,9 @@ def whole(trace: Trace, values: list[Any], may_promote: bool = True) -> BoundedL
         )
 
     _observe(trace, values)
-    first: list[Any] = [force(item) for item in values[:-1]]
+    first: list[Any] = list(values)[:-1]
     tail: BoundedList = values[-1]
-    return _by_column(prepend, tail, first) if first else tail
+    return _by_column(trace, prepend, tail, first) if first else tail
 
 
 def length(trace: Trace, values: list[Any]) -> Any:
@@ -119,7 +132,7 @@ def append(trace: Trace, values: list[Any], item: Any) -> None:
         buffer = _put(tail, _with_room(trace, tail, 1, 1), new, tail.length)
         return _like(tail, buffer, tail.length + 1)
 
-    _store(trace, values, _by_column(extended, values[-1], [item]), start=-1)
+    store(trace, values, _by_column(trace, extended, values[-1], [item]), start=-1)
 
 
 def extend(trace: Trace, values: list[Any], other: list[Any]) -> None:
@@ -127,6 +140,8 @@ def extend(trace: Trace, values: list[Any], other: list[Any]) -> None:
 
     def extended(tail: BoundedList, others: Sequence[Any]) -> BoundedList:
         [more] = others
+        if isinstance(more, BoundedRecords):
+            raise refusal()
         tail, _ = _widened(trace, tail, [row(trace, more, 0)])
         buffer = _with_room(trace, tail, more.length, len(more.buffer))
         sources = jnp.arange(len(buffer)) - tail.length
@@ -135,9 +150,7 @@ def extend(trace: Trace, values: list[Any], other: list[Any]) -> None:
         return _like(tail, buffer, tail.length + more.length)
 
     more = whole(trace, other, may_promote=False)
-    if isinstance(more, BoundedTuples) != isinstance(values[-1], BoundedTuples):
-        raise refusal()
-    _store(trace, values, _by_column(extended, values[-1], [more]), start=-1)
+    store(trace, values, _by_column(trace, extended, values[-1], [more]), start=-1)
 
 
 def insert(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
@@ -148,30 +161,33 @@ def insert(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
         buffer = _put(tail, buffer, new, position)
         return _like(tail, buffer, tail.length + 1)
 
-    _store(trace, values, _by_column(inserted, whole(trace, values, may_promote=False), [item]))
+    store(
+        trace, values, _by_column(trace, inserted, whole(trace, values, may_promote=False), [item])
+    )
 
 
 def pop(trace: Trace, values: list[Any], index: Any = -1) -> Any:
     tail = whole(trace, values, may_promote=False)
-    raise_if(trace, tail.length == 0, lambda: IndexError("pop from empty list"))
+    raise_if(trace, tail.length == 0, lambda: type(values)().pop())
     if type(index) is int and index == -1:
-        _store(trace, values, _by_column(lambda t, _: _like(t, t.buffer, t.length - 1), tail))
+        store(trace, values, mapped(tail, lambda t: _like(t, t.buffer, t.length - 1)))
         return row(trace, tail, tail.length - 1)
     return _remove(trace, values, tail, _position(trace, tail, index, "pop index out of range"))
 
 
 def _remove(trace: Trace, values: list[Any], tail: BoundedList, position: Any) -> Any:
 
-    def shortened(part: BoundedList, _: Sequence[Any]) -> BoundedList:
+    def shortened(part: BoundedList) -> BoundedList:
         buffer = filled(BoundedList(part.buffer, position), _on(part, jnp.roll, -1, 0))
         return _like(part, buffer, part.length - 1)
 
-    _store(trace, values, _by_column(shortened, tail))
+    store(trace, values, mapped(tail, shortened))
     return row(trace, tail, position)
 
 
 def reverse(trace: Trace, values: list[Any]) -> None:
-    _store(trace, values, get_item(trace, values, slice(None, None, -1))[0])
+    tail = whole(trace, values, may_promote=False)
+    store(trace, values, mapped(tail, lambda column: _sliced(column, slice(None, None, -1))))
 
 
 def clear(trace: Trace, values: list[Any]) -> None:
@@ -184,16 +200,6 @@ def copy(trace: Trace, values: list[Any]) -> list[Any]:
     _observe(trace, values)
     trace.journal.register(result := values.copy())
     return result
-
-
-def row(trace: Trace, tail: BoundedList, position: Any) -> Any:
-    if isinstance(tail, BoundedTuples):
-        return tuple.__new__(tail.kind, [row(trace, part, position) for part in tail.columns])
-    return _as_item(tail, _on(tail, lax.dynamic_index_in_dim, position, 0, False))
-
-
-def _as_item(tail: BoundedList, array: Any) -> Any:
-    return standing_for(tail.items, cast(array, array.dtype, tail.buffer.weak_type))
 
 
 def _integer(index: Any) -> Any:
@@ -215,9 +221,12 @@ def get_item(trace: Trace, values: list[Any], index: Any) -> Any:
         return force(values[index])
     tail = whole(trace, values, may_promote=not isinstance(index, slice))
     if isinstance(index, slice):
-        trace.journal.register(result := [_by_column(lambda t, _: _sliced(t, index), tail)])
+        type(values)()[:]  # A deque has no slices.
+        trace.journal.register(result := [mapped(tail, lambda t: _sliced(t, index))])
         return result
-    return row(trace, tail, _position(trace, tail, index, "list index out of range"))
+    return row(
+        trace, tail, _position(trace, tail, index, f"{type(values).__name__} index out of range")
+    )
 
 
 def _clipped(tail: BoundedList, index: Any) -> Any:
@@ -240,7 +249,8 @@ def _sliced(tail: BoundedList, part: slice) -> BoundedList:
 def set_item(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
     """Assign an item, or with `UNBOUND`, delete it."""
     tail = whole(trace, values, may_promote=False)
-    position = _position(trace, tail, index, "list assignment index out of range")
+    what = "list assignment" if type(values) is list else "deque"
+    position = _position(trace, tail, index, f"{what} index out of range")
     if item is UNBOUND:
         _remove(trace, values, tail, position)
         return
@@ -250,7 +260,7 @@ def set_item(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
         buffer = _put(part, part.buffer, new, position)
         return _like(part, buffer, part.length)
 
-    _store(trace, values, _by_column(changed, tail, [item]))
+    store(trace, values, _by_column(trace, changed, tail, [item]))
 
 
 def filled(tail: BoundedList, fill: Any) -> Any:
@@ -275,17 +285,18 @@ def total(trace: Trace, values: list[Any]) -> Any:
         integers.check_estimate(trace, estimate)
     if kind in NUMBERS:
         return as_number(widths.compute(items.sum, 0, np.dtype(kind)))
+    if tail.buffer.dtype == bool and kind and items.ndim > 1:
+        raise refusal()
     if tail.buffer.dtype == bool:
         return (
             as_number(items.sum(0)) if kind else cast(trues := items.sum(0), trues.dtype, weak=True)
         )
-    return _as_item(tail, _on(tail, lambda _: items.sum(0, items.dtype)))
+    return as_item(trace, tail, _on(tail, lambda _: items.sum(0, items.dtype)))
 
 
 def extreme(trace: Trace, which: Any, values: list[Any]) -> Any:
     """Python never moves on to a NaN, nor away from one."""
     tail = scalars(trace, values)
-    raise_if(trace, tail.length == 0, lambda: which(()))
     items = filled(tail, _on(tail, operator.itemgetter(0)))
     find = jnp.nanargmin if which is min else jnp.nanargmax
     best = _on(tail, lambda _: jnp.where(jnp.isnan(items[0]), 0, find(items)))
@@ -293,12 +304,37 @@ def extreme(trace: Trace, which: Any, values: list[Any]) -> Any:
 
 
 def _matches(trace: Trace, values: list[Any], item: Any) -> Any:
-    tail, [wanted] = _widened(trace, scalars(trace, values), [item], may_promote=True)
-    return filled(BoundedList(_on(tail, operator.eq, wanted), tail.length), False)
+    """For each row, whether it is an item that equals `item`."""
+
+    def equal(tail: BoundedList, wanted: Any) -> Any:
+        if isinstance(tail, BoundedRecords):
+            is_by_value = issubclass(tail.eager_type, tuple | list | dict) or all(
+                type(option) in PLAIN for option in getattr(tail, "by_tag", {0: tail}).values()
+            )
+            if not (is_by_value and (found := columns_of([tail, wanted]))):
+                raise refusal()
+            return functools.reduce(operator.and_, [equal(*column) for column in found[1]])
+        tail, [wanted] = _widened(trace, tail, [wanted], may_promote=True)
+        if tail.buffer.ndim != 1:
+            raise refusal()
+        return _on(tail, operator.eq, wanted)
+
+    tail = whole(trace, values)
+    return filled(BoundedList(equal(tail, Parting(trace).of(item)), tail.length), False)
 
 
 def contains(trace: Trace, values: list[Any], item: Any) -> Any:
     return as_number(_matches(trace, values, item).any(), bool)
+
+
+def index(trace: Trace, values: list[Any], item: Any) -> Any:
+    matches = _matches(trace, values, item)
+    redo_in_python_if(trace, ~matches.any(), "looks for an item that is not in the list")
+    return as_count(matches.argmax())
+
+
+def remove(trace: Trace, values: list[Any], item: Any) -> None:
+    set_item(trace, values, index(trace, values, item), UNBOUND)
 
 
 def count(trace: Trace, values: list[Any], item: Any) -> Any:
@@ -310,6 +346,8 @@ _METHODS: dict[tuple[str, int], Callable[..., Any]] = {
     ("clear", 0): clear,
     ("copy", 0): copy,
     ("count", 1): count,
+    ("index", 1): index,
+    ("remove", 1): remove,
     ("insert", 2): insert,
     ("pop", 0): pop,
     ("pop", 1): pop,
@@ -348,7 +386,7 @@ _RULES: dict[Operation[..., Any], Callable[..., Any]] = {
     operations.truth: lambda trace, values: operations.truth(length(trace, values)),
 }
 for _operation, _rule in _RULES.items():
-    _operation.rule(list, Rank.BOUNDED)(_if_bounded(_rule))
+    _operation.rule((list, deque), Rank.BOUNDED)(_if_bounded(_rule))
 
 
 @operations.binary.rule(list, Rank.BOUNDED)

@@ -225,7 +225,7 @@ def _is_whole(value: Any) -> bool:
 
 def _integers(
     basics: _Basics, low: Any, high: Any, size: Any = None, dtype: Any = int, endpoint: Any = False
-) -> jax.Array | None:
+) -> Any:
     ends = [0, low] if high is None else [low, high]
     is_usual = np.dtype(dtype) == np.int64 and type(endpoint) is bool and all(map(_is_whole, ends))
     if not (basics.by_graph and is_usual and (found := _as(np.int64, *ends))):

@@ -15,6 +15,7 @@ import numpy as np
 from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import calling
 from dy2st.host.streams import STREAM_TYPES
+from dy2st.ir.arrays import cast
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.kinds.draws import Draw, random_double, random_normal, random_range
 from dy2st.runtime.kinds.picking import picked
@@ -53,6 +54,10 @@ def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
     return operations.call(function, args, kwargs)
 
 
+def _positions_in(array: NumpyArray) -> Any:
+    return cast(array.data, np.dtype(np.int32), weak=False)
+
+
 def _is_count(value: Any) -> bool:
     if isinstance(value, Tracer | NumpyArray):
         return not operations.get_attribute(value, "ndim")
@@ -76,7 +81,7 @@ class _Methods:
         if type(items) is not list:
             raise Refusal(Reason.UNSUPPORTED, f"{self.name} on anything but a list or an array")
         order = self._draw(method, x=_fixed(operations.length(items)))
-        operations.set_item(items, slice(None), picked(self.trace, items, order))
+        operations.set_item(items, slice(None), picked(self.trace, items, _positions_in(order)))
 
     def _seed(self, **parameters: Any) -> None:
         is_fresh = next(iter(parameters.values()), None) is None
@@ -207,10 +212,10 @@ class _PythonMethods(_Methods):
     def _some(self, method: Any, items: Any, k: Any, options: Kwargs) -> Any:
         count, k = operations.length(items), _fixed(k)
         positions = self._draw(method, np.zeros(max(k, 0), int), count=count, k=k, **options)
-        return tracking.new(picked(self.trace, items, positions))
+        return tracking.new(picked(self.trace, items, _positions_in(positions)))
 
 
-_SIGNATURES: dict[object, Callable[..., object]] = {
+_SIGNATURES: dict[object, Any] = {
     random.Random.random: lambda self: None,
     random.Random.getrandbits: lambda self, k, /: None,
 }
@@ -227,8 +232,9 @@ def _call_method(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
     if any(isinstance(value, Choice) for value in (*args, *kwargs.values())):
         again = functools.partial(with_keywords, callee(function), tuple(kwargs))
         return for_each_option(trace, [*args, *kwargs.values()], again)
+    described: Any = _SIGNATURES.get(function, function)
     try:
-        bound = inspect.signature(_SIGNATURES.get(function) or function).bind(*args, **kwargs)
+        bound = inspect.signature(described).bind(*args, **kwargs)
     except (TypeError, ValueError):
         raise Refusal(Reason.IMPURE_CALL, title) from None
     parameters = dict(list(bound.arguments.items())[1:])

@@ -1,0 +1,129 @@
+"""Lists and deques of records, NumPy arrays and text that a staged loop or branch fills."""
+
+import collections
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.modes import Box, check_falls_back, compiles, each
+
+
+@dataclasses.dataclass
+class Step:
+    value: object
+    note: object
+
+
+@compiles
+def test_dicts_and_dataclasses(static):
+    @static
+    def halve(x):
+        log, trips = [], 0
+        while x > 1:
+            x, trips = x / 2, trips + 1
+            log.append({"trip": trips, "step": Step(x, "big" if x > 4 else None), "pair": [x, 0.5]})
+        return log, [entry["step"].value for entry in log], log[-1]["step"].note if log else ""
+
+    return each(halve, 20.0, 0.5, 9.0)
+
+
+@compiles
+def test_numpy_items_keep_their_types_and_widths(static):
+    @static
+    def walk(rows, limit):
+        x, path, kept = rows[0] * 1, [], []
+        while x.sum() < limit:
+            x = x * 1.5
+            path.append((x, x.sum(), np.float16(2), np.int64(2**40)))
+        for row in rows:
+            if row.sum() > limit:
+                kept.append(row)
+        return path, kept, np.array([p[0] for p in path])
+
+    rows = np.array([[1 / 3, 0.1], [4.0, 5.0], [2.0, 1e-9]])
+    results = [walk(rows, np.float64(limit)) for limit in (1, 3, 0)]
+    first = results[0][0][0]
+    first[0][0] += 1
+    return results, [type(part).__name__ for part in first], (first[0][1] == 0.1 * 1.5).item()
+
+
+@compiles
+def test_the_callers_objects_stay_themselves(static):
+    agents = [Box(score=jnp.array(s)) for s in (1.0, -2.0, 3.0)]
+    found = static(lambda limit: [agent for agent in agents if agent.score > limit])
+    return [[any(a is b for b in found(jnp.array(x))) for a in agents] for x in (0.0, 2.0)]
+
+
+def changed_after_it_is_appended(x):
+    total, log = np.zeros(2), []
+    while x > 1:
+        x = x / 2
+        total += 1
+        log.append(total)
+    return log
+
+
+def changed_through_the_list(x):
+    log = []
+    while x > 1:
+        x = x / 2
+        log.append({"x": x})
+    log[-1]["x"] = -x
+    return log
+
+
+def changed_on_the_next_trip(x):
+    entry, log = {"x": x}, []
+    while x > 1:
+        entry["x"] = x = x / 2
+        entry = {"x": x}
+        log.append(entry)
+    return log
+
+
+@pytest.mark.parametrize(
+    "function", [changed_after_it_is_appended, changed_through_the_list, changed_on_the_next_trip]
+)
+def test_an_item_that_is_changed_in_place_falls_back(function):
+    check_falls_back(lambda static: each(static(function), 9.0, 5.0))
+
+
+@pytest.mark.parametrize("maxlen", [None, 3])
+def test_a_deque_at_both_ends(maxlen):
+    def scenario(static):
+        @static
+        def f(n):
+            queue, taken = collections.deque([n], maxlen), []
+            while n > 1:
+                n = n // 2
+                queue.append(n)
+                if n % 2:
+                    queue.appendleft(-n)
+                elif n % 4:
+                    taken.append(queue.popleft())
+            return queue, taken, queue[-1], sum(queue), 3 in queue
+
+        return [(list(queue), queue.maxlen, *rest) for queue, *rest in each(f, 100, 1, 27)]
+
+    compiles(scenario)()
+
+
+@compiles
+def test_breadth_first_search(static):
+    @static
+    def hops(links, goal):
+        queue, seen = collections.deque([(0, 0)]), [0]
+        while queue:
+            node, distance = queue.popleft()
+            if node == goal:
+                return distance
+            for other in links[node].tolist():
+                if other not in seen:
+                    seen.append(other)
+                    queue.append((other, distance + 1))
+        return None
+
+    links = jnp.array([[1, 2], [3, 0], [3, 4], [5, 5], [4, 4], [5, 5], [6, 6]])
+    return [hops(links, jnp.array(goal)) for goal in (5, 2, 6)]
