@@ -17,6 +17,7 @@ from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.sizes.examples import example_size
 from dy2st.ir.sizes.indices import as_eager
 from dy2st.values import operations
+from dy2st.values.lazy import force
 from dy2st.values.protocol import Compound, Contents, Examples, Forms, StandIn, Subscriptable
 
 view_data = operations.Operation(StandIn.concrete)
@@ -85,10 +86,20 @@ class NumpyBuffer(NumpyArray):
     def __init__(
         self, data: Any, dtype: np.dtype[Any], writable: bool = True, order: Order = ()
     ) -> None:
-        self.data, self.dtype, self.writable, self.order = data, dtype, writable, order
+        self.held = data
+        """Its data, which is `Lazy` in an array that a rolled loop appended to a list."""
+        self.dtype, self.writable, self.order = dtype, writable, order
         self.parts_read: set[object] = set()
         self.assignments: dict[int, Assignment] = {}
         """By the identity of the data that each left. Both are kept for a large input only."""
+
+    @property
+    def data(self) -> Any:
+        return force(self.held)
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        self.held = data
 
     @classmethod
     def like(cls, example: NDArray[Any], data: Any) -> "NumpyBuffer":
@@ -108,7 +119,7 @@ class NumpyBuffer(NumpyArray):
         return cls(parts.get("data", blank), dtype, writable, order)
 
     def set_parts(self, parts: Contents) -> None:
-        self.data = parts.get("data", self.data)
+        self.held = parts.get("data", self.held)
 
     def assignments_between(self, first: object, last: object) -> list[Assignment] | None:
         """Those that lead from one of its data to a later one, if nothing else does."""

@@ -149,6 +149,8 @@ FAMILIES = {
         + each("fliplr flipud matrix_transpose diag tril triu diagonal rot90", "np.NAME(m)")
         + each("diag tril triu rot90", "np.NAME(m, k={n})")
         + each("vstack hstack dstack column_stack stack concatenate", "np.NAME([v, w])")
+        + each("vstack hstack dstack column_stack stack", "np.NAME(m)", "np.NAME(t)")
+        + ["np.stack(t, {axis})", "np.concatenate(t, {one})"]
         + each("edge reflect symmetric wrap constant", "np.pad(m, ({count}, 1), 'NAME')")
         + each("hsplit vsplit dsplit", "np.NAME(t, [1])")
         + lines("""

@@ -118,9 +118,8 @@ def _register_banded(name: str) -> None:
 
 def _register_stack(name: str) -> None:
     @form(getattr(np, name))
-    def _stack_along(call: Call, tup: list[Array]) -> Array:
-        result: Array = getattr(jnp, name)(_joinable(call, tup))
-        return result
+    def _stack_along(call: Call, tup: Operand) -> Array:
+        return _joined(call, tup, getattr(jnp, name))
 
 
 for _name in ("atleast_1d", "atleast_2d", "atleast_3d", "fliplr", "flipud", "matrix_transpose"):
@@ -131,23 +130,29 @@ for _name in ("vstack", "hstack", "dstack", "column_stack"):
     _register_stack(_name)
 
 
-def _joinable(call: Call, arrays: list[Array]) -> list[Array]:
-    return [operands.cast(array, call.dtype) for array in arrays]
+def _joined(call: Call, parts: Operand, join: Callable[[list[Array]], Array]) -> Array:
+    """`parts` may also be one array, whose rows are then not cut apart."""
+    if isinstance(parts, list | tuple):
+        return join([operands.cast(call.array(part), call.dtype) for part in parts])
+    rows = operands.cast(call.array(parts), call.dtype)
+    one, two = (jax.eval_shape(join, [rows[0]] * count).shape for count in (1, 2))
+    axis = next((axis for axis, size in enumerate(one) if size != two[axis]), 0)
+    pieces = jax.vmap(lambda row: join([row]), out_axes=axis)(rows)
+    return lax.collapse(pieces, axis, axis + 2)
 
 
 @form(np.concatenate)
 def _concatenate(
-    call: Call, arrays: list[Array], /, axis: int | None = 0, *, dtype: DTypeLike | None = None
+    call: Call, arrays: Operand, /, axis: int | None = 0, *, dtype: DTypeLike | None = None
 ) -> Array:
-    require(axis is not None or all(array.ndim for array in arrays))  # A number is weak there.
-    return jnp.concatenate(_joinable(call, arrays), axis)
+    if axis is None and isinstance(arrays, list | tuple):
+        require(not any(map(operands.is_weak, arrays)))
+    return _joined(call, arrays, lambda parts: jnp.concatenate(parts, axis))
 
 
 @form(np.stack)
-def _stack(
-    call: Call, arrays: list[Array], axis: int = 0, *, dtype: DTypeLike | None = None
-) -> Array:
-    return jnp.stack(_joinable(call, arrays), axis)
+def _stack(call: Call, arrays: Operand, axis: int = 0, *, dtype: DTypeLike | None = None) -> Array:
+    return _joined(call, arrays, lambda parts: jnp.stack(parts, axis))
 
 
 @form(type(np.r_).__getitem__)
@@ -162,7 +167,7 @@ def _joined_by_subscript(call: Call, joiner: object, key: Operand, /) -> Array:
 
 @form(np.append)
 def _append(call: Call, arr: Array, values: Array, axis: int | None = None) -> Array:
-    return jnp.concatenate(_joinable(call, [arr, values]), axis)
+    return jnp.concatenate([operands.cast(part, call.dtype) for part in (arr, values)], axis)
 
 
 @form(np.block)

@@ -1,6 +1,5 @@
 """From a trace's values to the operands of `libraries/numpy`, and writes the other way."""
 
-import itertools
 import operator
 from collections import deque
 from collections.abc import Callable
@@ -27,7 +26,6 @@ from dy2st.runtime.kinds.numpy_parts import note_assignment, read_on_host
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.sizes import dim_of
 from dy2st.staging.branches import split
-from dy2st.staging.rows import ScanRow
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip, apply_exactly, int_bounds
 from dy2st.state.provenance import describe
@@ -89,8 +87,6 @@ class Operands:
             return Traced(self.renaming.array(value), probes.example(self.trace, value, 0))
         if isinstance(value, slice):
             return slice(*map(self._bound, (value.start, value.stop, value.step)))
-        if type(value) is list and (rows := self._rows(value)):
-            return rows
         if isinstance(value, tuple) or type(value) in (list, deque):
             items = [self.of(item) for item in tracking.opened(self.trace, value)]
             return tuple(items) if isinstance(value, tuple) else items
@@ -157,22 +153,6 @@ class Operands:
             return data
         bounds = int_bounds(value) if isinstance(value, ExactPerTrip) else None
         return InRange(data, 0, *bounds) if bounds else Traced(data, value.eager_type(0))
-
-    def _rows(self, items: list[Any]) -> Traced | None:
-        """A list of numbers as one array, which those that a rolled loop appended are already."""
-        if ScanRow not in map(type, items) or not all(map(_is_number, items)):
-            return None
-        tracking.touch(self.trace, items)
-        parts = []
-        for _, group in itertools.groupby(items, lambda item: id(getattr(item, "stacked", None))):
-            first = (run := list(group))[0]
-            if not (isinstance(first, ScanRow) and first.scalar_type):
-                parts.append(self.of(tuple(run)))
-                continue
-            data = widths.compute(_taken, first.stacked, [row.index for row in run])
-            parts.append(Traced(data, np.zeros(len(run), first.scalar_type.eager_type)))
-        joined = evaluation.by_form(np.concatenate, (parts,), {})
-        return Traced(joined.arrays[0], joined.trial.result)
 
     def _array(self, array: NumpyArray) -> Operand:
         self.trace.journal.check(array)
@@ -241,17 +221,6 @@ class Operands:
         array, index, value = assignment
         if target is array and isinstance(array, Traced):
             note_assignment(self.trace, self.array_behind(array), array.data, index, value)
-
-
-def _is_number(item: object) -> bool:
-    if isinstance(item, ScanRow):  # A Python `int` has its range checked, which an array has not.
-        return bool(item.scalar_type and item.scalar_type.eager_type is not int)
-    return isinstance(item, Scalar | np.number | float) or (type(item) is int and abs(item) < 2**53)
-
-
-def _taken(rows: jax.Array, places: list[int]) -> jax.Array:
-    is_run = places == list(range(places[0], places[-1] + 1))
-    return rows[places[0] : places[-1] + 1] if is_run else rows[np.array(places)]
 
 
 def _unsupported(view: NumpyView) -> Refusal:

@@ -12,7 +12,7 @@ from dy2st.host.memory_order import order_of
 from dy2st.ir import widths
 from dy2st.ir.jax_compat import Tracer
 from dy2st.libraries.numpy.views import Selector
-from dy2st.runtime.kinds import numbers, numpy_composites  # noqa: F401 (it adds rules)
+from dy2st.runtime.kinds import numbers, numpy_composites, numpy_rows  # noqa: F401 (they add rules)
 from dy2st.runtime.kinds.numpy_calls import call
 from dy2st.runtime.kinds.numpy_operands import store
 from dy2st.runtime.objects import probes, text

@@ -1,0 +1,81 @@
+"""The list that a rolled loop filled, as one NumPy array, without cutting its rows apart first."""
+
+import itertools
+from typing import Any
+
+import jax
+import numpy as np
+
+from dy2st.ir import widths
+from dy2st.runtime.objects import tracking
+from dy2st.staging.rows import ScanRow
+from dy2st.staging.trace import Trace
+from dy2st.values import operations
+from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer
+from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
+from dy2st.values.scalars import Scalar
+
+_TAKE_LISTS_AS_ARRAYS = frozenset(
+    id(getattr(np, name))
+    for name in """array asarray asanyarray stack vstack hstack column_stack concatenate sum prod
+    mean average median std var min max argmin argmax cumsum diff""".split()
+)
+
+
+@operations.call_with.rule(list, Rank.NUMPY + 1)
+def _as_one_array(trace: Trace, function: object, args: Args, kwargs: Kwargs) -> Any:
+    if id(function) not in _TAKE_LISTS_AS_ARRAYS or not args or type(args[0]) is not list:
+        return DECLINED
+    items, rows = args[0], list(map(_row_of, args[0]))
+    found = [row for row in rows if row is not None]
+    if not found or not (all(map(_is_number, items)) or _are_alike(items)):
+        return DECLINED
+    if any(row.scalar_type and row.scalar_type.eager_type is int for row in found):
+        if args[1:] or "dtype" in kwargs:  # NumPy would check that each Python `int` fits.
+            return DECLINED
+    tracking.touch(trace, items)
+    parts = []
+    pairs = zip(items, rows, strict=True)
+    for _, group in itertools.groupby(pairs, lambda pair: id(getattr(pair[1], "stacked", None))):
+        run = list(group)
+        for item, _ in run:
+            trace.journal.check(item)
+        if (first := run[0][1]) is None:
+            parts.append(operations.call(np.array, (tuple(item for item, _ in run),), {}))
+            continue
+        places = [row.index for _, row in run if row is not None]
+        data = widths.compute(_taken, first.stacked, places)
+        buffer = tracking.new(NumpyBuffer(data, data.dtype))
+        dtype = first.scalar_type.eager_type if first.scalar_type else data.dtype
+        parts.append(operations.call(np.asarray, (buffer, dtype), {}))
+    joined = operations.call(np.concatenate, (tuple(parts),), {})
+    return operations.call(function, (joined, *args[1:]), kwargs)
+
+
+def _row_of(item: object) -> ScanRow | None:
+    row = item.held if isinstance(item, NumpyBuffer) else item
+    return row if isinstance(row, ScanRow) else None
+
+
+def _is_number(item: object) -> bool:
+    if isinstance(item, ScanRow):
+        return item.scalar_type is not None
+    return isinstance(item, Scalar | np.number | float) or (type(item) is int and abs(item) < 2**53)
+
+
+def _are_alike(items: list[object]) -> bool:
+    """Whether they are plain arrays of one shape."""
+    shapes = set()
+    for item in items:
+        if not isinstance(item, NumpyArray) or item.eager_type is not np.ndarray:
+            return False
+        if getattr(item, "order", ()):
+            return False
+        row = _row_of(item)
+        shapes.add(item.data.shape if row is None else row.stacked.shape[1:])
+    return len(shapes) == 1
+
+
+def _taken(rows: jax.Array, places: list[int]) -> jax.Array:
+    is_run = places == list(range(places[0], places[-1] + 1))
+    return rows[places[0] : places[-1] + 1] if is_run else rows[np.array(places)]
