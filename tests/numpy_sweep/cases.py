@@ -254,7 +254,8 @@ FAMILIES = {
         each("eigh qr svd pinv matrix_rank", "np.linalg.NAME(sq)")
         + each("solve_triangular solve", "scipy.linalg.NAME(sq, v)")
         + lines("""
-        np.argsort(v) ¦ np.argpartition(v, 0) ¦ np.histogram(a, 3) ¦ np.linalg.lstsq(sq, v)
+        np.argsort(v) ¦ np.argpartition(v, 0) ¦ np.histogram(a, 3) ¦ np.histogram(v, up)
+        np.histogram(v, np.arange(3)) ¦ np.linalg.lstsq(sq, v)
         scipy.linalg.expm(sq / 30) ¦ scipy.special.gammaln(a)
         np.percentile(v, 50, method='nearest')
         x = v.copy(); np.put(x, idx, 1); x ¦ x = a.copy(); np.copyto(x, 1, where=mask); x

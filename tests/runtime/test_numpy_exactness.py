@@ -412,3 +412,15 @@ def test_a_callable_object_of_numpys(static):
 def test_made_up_pivots_stay_in_range(static):
     f = static(lambda m, v: scipy.linalg.lu_solve(scipy.linalg.lu_factor(m), v))
     return f(np.array([[1.0, 2.0], [3.0, 1.0]]), np.ones(2))
+
+
+@compiles
+def test_a_constant_given_as_out_in_a_branch(static):
+    @static
+    def f(x):
+        total = np.zeros(2)
+        if x > 0:
+            np.sum(np.ones((3, 2)), 0, None, total)
+        return total
+
+    return f(np.array(1.0)), f(np.array(-1.0))

@@ -47,3 +47,15 @@ def test_the_whole_array_is_neither_sent_nor_fetched():
     graph = dy2st.to_static(ring.push).jaxpr(np.ones(4), np.arange(3)).jaxpr
     graph, _ = jaxprs.pruned(graph, [True] * len(graph.outvars))
     assert max(var.aval.size for var in (*graph.invars, *graph.outvars)) == 12
+
+
+@compiles
+def test_a_write_to_a_slice_whose_bounds_are_data(static):
+    @static
+    def f(rows, counts):
+        n = counts[0]
+        rows[n : 2 * n] = -1
+        rows[rows[:, 0] > 39_990] = n
+
+    rows = Ring().rows
+    return [f(rows, np.array([n])) for n in (2, 5)], rows

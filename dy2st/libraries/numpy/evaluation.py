@@ -80,6 +80,18 @@ def by_form(function: Function, args: Operand, kwargs: dict[str, Operand]) -> Ou
     return _outcome(trial, into_target)
 
 
+def only_reads(function: Function, args: Operand, kwargs: dict[str, Operand]) -> bool:
+    """Whether the call is known to change no operand."""
+    entry = form_for(function)
+    if not entry or entry.writes or args[getattr(function, "nin", len(args)) :]:
+        return False
+    try:
+        entry.bind(args, kwargs)
+    except NoForm:
+        return False
+    return True
+
+
 def on_host(
     function: Function, args: Operand, kwargs: dict[str, Operand], name: str, is_reached: Any
 ) -> Outcome:

@@ -5,6 +5,7 @@ which must all agree, and each real result is checked against them.
 """
 
 import functools
+import operator
 import sys
 import zlib
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from dy2st.ir.primitives.host_function import compute_on_host
 from dy2st.libraries.numpy import operands, oracle
-from dy2st.libraries.numpy.forms import Call, Check, Function, NoForm, form_for
+from dy2st.libraries.numpy.forms import Call, Check, Function, NoForm, form_for, require
 from dy2st.libraries.numpy.operands import Array, Operand, Traced
 from dy2st.libraries.numpy.oracle import Trial
 
@@ -60,7 +61,7 @@ class HostCall:
     written: list[Operand]
     """The arrays among the operands that it changes."""
     returned: list[Operand]
-    """The one that it gives back, if any."""
+    """For each array of the result, the operand that it is, or None."""
 
     @classmethod
     def plan(
@@ -84,12 +85,12 @@ class HostCall:
         if any(outline(trial.result) != outline(good[0].result) for trial in good):
             raise UnknownShape
         written = [v for v in leaves if any(id(t.example(v)) in changed for t in good)]
-        returned = [v for v in leaves if all(t.result is t.example(v) for t in good)]
-        returned = [leaf for leaf in returned if isinstance(good[0].example(leaf), np.ndarray)]
+        returned = _operands_among(good[0], leaves)
         for trial in good:
-            shared = [trial.example(v) for v in leaves if all(v is not r for r in returned)]
-            if any(_overlap(part, other) for part in _arrays(trial.result) for other in shared):
-                raise NoForm
+            require(all(map(operator.is_, _operands_among(trial, leaves), returned)))
+            pairs = zip(_arrays(trial.result), returned, strict=True)
+            new = [part for part, operand in pairs if operand is None]
+            require(not any(_overlap(part, trial.example(v)) for part in new for v in leaves))
         return cls(function, args, kwargs, name, good[-1], written, returned)
 
     def stage(self, call: Call, is_reached: Array | bool) -> list[Array]:
@@ -168,7 +169,8 @@ class _Run:
         written = [given[id(leaf)] for leaf in self.written]
         if outline(result) != self.outline or changed - set(map(id, written)):
             raise UnknownShape
-        if any(result is not given[id(leaf)] for leaf in self.returned):
+        parts = zip(_arrays(result), self.returned, strict=True)
+        if any(leaf is not None and part is not given[id(leaf)] for part, leaf in parts):
             raise UnknownShape
         pairs = zip(_arrays([result, written]), self.types, strict=True)
         return [np.asarray(part, kind.dtype) for part, kind in pairs]
@@ -226,6 +228,11 @@ def is_plain_function(function: object) -> bool:
 
 def _arrays(result: Any) -> list[Any]:
     return [leaf for leaf in operands.leaves(result) if leaf is not None]
+
+
+def _operands_among(trial: Trial, leaves: list[Any]) -> list[Operand]:
+    arrays = {id(e): leaf for leaf in leaves if isinstance(e := trial.example(leaf), np.ndarray)}
+    return [arrays.get(id(part)) for part in _arrays(trial.result)]
 
 
 def _overlap(a: Any, b: Any) -> bool:

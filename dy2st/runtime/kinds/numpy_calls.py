@@ -175,9 +175,8 @@ class _Call:
         return library.call_library(self.trace, self.function, self.args, self.kwargs)
 
     def _on_constants(self) -> Any:
-        entry, made = form_for(self.function), dict[int, Any]()
-        has_out = self.given[getattr(self.function, "nin", len(self.given)) :] or self.options
-        if entry and not entry.writes and not has_out:
+        made: dict[int, Any] = {}
+        if evaluation.only_reads(self.function, self.given, self.options):
             args, kwargs = self.given, self.options
             made = {key: operand for key, (_, operand) in self.operands.arrays.items()}
         else:

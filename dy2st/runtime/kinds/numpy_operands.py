@@ -39,6 +39,8 @@ from dy2st.values.plain import NUMBERS, PLAIN
 from dy2st.values.protocol import StandIn
 from dy2st.values.scalars import Exact, FreeSize, Scalar
 
+_MOST_CHOICES = 4  # Each multiplies the copies of the call.
+
 
 class _Undecided(Escape):
     """An operand holds a `Choice`, as an item of a list or as the base of a view."""
@@ -55,6 +57,8 @@ def with_operands(
         return use(Operands(trace, chosen or {}))
     except _Undecided as undecided:
         choice = undecided.choice
+    if len(chosen or ()) >= _MOST_CHOICES:
+        choice.concrete()
     return split(
         trace, choice, lambda one: with_operands(trace, use, {**(chosen or {}), id(choice): one})
     )

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from dy2st.host.expressions import Code, Constant, Form, calling
 from dy2st.host.memory_order import in_native_order
 from dy2st.ir import widths
-from dy2st.libraries.numpy.indexing import Window
-from dy2st.libraries.numpy.operands import Operand, Sized, Traced, leaves, map_leaves
+from dy2st.ir.sizes.size import is_bounded
+from dy2st.libraries.numpy.indexing import InRange, Part
+from dy2st.libraries.numpy.operands import Operand, Traced, leaves, map_leaves
 from dy2st.staging.trace import Trace
 from dy2st.state.call_values import ExactPerCall
 from dy2st.state.shadows import Origin
@@ -32,7 +33,7 @@ def _large(trace: Trace, array: object) -> Origin | None:
     is_saved = trace.options.dropped_effects is not None
     if not origin or is_saved or not isinstance(array, NumpyBuffer):
         return None
-    return origin if origin.real.nbytes >= _LARGE else None
+    return origin if origin.real.nbytes >= _LARGE and not is_bounded(array.data.shape) else None
 
 
 def _is_unchanged(origin: Origin) -> bool:
@@ -89,7 +90,7 @@ def note_assignment(
     if not origin or trace.region is not trace.root:
         return
     traced = [leaf for leaf in leaves((index, value)) if isinstance(leaf, Traced)]
-    if any(isinstance(leaf, Window | Sized) for leaf in traced):
+    if any(type(v) not in (Traced, InRange, Part) or is_bounded(v.data.shape) for v in traced):
         return
     if sum(np.size(leaf.example) for leaf in traced) * _SMALL_SHARE > origin.real.size:
         return

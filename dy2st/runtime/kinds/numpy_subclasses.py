@@ -6,7 +6,7 @@ NumPy computes on the plain array. Which results are instances, and of which ope
 
 import functools
 import warnings
-from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
+from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from dy2st.libraries.numpy.forms import Function
 from dy2st.runtime.objects import probes, tracking, variables
 from dy2st.runtime.objects.lookups import bind, lookup
 from dy2st.staging.trace import Trace
+from dy2st.state.numpy_inputs import is_simple_subclass, own_classes
 from dy2st.state.provenance import describe, is_users
 from dy2st.values import operations
 from dy2st.values.numpy_arrays import NumpyArray
@@ -24,18 +25,8 @@ from dy2st.values.operations import ARITHMETIC, DECLINED, METHOD_NAMES, UNARY, A
 from dy2st.values.plain import UNBOUND
 from dy2st.values.scalars import NumpyScalar
 
-_PROTOCOLS = frozenset(
-    f"__{name}__"
-    for name in """array array_function array_priority array_ufunc array_wrap bool complex contains
-    copy deepcopy del delattr float getattr getattribute getitem index int iter len setattr setitem
-    slots""".split()
-)
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _FOLLOWED = ("__new__", "__init__", "__array_finalize__", "__doc__", "__hash__")
-
-
-def _own_classes(cls: type) -> tuple[type, ...]:
-    return tuple(base for base in cls.__mro__ if base not in (np.ndarray, object))
 
 
 def _is_subclass(value: object) -> bool:
@@ -43,17 +34,14 @@ def _is_subclass(value: object) -> bool:
 
 
 def _check_simple(cls: type) -> None:
-    for base in _own_classes(cls):
-        methods = [entry for entry in vars(base).values() if type(entry) is FunctionType]
-        calls_up = any("super" in method.__code__.co_names for method in methods)
-        if not is_users(base) or calls_up or not _PROTOCOLS.isdisjoint(vars(base)):
-            raise Refusal(Reason.UNSUPPORTED, f"the array class {cls.__name__}")
+    if not is_simple_subclass(cls):
+        raise Refusal(Reason.UNSUPPORTED, f"the array class {cls.__name__}")
 
 
 def _own_method(trace: Trace, value: object, name: str) -> Any:
     if not isinstance(value, NumpySubclass):
         return None
-    entry = lookup(trace, _own_classes(value.cls), name)
+    entry = lookup(trace, own_classes(value.cls), name)
     return None if entry is UNBOUND else bind(trace, entry, value, value.cls)
 
 
@@ -110,7 +98,7 @@ def _allocated(
 @operations.get_attribute.rule(NumpySubclass, Rank.USERS)
 def _get_attribute(trace: Trace, instance: NumpySubclass, name: str) -> Any:
     trace.journal.check(instance)
-    cls, entry = instance.cls, lookup(trace, _own_classes(instance.cls), name)
+    cls, entry = instance.cls, lookup(trace, own_classes(instance.cls), name)
     if name in ("__dict__", "__weakref__"):
         raise Refusal(Reason.UNSUPPORTED, f"the attribute .{name} of a NumPy array")
 
@@ -127,10 +115,11 @@ def _get_attribute(trace: Trace, instance: NumpySubclass, name: str) -> Any:
 
 @operations.set_attribute.rule(NumpySubclass, Rank.USERS)
 def _set_attribute(trace: Trace, instance: NumpySubclass, name: str, value: Any) -> Any:
-    entry = lookup(trace, _own_classes(instance.cls), name)
+    entry = lookup(trace, own_classes(instance.cls), name)
     if isinstance(entry, property) and entry.fset and value is not UNBOUND:
         return operations.call(entry.fset, (instance, value), {})
-    if value is UNBOUND or hasattr(type(entry), "__set__") or hasattr(np.ndarray, name):
+    is_special = hasattr(type(entry), "__set__") or hasattr(np.ndarray, name)
+    if value is UNBOUND or is_special or trace.shadows.is_outside(instance):
         raise Refusal(Reason.OPAQUE_OBJECT, f"a NumPy array, whose .{name} is assigned,")
     trace.journal.before_write(instance)
     instance.contents[name] = value
@@ -188,7 +177,7 @@ def as_instances(
     cls = given[0].cls
     if any(instance.cls is not cls for instance in given):
         raise Refusal(Reason.UNSUPPORTED, "mixing subclasses of ndarray")
-    names = {name for base in _own_classes(cls) for name in vars(base) if name in vars(np.ndarray)}
+    names = {name for base in own_classes(cls) for name in vars(base) if name in vars(np.ndarray)}
     noting = _noting_class(frozenset(names.difference(_FOLLOWED)))
     made = {id(one): probes.example(trace, one.array).view(noting) for one in given}
     originals = {id(made[id(one)]): one for one in given}
