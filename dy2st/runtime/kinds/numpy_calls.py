@@ -85,7 +85,8 @@ def _measured(trace: Trace, args: Args) -> Any:
     if not isinstance(array, NumpyArray) or any(isinstance(part, Choice) for part in parts):
         return index
     is_number = args[2:] and (isinstance(args[2], Scalar | Exact) or type(args[2]) in NUMBERS)
-    if is_number and not any(type(part) is slice and part != slice(None) for part in parts):
+    slices = [part for part in parts if type(part) is slice]
+    if is_number and all(part.start is part.stop is part.step is None for part in slices):
         if not is_bounded(array.data.shape):
             return index
     measured = measured_index(trace, array.data, index)
