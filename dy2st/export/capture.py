@@ -169,7 +169,7 @@ def _describe(describer: Describer, exits: list[Exit], has_free_sizes: bool) -> 
     cells = (trace.options.taps or {}).items()
     taps = {name: describer.tap(name, cell_value(cell)) for name, cell in cells}
     errors = [describer.error(exit) for exit in pending]
-    notes = [*trace.notes.warnings]
+    notes = []
     if trace.options.dropped_effects:
         places = _listing([_place(site) for site in trace.options.dropped_effects])
         notes.append(f"the saved model leaves out what is printed or logged at {places}")

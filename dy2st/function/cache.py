@@ -17,6 +17,7 @@ from dy2st.function.programs import (
     Program,
     with_pins,
 )
+from dy2st.function.retracing import Retracing
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host.expressions import Aspect, Guard
 from dy2st.host.fast_call import MISS
@@ -59,6 +60,7 @@ class Cache:
         """Which axes of its inputs the last program bounds."""
         self._refusals: collections.Counter[Site | None] = collections.Counter()
         self._warned: set[Any] = set()
+        self._retracing = Retracing()
 
     def run(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if current():
@@ -93,7 +95,8 @@ class Cache:
         if has_acted or (has_effects and effects_reached.get()):
             text += "\nPython cannot redo the call, which has had effects or donated its arguments."
         elif not self.options.full_graph:
-            self._when_redone(text, site_of(invocation.target))
+            text += "\nSo such a call runs in Python."
+            self._when_left_to_python(Redo, text, site_of(invocation.target))
             return invocation.run()
         raise ConversionError(text) from None
 
@@ -114,7 +117,10 @@ class Cache:
                         self.entries = (entry, *(other for other in entries if other is not entry))
                     return result
             self._before_build()
-            with rolling.reporting_if_slow(self.name, site_of(target), self._warned) as stop:
+            if self._retracing.is_paused and self._may_settle():
+                return self._run_while_paused(invocation)
+            reporting = rolling.reporting_if_slow(self.name, site_of(target), self._warned)
+            with self._retracing.building(), reporting as stop:
                 with lock:  # Another thread's trace may have just built the program, or hidden it.
                     failures = [entry.failed_guards(invocation) for entry in entries[:_DIAGNOSED]]
                     if self.entries is not entries or not all(failures):
@@ -134,6 +140,19 @@ class Cache:
                     Refusal(Reason.OPAQUE_OBJECT, failed[0].label, site_of(target))
                 )
             return run(target, args, kwargs)
+
+    def _may_settle(self) -> bool:
+        return False
+
+    def _run_while_paused(self, invocation: Invocation) -> Any:
+        text = (
+            f"{self.name} needs a new program on nearly every call, because "
+            f"{self._retracing.cause}. Most such calls now run in Python. Keep that value fixed, "
+            "or pass it as an array, or have them all compiled with full_graph=True."
+        )
+        self._when_left_to_python(Retracing, text, site_of(invocation.target))
+        with self._retracing.in_python():
+            return invocation.run()
 
     def _call_with_more_room(
         self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -162,6 +181,7 @@ class Cache:
     def _build(self, invocation: Invocation, failed: list[Guard], reason: str = "") -> Entry:
         guard = f"{failed[0].label} {failed[0].aspect.value}" if failed else "the first call"
         cause = reason or guard
+        self._retracing.cause = cause
         self._changing.update(guard.label for guard in failed if guard.aspect is Aspect.NUMBER)
         self._lengths.is_off |= not self._changing.isdisjoint(self._lengths.labels)
         self._lengths.free = free_axes(self.options.input_spec, invocation)
@@ -174,8 +194,6 @@ class Cache:
                 self.notes.setdefault(site, {}).update(notes)
             self.trace_count += 1
             self.history.append(f"program {self.trace_count}: {'; '.join([cause, *self._bounded])}")
-            for text in entry.warnings:
-                self._warn_once(text, UserWarning, text, entry.site)
             if not entry.is_reusable:
                 return entry
         if len(self.entries) >= MAX_PROGRAMS:
@@ -235,8 +253,9 @@ class Cache:
         """The same for a call that ends in an exception on every path."""
         raise NotImplementedError
 
-    def _when_redone(self, text: str, site: Site | None) -> None:
-        self._warn_once(Redo, FallbackWarning, f"{text}\nSo such a call runs in Python.", site)
+    def _when_left_to_python(self, key: object, text: str, site: Site | None) -> None:
+        """For one call that runs the original, though the function can be compiled."""
+        self._warn_once(key, FallbackWarning, text, site)
 
     def _warn_once(self, key: Any, kind: type[Warning], text: str, site: Site | None) -> None:
         if key not in self._warned:

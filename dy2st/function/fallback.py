@@ -9,10 +9,11 @@ from dy2st.function.programs import Entry, Options, Program
 from dy2st.function.splitting import Splitter
 from dy2st.function.tracing import Tracing
 from dy2st.host.fast_call import FastCall
+from dy2st.ir.jax_compat import runs_now
 from dy2st.ir.jaxprs import Jaxpr
 
 _OF_THE_LINE_ITSELF = (Reason.NEEDS_VALUE, Reason.IMPURE_CALL)
-"""A piece can be refused for other reasons only because the function was cut there."""
+"""A piece can be refused for other reasons only because the function was divided there."""
 
 
 class FunctionCache(Cache):
@@ -60,9 +61,12 @@ class FunctionCache(Cache):
 
         return run
 
-    def _when_redone(self, text: str, site: Site | None) -> None:
+    def _may_settle(self) -> bool:
+        return self.options == Options(self.options.input_spec) and runs_now()
+
+    def _when_left_to_python(self, key: object, text: str, site: Site | None) -> None:
         self.eager_calls += 1
-        super()._when_redone(text, site)
+        super()._when_left_to_python(key, text, site)
 
     def _report_piece(self, refusal: Refusal) -> None:
         if refusal.reason in _OF_THE_LINE_ITSELF:

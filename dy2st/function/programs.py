@@ -180,7 +180,7 @@ class Program(Entry):
             raise Refusal(Reason.UNSUPPORTED, subject, self.site, Advice.DEVICES)
         super().__init__(tracing)
         trace, self._contexts = tracing.trace, context.Contexts()
-        self.warnings = list(trace.notes.warnings)
+
         if not widths.has_float64() and not widths.user_is_wide() and _has_doubles(self.graph):
             raise Refusal(Reason.UNSUPPORTED, "a 64-bit float, which this device lacks,", self.site)
         self.has_effects = any(entry.source is effects.TOKEN for entry in inputs)

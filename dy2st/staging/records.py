@@ -50,7 +50,6 @@ class Notes:
     """What the trace found out, for its caller and for `explain`."""
 
     by_site: dict[Site, dict[str, None]] = field(default_factory=dict)
-    warnings: dict[str, None] = field(default_factory=dict)
     has_loop: bool = False
     raises_by_callback: bool = False
     may_be_redone: bool = False

@@ -68,8 +68,20 @@ def test_a_number_that_a_library_needs_stays_a_guard():
     assert [f(jnp.ones((3, 2)), axis).tolist() for axis in (0, 1, 0)] == [[3, 3], [2, 2, 2], [3, 3]]
 
 
+def test_a_function_that_keeps_retracing_settles_and_warns_once(monkeypatch):
+    f = dy2st.to_static(lambda name, x: (name.upper(), x + 1))
+    monkeypatch.setattr(dy2st.function.retracing, "clock", lambda: float(f.trace_count))
+    with pytest.warns(dy2st.FallbackWarning, match="name has another value") as caught:
+        assert [f(f"n{n}", jnp.array(n)) for n in range(40)] == [
+            (f"N{n}", n + 1) for n in range(40)
+        ]
+    assert len(caught) == 1
+    assert f.trace_count == dy2st.function.retracing.MAX_BUILDS_IN_A_ROW + 1
+    assert dy2st.compare(f, "n0", jnp.array(1)).compiled
+
+
 def test_the_cache_is_bounded_and_warns_once_with_the_guard():
-    f = dy2st.to_static(lambda name: name.upper())
+    f = dy2st.to_static(lambda name: name.upper(), full_graph=True)
     with pytest.warns(UserWarning, match="name has another value") as caught:
         assert [f(f"n{n}") for n in range(70)] == [f"N{n}" for n in range(70)]
     assert len(caught) == 1
