@@ -6,6 +6,7 @@ so it is split in the same way on the spot. The function's native code follows e
 ends up with a call for each piece that pays, and with nothing else.
 """
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +19,7 @@ from dy2st.function.pieces import LeftToPython, PieceCache
 from dy2st.function.switch import is_enabled
 from dy2st.function.tracing import lock
 from dy2st.ir.jax_compat import runs_now
-from dy2st.rewrite import outline
+from dy2st.rewrite import outline, scopes
 from dy2st.rewrite.build import deep_trees, is_rewritten
 from dy2st.rewrite.nodes import Node
 from dy2st.rewrite.outline import Delegated, Outline, Piece
@@ -49,6 +50,15 @@ class Splitter:
             return target(*args, **kwargs)
         if known.cache:
             known.give_up(function, LeftToPython(refusal=refusal))
+        return bind(known.in_python(function))(*args, **kwargs)
+
+    def call_generator(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function, bind = _unbound(target)
+        known = self.function_for(function)
+        if known is None or not runs_now():
+            return target(*args, **kwargs)
+        if known.cache:
+            known.cut_at_yields(function)
         return bind(known.in_python(function))(*args, **kwargs)
 
     def function_for(self, function: Any) -> "_Function | None":
@@ -117,7 +127,7 @@ class _Function:
     def give_up(self, function: FunctionType, left: LeftToPython) -> None:
         with lock:
             cache, self.cache = self.cache, None
-            if not (cache and left.refusal):
+            if not (cache and left.refusal) or inspect.isgeneratorfunction(function):
                 return
             try:
                 with deep_trees():
@@ -127,6 +137,12 @@ class _Function:
             except NotRewritable:
                 self.delegated = Delegated({}, {})
         self.splitter.report(left.refusal)
+
+    def cut_at_yields(self, function: FunctionType) -> None:
+        with lock, deep_trees(), contextlib.suppress(NotRewritable):
+            if self.cache:
+                self.cache, self.outline = None, Outline(self.code, function.__globals__)
+                self._make_pieces(self.outline.root.body, None, "it yields")
 
     def retire(self, piece: Piece, left: LeftToPython) -> None:
         with lock:
@@ -162,7 +178,9 @@ class _Function:
         """Open the statements on `line`, and make pieces of the others."""
         run: list[Node] = []
         for statement in [*block, None]:
-            is_refused = statement is not None and line in Piece([statement], []).lines
+            is_refused = statement is not None and (
+                line in Piece([statement], []).lines or scopes.suspends([statement])
+            )
             if statement is not None and not is_refused and not outline.is_definition(statement):
                 run.append(statement)
                 continue

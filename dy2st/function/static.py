@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import sys
 from types import FunctionType, MethodType
 from typing import Any
@@ -10,6 +11,7 @@ import jax
 
 from dy2st.errors import ConversionError, Refusal
 from dy2st.function.fallback import FunctionCache
+from dy2st.function.generators import GeneratorCache
 from dy2st.function.programs import Options, Program
 from dy2st.function.switch import local_flag, process_flag
 from dy2st.function.tracing import Invocation, Tracing, python_function
@@ -84,7 +86,8 @@ class StaticFunction(Static):
         if isinstance(target, FunctionType):
             vars(self).update({k: v for k, v in vars(target).items() if k not in vars(self)})
         name = getattr(target, "__qualname__", None) or type(target).__qualname__
-        self._cache = FunctionCache(name.rpartition("<locals>.")[2], options)
+        kind = GeneratorCache if inspect.isgeneratorfunction(target) else FunctionCache
+        self._cache = kind(name.rpartition("<locals>.")[2], options)
         self._check = _call_check(target, options)
         self._binds = hasattr(type(target), "__get__") and type(target) is not MethodType
 

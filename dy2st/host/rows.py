@@ -24,7 +24,24 @@ def options(tags: Iterable[int], by_tag: Mapping[int, object]) -> list[object]:
     return [by_tag[tag] for tag in tags]
 
 
+def with_entries(table: Any, pairs: list[tuple[object, object]]) -> object:
+    table.update([key for key, _ in pairs] if isinstance(table, set) else pairs)
+    return table
+
+
 def refill(sequence: Any, items: Iterable[object]) -> None:
     """For a list or a deque."""
     sequence.clear()
     sequence.extend(items)
+
+
+class Extension:
+    """Lets a program append to a deque as it stores any variable."""
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def _store(self, items: list[object]) -> None:
+        self.target.extend(items)
+
+    cell_contents = property(fset=_store)

@@ -54,8 +54,8 @@ class Outline:
 
     def __init__(self, code: CodeType, namespace: Mapping[str, Any]) -> None:
         self.code, self.root = code, build.function_tree(code, namespace)
-        if scopes.suspends(self.root.body) or isinstance(self.root, gast.AsyncFunctionDef):
-            raise NotRewritable("is a generator or a coroutine")
+        if isinstance(self.root, gast.AsyncFunctionDef):
+            raise NotRewritable("is a coroutine")
         self._locals = scopes.local_names(self.root)
         self._globals = sorted(scopes.declared_names(self.root, gast.Global))
         _Movable(self.root, "__class__" in code.co_freevars).run()

@@ -24,6 +24,8 @@ class NotRewritable(Exception):
 
 @dataclass(frozen=True)
 class Definition:
+    """Where in its file's tree a function is defined."""
+
     """A function's node in its parsed file."""
 
     node: FunctionNode
@@ -44,7 +46,26 @@ def find_definition(code: CodeType, namespace: Mapping[str, Any]) -> Definition:
             found = _locate(code, module)
             if found:
                 return found
+    for cell in _bodies_of_magic_cells(namespace) if filename.startswith("<") else ():
+        module = _parse(cell, filename)
+        if (
+            module
+            and _compiles_to(code, module, cell, namespace)
+            and (found := _locate(code, module))
+        ):
+            return found
     raise NotRewritable("has been edited since it was imported" if text else "has no source file")
+
+
+def _bodies_of_magic_cells(namespace: Mapping[str, Any]) -> Iterator[str]:
+    """IPython keeps no source for a `%%time` cell but a call with its text, the latest last."""
+    if "get_ipython" not in namespace:
+        return
+    for entry in reversed([*linecache.cache.values()]):
+        lines = entry[2] if len(entry) > 2 else []
+        if len(lines) == 1 and "run_cell_magic" in lines[0] and (call := _parse(lines[0], "")):
+            texts = [n.value for n in ast.walk(call) if isinstance(n, ast.Constant)]
+            yield namespace["get_ipython"]().transform_cell(str(texts[-1] if texts else ""))
 
 
 @functools.lru_cache(maxsize=32)

@@ -7,7 +7,7 @@ program stops with `Overflow`, and the call starts again with a larger one.
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -24,9 +24,11 @@ from dy2st.staging.columns import Parting, columns_of, mapped
 from dy2st.staging.exits import Exit, Raised, Restart
 from dy2st.staging.plans import Computed, Forced, resolve
 from dy2st.staging.trace import Trace
+from dy2st.state.adapters.base import Attribute
 from dy2st.state.journal import Snapshot
-from dy2st.values.bounded_lists import BoundedList, tail_of
+from dy2st.values.bounded_lists import ENTRIES, BoundedList, tail_of
 from dy2st.values.plain import NUMBERS
+from dy2st.values.protocol import Contents
 from dy2st.values.scalars import ScalarType
 
 GROWTH = 8
@@ -108,6 +110,23 @@ def even_out(
             parting.freeze()
             return [[*items[:start], tail] for items, tail in zip(lists, tails, strict=True)]
     return None
+
+
+def as_tables(
+    trace: Trace, versions: Mapping[Exit, Contents], in_loop: bool
+) -> dict[Exit, Contents] | None:
+    """The same for a dict or a set, which on some paths has keys that depend on arrays."""
+    parting, rests, attributes = Parting(trace), [], []
+    for exit, contents in versions.items():
+        pairs = [pair for pair in contents.items() if type(pair[0]) is not Attribute]
+        items = [contents[ENTRIES]] if ENTRIES in contents else pairs
+        rests.append([parting.of(item, exit.state) for item in items])
+        attributes.append({key: part for key, part in contents.items() if type(key) is Attribute})
+    if not (tails := _tails(trace, rests, in_loop, may_mix=True)):
+        return None
+    parting.freeze()
+    made = zip(versions, tails, attributes, strict=True)
+    return {exit: {ENTRIES: tail, **others} for exit, tail, others in made}
 
 
 def as_tail(

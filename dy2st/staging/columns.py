@@ -24,7 +24,13 @@ from dy2st.staging.plans import Computed, Forced
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import SPOILED, Snapshot
-from dy2st.values.bounded_lists import BoundedList, BoundedOptions, BoundedRecords, RecordType
+from dy2st.values.bounded_lists import (
+    ENTRIES,
+    BoundedList,
+    BoundedOptions,
+    BoundedRecords,
+    RecordType,
+)
 from dy2st.values.bounds import SMALL
 from dy2st.values.choices import Choice
 from dy2st.values.lazy import force
@@ -71,7 +77,12 @@ class Parting:
             return None
         contents = self.trace.journal.read(item, state)
         parts = [self.of(part, state, depth + 1) for part in contents.values()]
-        if not parts or SPOILED in contents or any(part is None for part in parts):
+        if (
+            not parts
+            or SPOILED in contents
+            or ENTRIES in contents
+            or any(part is None for part in parts)
+        ):
             return None
         self.mutable += [item] if adapter.mutable else []
         return _Record(

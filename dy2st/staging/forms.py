@@ -8,8 +8,18 @@ from typing import Any
 import jax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.host import conversions
-from dy2st.host.expressions import Applied, Built, Constant, CopyOrOriginal, Form, Output, Source
+from dy2st.host import conversions, rows
+from dy2st.host.expressions import (
+    Applied,
+    Built,
+    Code,
+    Constant,
+    CopyOrOriginal,
+    Form,
+    Once,
+    Output,
+    Source,
+)
 from dy2st.host.padded_inputs import trimmed
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.primitives.bounded import buffer_of, length
@@ -20,6 +30,7 @@ from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.journal import SPOILED, Snapshot
 from dy2st.state.provenance import describe
 from dy2st.state.shadows import Unread
+from dy2st.values.bounded_lists import ENTRIES
 from dy2st.values.choices import may_be_missing
 from dy2st.values.lazy import force, peek
 from dy2st.values.plain import PLAIN
@@ -120,12 +131,19 @@ class FormBuilder:
 
     def _object(self, obj: object, adapter: Adapter) -> Form:
         contents = self.parts(obj)
+        if ENTRIES in contents:
+            return self._table(obj, adapter, dict(contents))
         write = adapter.write if adapter.mutable else None
         built = Built(type(obj), adapter.layout(obj), adapter.create, write)
         built.has_gaps = any(map(may_be_missing, contents.values()))
         form = self._with_identity(obj, built) if adapter.mutable else built
         built.parts = self.pairs(contents)
         return form
+
+    def _table(self, obj: object, adapter: Adapter, contents: Contents) -> Form:
+        pairs = Code("[{}]", self.of(contents.pop(ENTRIES)))
+        empty = Built(type(obj), adapter.layout(obj), adapter.create, None, self.pairs(contents))
+        return self._with_identity(obj, Once(Applied(rows.with_entries, empty, pairs)))
 
     def _with_identity(self, obj: object, form: Form) -> Form:
         """All paths to a mutable object lead to one. A merged one may be the caller's own."""

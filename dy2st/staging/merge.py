@@ -20,7 +20,7 @@ from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.sizes.size import Dim, Shape, Size, is_bounded, original
 from dy2st.staging.array_types import common_type, is_key, scalar_type_of, type_of
-from dy2st.staging.bounded_lists import even_out
+from dy2st.staging.bounded_lists import as_tables, even_out
 from dy2st.staging.bounded_slots import Growth, SizeMerge, as_buffer, family_of, length_along
 from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.plans import Computed, Copy, Forced, Keep, Merged, OneOf, Plan, Slot, Take
@@ -32,7 +32,7 @@ from dy2st.state.journal import SPOILED
 from dy2st.state.provenance import describe
 from dy2st.state.reads import compares_by_value
 from dy2st.state.shadows import Unread
-from dy2st.values.bounded_lists import tail_of
+from dy2st.values.bounded_lists import ENTRIES, tail_of
 from dy2st.values.choices import Choice
 from dy2st.values.lazy import force, peek, same
 from dy2st.values.numpy_arrays import NumpyBuffer
@@ -149,6 +149,10 @@ class Merge:
                 versions = {e: dict(enumerate(i)) for e, i in zip(versions, evened, strict=True)}
                 if all(tail_of(items) is None for items in lists):
                     self._current.inexact = "a list's length"
+        if not spoiled and any(ENTRIES in contents for contents in versions.values()):
+            tables = as_tables(self.trace, versions, bool(self._leave_loop))
+            spoiled = [] if tables else [Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))]
+            versions = tables or versions
         keys = None if spoiled else _common_keys(obj, list(versions.values()))
         if keys is None:
             refusal = spoiled[0] if spoiled else Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))

@@ -25,6 +25,7 @@ from dy2st.ir.primitives.host_function import compute_on_host
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters.callables import VALUE, cell_value, set_cell
+from dy2st.state.call_values import ExactPerCall
 from dy2st.state.shadows import Unread
 from dy2st.values.lazy import force
 
@@ -48,6 +49,8 @@ class Stream:
     def __init__(self, trace: Trace, real: object, source: Source, engine: Engine) -> None:
         self.trace, self.real, self.source, self.engine = trace, real, source, engine
         self._script = Script(engine)
+        self.positions: dict[int, list[ExactPerCall]] = {}
+        """By the id of a drawn vector, its items, if they are positions in a history."""
         self._runs = [self._define(calling(Run, self._script, source))]
         """The call's `Run` after each draw. Each is read from the last, which keeps their order."""
         self._cell = CellType(self._ahead())
@@ -91,6 +94,18 @@ class Stream:
         self._move_to(self._ahead())
         code = calling(Run.result, self._runs[-1], len(script.draws) - 1)
         return None if example is None else self._input(code, example)
+
+    def positions_ahead(self, draw: Callable[..., Any], *known: ExactPerCall) -> list[ExactPerCall]:
+        """Integers that the host itself goes on with. `draw` gives a fixed number of them."""
+        example = draw(self.engine.spare.stream, *(value.sample for value in known))
+        self.draw_ahead(draw, None, *(value.source for value in known))
+        return [self.last_on_host(int(number), place) for place, number in enumerate(example)]
+
+    def last_on_host(self, sample: object, place: int | None = None) -> ExactPerCall:
+        """The result of the last draw ahead, or an item of it, as a number that the host knows."""
+        code = Code("{}.results[{}]", self._runs[-1], len(self._script.draws) - 1)
+        code = calling(type(sample), code if place is None else Code("{}[{}]", code, place))
+        return ExactPerCall(self.trace.shadows, self._define(code), sample)
 
     def draw_by_graph(self, graph: Callable[..., Any], *operands: object) -> jax.Array:
         """`graph(state, *operands)` gives the next state and the value."""

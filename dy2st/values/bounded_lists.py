@@ -10,6 +10,7 @@ import numpy as np
 from dy2st.errors import Reason, Refusal
 from dy2st.host import conversions, rows
 from dy2st.host.expressions import Applied, Code, Constant, Form, Spliced
+from dy2st.values.plain import Marker
 from dy2st.values.protocol import Compound, Contents, Forms
 from dy2st.values.scalars import FreeSize, ScalarType
 
@@ -133,3 +134,25 @@ def tail_of(values: Any) -> Any:
     """The `BoundedList` that a list or a deque ends in, or None."""
     is_bounded = type(values) in (list, deque) and values and isinstance(values[-1], BoundedList)
     return values[-1] if is_bounded else None
+
+
+ENTRIES = Marker("ENTRIES")
+"""The one key of a dict or a set whose real keys depend on arrays. Its value has the pairs."""
+
+
+class SetEntries:
+    """The one member of such a set, which has no other place for the pairs."""
+
+    def __init__(self, pairs: BoundedRecords) -> None:
+        self.pairs = pairs
+
+
+def entries_of(table: object) -> Any:
+    """The `BoundedRecords` of such a dict or set, or None."""
+    if type(table) is set:
+        return (
+            next((m.pairs for m in table if type(m) is SetEntries), None)
+            if len(table) == 1
+            else None
+        )
+    return dict.get(table, ENTRIES) if isinstance(table, dict) else None

@@ -127,3 +127,49 @@ def test_breadth_first_search(static):
 
     links = jnp.array([[1, 2], [3, 0], [3, 4], [5, 5], [4, 4], [5, 5], [6, 6]])
     return [hops(links, jnp.array(goal)) for goal in (5, 2, 6)]
+
+
+@compiles
+def test_a_dict_keyed_by_staged_integers(static):
+    @static
+    def f(tokens):
+        counts, last = collections.defaultdict(int), {(-1, 0): 0.5}
+        for index, token in enumerate(tokens.tolist()):
+            counts[token] += 1
+            last[token, token % 2] = last.get((token - 1, 0), 0.25) + index
+        del last[-1, 0]
+        commonest = max(counts.items(), key=lambda item: item[1])
+        return (
+            dict(counts),
+            last,
+            commonest,
+            [key for key in counts],
+            sum(last.values()),
+            last[2, 0],
+        )
+
+    return each(f, [1, 2, 2, 5], [3, 3, 3, 3], [2, 3, 4, 2])
+
+
+@compiles
+def test_a_set_finds_a_cycle(static):
+    @static
+    def f(x):
+        seen, state = set(), int(x)
+        while state not in seen:
+            seen.add(state)
+            state = (state * state + 1) % 101
+        seen.discard(state)
+        return seen, len(seen), sorted(seen)[:2]
+
+    return each(f, 3, 50)
+
+
+def test_the_order_of_such_a_set_is_pythons():
+    def f(x):
+        seen = set()
+        for value in x.tolist():
+            seen.add(value)
+        return list(seen)
+
+    check_falls_back(lambda static: each(static(f), [9, 1, 4]))

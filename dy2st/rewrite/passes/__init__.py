@@ -6,5 +6,6 @@ from dy2st.rewrite.passes.guard_clauses import GuardClauses
 from dy2st.rewrite.passes.logic import Logic
 from dy2st.rewrite.passes.matching import Matching
 from dy2st.rewrite.passes.simplification import Simplification
+from dy2st.rewrite.passes.tail_calls import TailCalls
 
-PASSES = (Simplification, Comprehensions, Matching, GuardClauses, Logic, ControlFlow)
+PASSES = (Simplification, TailCalls, Comprehensions, Matching, GuardClauses, Logic, ControlFlow)

@@ -24,7 +24,8 @@ def _summing(item: Node) -> Template:
     def total(context: type) -> Node:  # An item, as a generated name cannot be carried.
         return gast.Subscript(load("@total"), constant(0), context())
 
-    start = nodes.assign(nodes.store("@total"), gast.List([constant(0)], gast.Load()))
+    starts = [gast.Starred(load("@more"), gast.Load()), constant(0)]
+    start = nodes.assign(nodes.store("@total"), gast.List(starts, gast.Load()))
     step = nodes.assign(total(gast.Store), gast.BinOp(total(gast.Load), gast.Add(), item))
     return [start], step, total(gast.Load)
 
@@ -38,11 +39,34 @@ def _all(item: Node) -> Template:
     return [], gast.If(gast.UnaryOp(gast.Not(), item), [leave], []), constant(True)
 
 
-_CONSUMERS = {"sum": _summing, "any": _any, "all": _all}
-_CONSUMERS |= dict.fromkeys(("list", "min", "max"), _listing)
+def _first(item: Node) -> Template:
+    return [], gast.Return(item), nodes.runtime_call("exhausted", load("@more"))
+
+
+_CONSUMERS = {"sum": _summing, "any": _any, "all": _all, "next": _first}
+_CONSUMERS |= dict.fromkeys(("list", "tuple", "sorted", "min", "max"), _listing)
+
+
+def _takes_the_rest(name: str, call: Node) -> bool:
+    """Whether the loop means the same with the call's other arguments."""
+    if any(isinstance(argument, gast.Starred) for argument in call.args):
+        return False
+    if name not in ("sorted", "min", "max"):
+        return not call.keywords and len(call.args) <= 1 + (name in ("sum", "next"))
+    # `min` and `max` call their key between the items, so only one of the two may have effects.
+    keys = [keyword.value for keyword in call.keywords if keyword.arg != "default"]
+    is_inert = all(isinstance(key, gast.Lambda) and not _has_call(key) for key in keys)
+    parts = [call.args[0].elt, *(test for clause in call.args[0].generators for test in clause.ifs)]
+    return not call.args[1:] and (name == "sorted" or is_inert or not any(map(_has_call, parts)))
+
+
+def _has_call(node: Node) -> bool:
+    return any(isinstance(inner, gast.Call) for inner in gast.walk(node))
 
 
 class Comprehensions(scopes.ScopeTransformer):
+    """Defines each such function just before the statement that holds the comprehension."""
+
     """Turns comprehensions into loops, which can then be staged."""
 
     def run(self) -> None:
@@ -68,7 +92,8 @@ class Comprehensions(scopes.ScopeTransformer):
             items = load("@items") if clause is node.generators[0] else clause.iter
             body = at(clause.target, gast.For(clause.target, items, [body], [], None))
         name = nodes.generated_name(role, node)
-        function = at(node, nodes.function(name, ["@items"], [*start, body, gast.Return(result)]))
+        names = ["@items"] if isinstance(node, gast.ListComp) else ["@items", "@more"]
+        function = at(node, nodes.function(name, names, [*start, body, gast.Return(result)]))
         Comprehensions(function).run()
         self.hoisted.append(function)
         return load(name)
@@ -82,14 +107,18 @@ class Comprehensions(scopes.ScopeTransformer):
     def visit_Call(self, node: Node) -> Node:
         name, generator = getattr(node.func, "id", ""), node.args[0] if node.args else None
         is_consumed = name in _CONSUMERS and isinstance(generator, gast.GeneratorExp)
-        if not is_consumed or node.args[1:] or node.keywords or scopes.suspends([node]):
+        if not is_consumed or not _takes_the_rest(name, node) or scopes.suspends([node]):
             return self.generic_visit(node)
         first = node.args[0].generators[0]
         items, first.iter = self.visit(first.iter), load("@items")
         loop = self._as_loop(nodes.duplicate(generator), name, _CONSUMERS[name])
         lazy = gast.Lambda(nodes.parameters(["@items"]), generator)
         lazy.is_block = True
-        return at(node, nodes.runtime_call("consume", node.func, constant(name), items, lazy, loop))
+        facts = constant(name), constant(any(clause.ifs for clause in node.args[0].generators))
+        call = nodes.runtime_call("consume", node.func, *facts, items, lazy, loop)
+        call.args += self.visit_all(node.args[1:])
+        call.keywords = self.visit_all(node.keywords)
+        return at(node, call)
 
     def visit_GeneratorExp(self, node: Node) -> Node:
         """What is nested in here may use its variables, so it cannot be hoisted."""

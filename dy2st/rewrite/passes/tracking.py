@@ -264,7 +264,9 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
             if index not in targets.get(name, ()):
                 node.args[index] = self.visit(argument)
         for keyword in node.keywords:
-            if keyword.arg != "target":
+            if keyword.arg is None:
+                keyword.value = self._hook("mapping", keyword.value)
+            elif keyword.arg != "target" or name == "consume":
                 keyword.value = self.visit(keyword.value)
         return runtime_call("close_dropped", node) if name in ("for_", "consume") else node
 

@@ -6,24 +6,22 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from dy2st.errors import Reason, Refusal
 from dy2st.runtime.builtin_functions.registry import handles
-from dy2st.runtime.kinds import bounded_lists
+from dy2st.runtime.kinds import bounded_lists, tables
 from dy2st.runtime.objects import iteration, tracking
 from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.indexed import (
-    Indexed,
     IndexedIterator,
     Range,
     Reversed,
     Zipped,
     as_indexed,
+    taken_whole,
 )
 from dy2st.runtime.objects.lookups import python_method
-from dy2st.staging.regions import advance
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
-from dy2st.values.bounded_lists import tail_of
+from dy2st.values.bounded_lists import entries_of, tail_of
 from dy2st.values.operations import DECLINED
 from dy2st.values.plain import UNBOUND
 from dy2st.values.protocol import StandIn
@@ -33,13 +31,6 @@ from dy2st.values.scalars import size_as_number
 @handles(len)
 def _length(trace: Trace, value: object, /) -> Any:
     return operations.length(value)
-
-
-def _taken_whole(trace: Trace, value: Any) -> Indexed | None:
-    if isinstance(value, IndexedIterator) and not value.running:
-        advance(trace, value, "an iterator")
-        trace.journal.spoil(value, Refusal(Reason.ITERATOR, "an iterator that another one wraps"))
-    return as_indexed(value)
 
 
 @handles(itertools.count)
@@ -64,7 +55,7 @@ def _zip(trace: Trace, /, *iterables: Any, strict: bool = False) -> Any:
     )
     if parts and len(parts) == len(iterables) and fits and is_distinct:
         for iterable in iterables:
-            _taken_whole(trace, iterable)
+            taken_whole(trace, iterable)
         return tracking.new(IndexedIterator(Zipped(parts)))
     return tracking.new(zip(*(operations.iterate(i) for i in iterables), strict=strict))
 
@@ -102,7 +93,7 @@ def _next(trace: Trace, iterator: Any, default: Any = UNBOUND, /) -> Any:
 
 @handles(list, tuple)
 def _collect(kind: Any, trace: Trace, value: Any = (), /) -> Any:
-    if tail_of(value) is not None and kind is list:
+    if tail_of(value := tables.listed(trace, value)) is not None and kind is list:
         return tracking.new(list(bounded_lists.copy(trace, value)))
     if type(value) is list and kind is list:
         tracking.touch(trace, value)
@@ -120,6 +111,9 @@ def _deque(trace: Trace, /, iterable: Any = (), maxlen: Any = None) -> Any:
 
 @handles(dict)
 def _dict(trace: Trace, source: Any = (), /, **more: Any) -> Any:
+    if isinstance(source, dict) and entries_of(source) is not None and not more:
+        trace.journal.check(source)
+        return tracking.new(dict(source))
     if hasattr(type(source), "keys"):
         return tracking.new(dict(tracking.mapping(source), **more))
     pairs = (list(iteration.unpack(pair)) for pair in operations.iterate(source))

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.builtin_functions.registry import handles
-from dy2st.runtime.kinds import bounded_lists, ordering
+from dy2st.runtime.kinds import bounded_lists, ordering, tables
+from dy2st.runtime.kinds.histories import History
 from dy2st.runtime.objects import iteration
 from dy2st.runtime.objects.logic import choose
 from dy2st.staging.branches import branch, land, run_steps
@@ -29,6 +30,10 @@ def _extreme(
 ) -> Any:
     if not args or (args[1:] and default is not UNBOUND):
         return DECLINED
+    if not args[1:]:
+        args = (tables.listed(trace, args[0], in_any_order=key is None),)
+        if key is None and (history := History.of(trace, args[0])):
+            args = (history.condensed(which) or args[0],)
     if not args[1:] and tail_of(args[0]) is not None:
         return _extreme_of_bounded(which, trace, args[0], key, default)
     if not args[1:] and key is None and _is_long_vector(args[0]):
@@ -70,7 +75,9 @@ def _is_long_vector(value: Any) -> bool:
 
 @handles(sum)
 def _sum(trace: Trace, values: Any, /, start: Any = 0) -> Any:
-    if tail_of(values) is not None:
+    if type(start) is int and not start and (history := History.of(trace, values)):
+        values = history.condensed(sum) or values
+    if tail_of(values := tables.listed(trace, values)) is not None:
         total = operations.binary("+", start, bounded_lists.total(trace, values))
         return choose(values, lambda: total, lambda: start)
     if _is_long_vector(values) and values.dtype.kind == "f":

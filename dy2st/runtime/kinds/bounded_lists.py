@@ -185,6 +185,11 @@ def _remove(trace: Trace, values: list[Any], tail: BoundedList, position: Any) -
     return row(trace, tail, position)
 
 
+def truncate(trace: Trace, values: list[Any], count: Any) -> None:
+    tail = whole(trace, values, may_promote=False)
+    store(trace, values, mapped(tail, lambda column: _like(column, column.buffer, as_index(count))))
+
+
 def reverse(trace: Trace, values: list[Any]) -> None:
     tail = whole(trace, values, may_promote=False)
     store(trace, values, mapped(tail, lambda column: _sliced(column, slice(None, None, -1))))
@@ -303,7 +308,7 @@ def extreme(trace: Trace, which: Any, values: list[Any]) -> Any:
     return row(trace, tail, as_index(best))
 
 
-def _matches(trace: Trace, values: list[Any], item: Any) -> Any:
+def matches(trace: Trace, values: list[Any], item: Any) -> Any:
     """For each row, whether it is an item that equals `item`."""
 
     def equal(tail: BoundedList, wanted: Any) -> Any:
@@ -324,13 +329,13 @@ def _matches(trace: Trace, values: list[Any], item: Any) -> Any:
 
 
 def contains(trace: Trace, values: list[Any], item: Any) -> Any:
-    return as_number(_matches(trace, values, item).any(), bool)
+    return as_number(matches(trace, values, item).any(), bool)
 
 
 def index(trace: Trace, values: list[Any], item: Any) -> Any:
-    matches = _matches(trace, values, item)
-    redo_in_python_if(trace, ~matches.any(), "looks for an item that is not in the list")
-    return as_count(matches.argmax())
+    found = matches(trace, values, item)
+    redo_in_python_if(trace, ~found.any(), "looks for an item that is not in the list")
+    return as_count(found.argmax())
 
 
 def remove(trace: Trace, values: list[Any], item: Any) -> None:
@@ -338,7 +343,7 @@ def remove(trace: Trace, values: list[Any], item: Any) -> None:
 
 
 def count(trace: Trace, values: list[Any], item: Any) -> Any:
-    return as_count(_matches(trace, values, item).sum())
+    return as_count(matches(trace, values, item).sum())
 
 
 _METHODS: dict[tuple[str, int], Callable[..., Any]] = {

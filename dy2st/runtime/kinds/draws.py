@@ -18,6 +18,7 @@ from dy2st.ir.arrays import cast
 from dy2st.ir.jax_compat import Tracer
 from dy2st.libraries.numpy.operands import rounded
 from dy2st.libraries.streams.samplers import MAX_BELOW, samplers_of, several
+from dy2st.runtime.kinds.histories import Length
 from dy2st.runtime.objects import tracking
 from dy2st.staging.streams import Stream
 from dy2st.state.call_values import ExactPerCall
@@ -87,7 +88,15 @@ class Draw:
         if stream.can_draw_ahead and is_known:
             self.trace.note("random draw made by the host, ahead of the program")
             sources = [value.source for value in known]
-            return _like(example, stream.draw_ahead(self.run, example, *sources))
+            data = stream.draw_ahead(self.run, example, *sources)
+            is_position = np.asarray(example).dtype.kind == "i" and Length in map(type, known)
+            if is_position and not np.ndim(example):
+                return stream.last_on_host(example)
+            result = _like(example, data)
+            if is_position and np.ndim(example) == 1:
+                items = [stream.last_on_host(item, place) for place, item in enumerate(example)]
+                stream.positions[id(data)] = items
+            return result
         if formula := _FORMULAS.get(self.method):
             with_defaults = _defaults(self.method) | self.parameters
             basics = _Basics(self, np.shape(example))

@@ -16,7 +16,7 @@ from dy2st.ir import widths
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.foreign import library
-from dy2st.runtime.kinds import bounded_lists
+from dy2st.runtime.kinds import bounded_lists, tables
 from dy2st.runtime.kinds.picking import gathered, picked
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.direct import callee
@@ -177,7 +177,7 @@ def _call_sort(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 @handles(sorted)
 def _sorted(trace: Trace, values: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
-    items = operations.call(list, (values,), {})
+    items = operations.call(list, (tables.listed(trace, values, in_any_order=key is None),), {})
     _sort(trace, items, key=key, reverse=reverse)
     return items
 

@@ -18,6 +18,7 @@ from dy2st.host.streams import STREAM_TYPES
 from dy2st.ir.arrays import cast
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.kinds.draws import Draw, random_double, random_normal, random_range
+from dy2st.runtime.kinds.histories import History
 from dy2st.runtime.kinds.picking import picked
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.direct import callee, with_keywords
@@ -148,6 +149,10 @@ def _sample(stream: random.Random, count: int, k: int, **options: Any) -> Any:
     return np.array(stream.sample(range(count), k, **options), int)
 
 
+def _one_position(stream: random.Random, count: int) -> list[int]:
+    return [stream.randrange(count)]
+
+
 def _choices(stream: random.Random, count: int, k: int, **options: Any) -> Any:
     return np.array(stream.choices(range(count), k=k, **options), int)
 
@@ -196,6 +201,8 @@ class _PythonMethods(_Methods):
             random.choice(())
         if is_empty is not False:
             raise_if(self.trace, is_empty, lambda: random.choice(()))
+        if self.stream.can_draw_ahead and (history := History.of(self.trace, seq)):
+            return history.at(*self.stream.positions_ahead(_one_position, count))
         return operations.get_item(seq, self.randrange(count))
 
     def shuffle(self, x: Any) -> None:
@@ -211,6 +218,13 @@ class _PythonMethods(_Methods):
 
     def _some(self, method: Any, items: Any, k: Any, options: Kwargs) -> Any:
         count, k = operations.length(items), _fixed(k)
+        if (
+            self.stream.can_draw_ahead
+            and not options
+            and (history := History.of(self.trace, items))
+        ):
+            draw = functools.partial(method, k=k)
+            return tracking.new([*map(history.at, self.stream.positions_ahead(draw, count))])
         positions = self._draw(method, np.zeros(max(k, 0), int), count=count, k=k, **options)
         return tracking.new(picked(self.trace, items, _positions_in(positions)))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dy2st.errors import Reason, Refusal
+from dy2st.staging.regions import advance
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.operations import Rank
@@ -20,6 +21,9 @@ class Indexed(abc.ABC):
 
     @abc.abstractmethod
     def at(self, position: Any) -> Any: ...
+
+    def finish(self) -> None:  # noqa: B027
+        """Called when a loop over it has ended."""
 
     def __iter__(self) -> Iterator[Any]:
         if isinstance(self.count, Number):
@@ -71,6 +75,10 @@ class Zipped(Indexed):
     def at(self, position: Any) -> Any:
         return tuple(part.at(position) for part in self.parts)
 
+    def finish(self) -> None:
+        for part in self.parts:
+            part.finish()
+
 
 class IndexedIterator(Iterator[Any]):
     """What `enumerate`, `zip` and `reversed` give. Until it is advanced, a loop can be rolled."""
@@ -87,6 +95,19 @@ class IndexedIterator(Iterator[Any]):
 def as_indexed(value: object) -> Indexed | None:
     indexed = operations.by_position(value)
     return indexed if isinstance(indexed, Indexed) else None
+
+
+def taken_whole(trace: Trace, value: Any) -> Indexed | None:
+    """For another iterator to wrap."""
+    if isinstance(value, IndexedIterator) and not value.running:
+        advance(trace, value, "an iterator")
+        trace.journal.spoil(value, Refusal(Reason.ITERATOR, "an iterator that another one wraps"))
+    return as_indexed(value)
+
+
+@operations.by_position.rule(Indexed, Rank.CONTAINER)
+def _itself(trace: Trace, indexed: Indexed) -> Indexed:
+    return indexed
 
 
 @operations.by_position.rule(IndexedIterator, Rank.CONTAINER)

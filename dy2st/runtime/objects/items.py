@@ -124,7 +124,7 @@ def missing_item(trace: Trace, obj: Any, key: Any) -> Any:
     if (factory := force(getattr(obj, "default_factory", None))) is None:
         raise KeyError(key)
     value = operations.call(factory, (), {})
-    store(trace, obj, key, value)
+    operations.set_item(obj, key, value)
     return value
 
 

@@ -1,6 +1,5 @@
 """Iterating over Python's own values and the user's objects."""
 
-import builtins
 import contextlib
 import itertools
 from collections.abc import Generator, Iterable, Iterator
@@ -9,8 +8,6 @@ from typing import Any
 
 from dy2st.errors import Reason, Refusal
 from dy2st.runtime.objects import tracking
-from dy2st.runtime.objects.direct import callee
-from dy2st.runtime.objects.indexed import as_indexed
 from dy2st.runtime.objects.lookups import python_method
 from dy2st.staging.exits import Raised
 from dy2st.staging.records import Owner
@@ -24,7 +21,6 @@ from dy2st.values.lazy import force
 from dy2st.values.operations import Rank
 from dy2st.values.plain import PLAIN, UNBOUND
 from dy2st.values.protocol import StandIn
-from dy2st.values.scalars import Number
 
 
 @operations.iterate.rule(object, Rank.OBJECT)
@@ -155,16 +151,6 @@ def each(value: Any, shape: Any) -> Any:
         return value
     iterator = operations.iterate(value)
     return (unpack(item, shape) for item in iterator) if isinstance(shape, tuple) else iterator
-
-
-def consume(function: Any, name: str, items: Any, generator: Any, loop: Any) -> Any:
-    """`function(generator(items))`. If an array decides their number, `loop` stands in."""
-    trace = current()
-    indexed = as_indexed(items) if trace and function is vars(builtins)[name] else None
-    if not (indexed and isinstance(indexed.count, Number)):
-        return callee(function)(generator(items))
-    result = loop(items)
-    return callee(function)(result) if function in (min, max) else result
 
 
 def delegate(value: Any) -> Any:

@@ -18,7 +18,7 @@ from dy2st.state.provenance import describe, library_of, package_of
 from dy2st.state.reads import compares_by_value
 from dy2st.state.walk import replaced
 from dy2st.values import operations
-from dy2st.values.bounded_lists import tail_of
+from dy2st.values.bounded_lists import entries_of, tail_of
 from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import Lazy, force
 from dy2st.values.numpy_arrays import NumpyBuffer
@@ -46,7 +46,7 @@ def touch(trace: Trace, obj: Any) -> None:
     trace.journal.last_read[id(obj)] = trace.journal.now()
     trace.shadows.guard_keys(obj)
     has_gaps = isinstance(obj, dict) and any(map(may_be_missing, dict.values(obj)))
-    if has_gaps or tail_of(obj) is not None:
+    if has_gaps or tail_of(obj) is not None or entries_of(obj) is not None:
         raise Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
 
 

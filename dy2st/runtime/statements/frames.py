@@ -1,5 +1,6 @@
 """Entering and leaving converted functions and their blocks."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -33,6 +34,9 @@ class Frame:
         self.trace = trace = current()
         if trace is None:
             return
+        self.code, self.is_returning = sys._getframe(1).f_code, False
+        self.recursion: Any = None
+        """Set on the outermost call of a function that calls itself."""
         self.born, self.thunk, self.captured = trace.journal.now(), own, captured
         self.own = [cell for cell in own.__closure__ or () if trace.journal.register(cell)]
         self.shared = getattr(shared, "__closure__", None) or ()

@@ -7,6 +7,7 @@ from dy2st.host.expressions import Code, Source, calling
 from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter, instance_dict
 from dy2st.state.equality import keys_code
+from dy2st.values.bounded_lists import ENTRIES, SetEntries, entries_of
 from dy2st.values.plain import UNBOUND
 from dy2st.values.protocol import Contents
 
@@ -127,14 +128,21 @@ class SetAdapter(_ContainerAdapter):
     """A set's members are its keys, and each has the value None."""
 
     def read_items(self, obj: Any) -> Contents:
-        return dict.fromkeys(set.__iter__(obj))
+        return (
+            {ENTRIES: pairs}
+            if (pairs := entries_of(obj)) is not None
+            else dict.fromkeys(set.__iter__(obj))
+        )
 
     def write_items(self, obj: Any, items: Contents) -> None:
-        set.update(obj, items)
+        set.update(obj, [SetEntries(items[ENTRIES])] if ENTRIES in items else items)
 
     def put(self, obj: Any, key: Any, value: Any) -> None:
         if type(key) is Attribute:
             return super().put(obj, key, value)
+        if key is ENTRIES:
+            set.clear(obj)
+            return self.write_items(obj, {key: value})
         (set.discard if value is UNBOUND else set.add)(obj, key)
 
     def read_code(self, obj: Any, holder: Source, key: Any) -> Code:
