@@ -17,6 +17,7 @@ from dy2st.errors import Reason, Refusal, current_site
 from dy2st.ir import control
 from dy2st.ir.jax_compat import Tracer, spec
 from dy2st.ir.passes.library_effects import acts
+from dy2st.staging import rolling
 from dy2st.staging.array_types import scalar_type_of, type_of
 from dy2st.staging.bounded_lists import Overflow
 from dy2st.staging.bounded_slots import Growth
@@ -31,6 +32,7 @@ from dy2st.state.adapters.callables import VALUE, cell_value
 from dy2st.state.journal import SPOILED, Snapshot
 from dy2st.state.provenance import describe
 from dy2st.values.lazy import peek
+from dy2st.values.numpy_arrays import NumpyBuffer
 from dy2st.values.plain import Marker
 from dy2st.values.scalars import Exact, Scalar
 
@@ -80,6 +82,7 @@ class Loop(abc.ABC):
 
     def __init__(self, body: Body) -> None:
         self.trace, self.variables, self.body = body.trace, body.variables, body
+        self.site = current_site()
         self.appends: Appends | None = None
         self.lists_grow = self.may_raise = self.is_scan = False
         self.jumps: list[Exit] = []
@@ -115,7 +118,7 @@ class Loop(abc.ABC):
         if isinstance(self.enters, Tracer):
             self.entry.insert(0, Exit(NORMAL, None, Snapshot(self.since), ~self.enters))
         outer = trace.hints, trace.budget.unrolled
-        hints = trace.hints.of_next_loop((current_site(), len(trace.active_cells)))
+        hints = trace.hints.of_next_loop((self.site, len(trace.active_cells)))
         try:
             trace.hints, trace.budget.unrolled = hints, 1
             head, body, merge = self._settle_shapes(hints.by_variable)
@@ -173,9 +176,18 @@ class Loop(abc.ABC):
                 guess = Forced(type_of(value), scalar_type_of(value))
             if guess and (found := type_of(value)) is not None and found.shape == guess.type.shape:
                 seed.state.saved[id(cell)] = cell, {VALUE: guess}
+        for array in rolling.choices().written.get(self.site, ()):
+            if isinstance(array.data, Tracer) and self.trace.journal.birth(array) < self.since:
+                parts = {"data": Forced(type_of(array.data), None)}
+                seed.state.saved[id(array)] = array, self.trace.journal.read(array) | parts
         return seed
 
     def _remember(self, plan: Plan, merge: Merge, hints: dict[str, Forced]) -> None:
+        rolling.choices().written[self.site] = [
+            obj
+            for obj, parts in plan.changes
+            if type(obj) is NumpyBuffer and isinstance(parts.get("data"), Take)
+        ]
         names = {id(cell): name for name, cell in self.variables.cells.items()}
         for obj, parts in plan.changes:
             if id(obj) in names and isinstance(part := parts.get(VALUE), Take) and not part.shape:

@@ -14,11 +14,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from dy2st.errors import Refusal, Site
+from dy2st.values.numpy_arrays import NumpyBuffer
 
 T = TypeVar("T")
 
 SLOW_SECONDS = 10.0
 _SLOW = "a slow first call"
+_FEW_OPERATIONS = 50
 logger = logging.getLogger("dy2st")
 
 
@@ -29,8 +31,14 @@ class Rolling:
     may_lift: bool = False
     """Whether a rolled loop may turn Python values into arrays."""
     has_lifted: bool = False
+    depth: int = 0
+    """How many loop statements are running."""
+    begun: int = 0
+    """How many have started so far."""
     costly: set[Site | None] = field(default_factory=set)
     """The short loops whose trips have been found to be costly."""
+    written: dict[Site | None, list[NumpyBuffer]] = field(default_factory=dict)
+    """The NumPy arrays that each loop wrote to when it was traced last."""
 
 
 class Unrolled(NamedTuple):
@@ -103,8 +111,8 @@ def reporting_if_slow(
 def _culprit(loops: dict[Site, Unrolled], function: Site | None) -> str:
     """Of the loops that hold most of the work, the one that multiplies it most."""
     most = max((loop.operations for loop in loops.values()), default=0)
-    if not most:
-        return f"No loop is unrolled, so the time goes to compiling or running:\n{function}"
+    if most < _FEW_OPERATIONS:
+        return f"No long loop is unrolled, so the time goes to compiling or running:\n{function}"
     heavy = [site for site, loop in loops.items() if 2 * loop.operations >= most]
     site = max(heavy, key=lambda site: loops[site].trips)
     operations, trips, reason = loops[site]

@@ -145,3 +145,30 @@ def test_a_kernel_that_fails_to_compile_is_given_up(monkeypatch):
     graph = Graph.trace(lambda x: repeat(3, lambda _, x: [-jnp.sort(x)], x), jax.typeof(x))
     [result] = direct.fastest(graph, jax.jit, jax.jit(graph), donates=False)(x)
     np.testing.assert_array_equal(result, -np.sort(x))
+
+
+def row(x, i):
+    return lax.dynamic_index_in_dim(x, i, keepdims=False)
+
+
+@pytest.mark.parametrize(
+    "step, is_independent",
+    [
+        (lambda i, x, w, y, t: [y.at[i].set(jnp.tanh(row(x, i) @ w)), t], True),
+        (lambda i, x, w, y, t: [y.at[11 - i].add(row(x, 19 - 2 * i) @ w), row(x, i) * i], True),
+        (lambda i, x, w, y, t: [y.at[i + 1].set(row(y, i + 1) @ w), row(x, i + 2) @ w - t], True),
+        (lambda i, x, w, y, t: [y.at[i + 1].set(row(y, i) @ w), t], False),
+        (lambda i, x, w, y, t: [y.at[i // 2].add(row(x, i) @ w), t], False),
+        (lambda i, x, w, y, t: [y.at[i].set(row(x, i + 15) @ w), t], False),
+        (lambda i, x, w, y, t: [y.at[i].set(t), t + row(x, i) @ w], False),
+        (lambda i, x, w, y, t: [y.at[i].set(row(x, i) @ w + y.sum(0)), t], False),
+    ],
+)
+def test_only_independent_trips_become_one_product(step, is_independent):
+    def function(x, w, y):
+        w = w / 11
+        return repeat(10, lambda i, y, t: step(i, x, w, y, t), y, x[0])
+
+    left = left_of(function, floats(20, 128), floats(128, 128), floats(12, 128))
+    shapes = [e.outvars[0].aval.shape for e in left if e.primitive.name == "dot_general"]
+    assert {10 in shape for shape in shapes} == {is_independent}

@@ -9,6 +9,7 @@ import functools
 from dy2st.ir import jaxprs, paths, widths
 from dy2st.ir.jaxprs import Jaxpr
 from dy2st.ir.passes.bit_operations import use_bit_operations
+from dy2st.ir.passes.independent_trips import vectorize_independent_trips
 from dy2st.ir.passes.kernels import fuse_small_loops
 from dy2st.ir.passes.loop_lowering import lower_loops
 from dy2st.ir.passes.point_scatters import update_slices
@@ -45,6 +46,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (select_masked_arms, Use.TRANSFORMED),
     (select_arms, Use.RUN | Use.RUN_ON_CPU),
     (jaxprs.without_dead_code, _ALWAYS),
+    (vectorize_independent_trips, Use.RUN | Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (fuse_small_loops, Use.RUN_ON_CPU),
     (lower_loops, _ALWAYS),

@@ -43,6 +43,10 @@ def _size(atom: Atom) -> int:
     return int(math.prod(atom.aval.shape))
 
 
+def is_plain_arithmetic(equation: Equation) -> bool:
+    return equation.primitive.name in _BY_RESULT or equation.primitive.name in _REDUCTIONS
+
+
 def _fits(equation: Equation) -> bool:
     name = equation.primitive.name
     if name in _CALLS:

@@ -30,12 +30,14 @@ def _is_point_scatter(equation: Equation) -> bool:
     return bool(indices.ndim == 1 and indices.dtype.kind == "i" and is_plain and is_whole)
 
 
-def _update_slice(equation: Equation, operand: Any, indices: Any, values: Any) -> list[Any]:
+def _update_slice(equation: Equation, operand: Any, values: Any, *indices: Any) -> list[Any]:
+    """`indices` are scalars, or vectors of them."""
+    indices = tuple(item for part in indices for item in (part if part.ndim else [part]))
     numbers = equation.params["dimension_numbers"]
     values = lax.expand_dims(values, numbers.inserted_window_dims)
-    starts, fits = [jnp.zeros((), indices.dtype)] * operand.ndim, True
+    starts, fits = [jnp.zeros((), equation.invars[1].aval.dtype)] * operand.ndim, True
     for position, axis in enumerate(numbers.scatter_dims_to_operand_dims):
-        start = starts[axis] = lax.index_in_dim(indices, position, keepdims=False)
+        start = starts[axis] = indices[position]
         fits &= (start >= 0) & (start <= operand.shape[axis] - values.shape[axis])
     old = lax.dynamic_slice(operand, starts, values.shape, allow_negative_indices=False)
     new = _UPDATES[equation.primitive](old, values)
@@ -44,10 +46,21 @@ def _update_slice(equation: Equation, operand: Any, indices: Any, values: Any) -
     return [lax.dynamic_update_slice(operand, new, starts, allow_negative_indices=False)]
 
 
+def _pieces(builder: Builder, indices: Atom) -> list[Atom]:
+    """The scalars that JAX packed into a vector, of which the other passes know more."""
+    maker = builder.maker(indices)
+    if maker and maker.primitive is lax.concatenate_p:
+        return [piece for part in maker.invars for piece in _pieces(builder, part)]
+    is_packed = maker and maker.primitive is lax.broadcast_in_dim_p and indices.aval.shape == (1,)
+    return list(maker.invars) if maker and is_packed else [indices]
+
+
 def _as_update(builder: Builder, equation: Equation) -> list[Atom] | None:
     if not _is_point_scatter(equation):
         return None
-    return builder.replace(equation, functools.partial(_update_slice, equation))
+    operand, indices, values = equation.invars
+    inputs = [operand, values, *_pieces(builder, indices)]
+    return builder.replace(equation, functools.partial(_update_slice, equation), inputs)
 
 
 update_slices = everywhere(_as_update)

@@ -48,6 +48,8 @@ class _Progress:
     """Where the stretch that is tried next ends."""
     peels: int = 0
     splits: int = 0
+    cost: int = 0
+    """The operations of the last attempt."""
 
 
 class Trips:
@@ -92,11 +94,12 @@ class Trips:
         if type(count) is not int or count >= ROLL_FROM:
             return False
         is_repeated = count > _FEWEST_ROLLED and count * self.trace.budget.unrolled >= 4 * ROLL_FROM
-        is_costly = count >= _FEWEST_ROLLED and self.site in rolling.choices().costly
-        return not (is_repeated or is_costly)
+        return not (is_repeated or (count > 1 and self.site in rolling.choices().costly))
 
     def _is_costly(self, trips: int, repeats: int) -> bool:
-        return trips >= _FEWEST_ROLLED and self.trip_cost * trips * repeats >= _COSTLY
+        """One or two trips are worth a loop only if the loops around repeat them."""
+        is_worth_a_loop = trips >= _FEWEST_ROLLED or (trips > 0 and repeats >= _FEWEST_ROLLED)
+        return is_worth_a_loop and self.trip_cost * trips * repeats >= _COSTLY
 
     def _use_up(self, items: Any) -> None:
         """A rolled loop does not move its iterator on."""
@@ -105,12 +108,15 @@ class Trips:
 
     def _run_short(self, items: Any, indexed: Indexed) -> Jump | None:
         """Unroll the first trip, and then roll the others if it was costly."""
-        count, repeats = indexed.count, self.trace.budget.unrolled
+        count, repeats, choices = indexed.count, self.trace.budget.unrolled, rolling.choices()
         reason, is_rolled = f"it has only {count} trips", False
 
         def steps(iterator: Iterator[Any]) -> Iterator[Block]:
+            begun = choices.begun
             yield from self._steps(itertools.islice(iterator, 1), reason)
-            if self._is_costly(count - 1, repeats):
+            # In the middle of a nest, each loop around has it traced about twice.
+            copies = repeats * 2 ** (choices.depth - 1) if choices.begun > begun else repeats
+            if self._is_costly(count - 1, copies):
                 yield roll_the_rest
             else:
                 yield from self._steps(iterator, reason)
@@ -118,7 +124,7 @@ class Trips:
         def roll_the_rest() -> Jump | None:
             nonlocal is_rolled
             is_rolled = True
-            rolling.choices().costly.add(self.site)
+            choices.costly.add(self.site)
             self._use_up(items)
             return self._roll(indexed, 1)
 
@@ -131,37 +137,44 @@ class Trips:
 
     def _roll(self, indexed: Indexed, done: int = 0) -> Jump | None:
         """Roll the trips from `done` on: as one loop if they are alike, or else as a few."""
-        trace, count = self.trace, indexed.count
-        at = _Progress(count, done, count, peels=done)
-        while at.done < count:
-            axis = Axis(at.end - at.done, trace.region.depth)
-            like: int | None
-            try:
-                jump = self._roll_stretch(indexed, at, axis)
-            except Peel as peel:
-                reason, like = f"{peel} keeps changing from trip to trip", 0
-            except Unroll as unroll:
-                if unroll.axis is not axis:
-                    raise
-                reason, like = unroll.reason, unroll.like_trips if self.may_split else None
-            except Refusal as refusal:
-                # A short loop may be part of a recursion that only its index ends.
-                if refusal.reason in HOPELESS and count >= ROLL_FROM:
-                    raise
-                reason, like = f"when rolled, {refusal.cause}", None
+        at = _Progress(indexed.count, done, indexed.count, peels=done)
+        while at.done < at.count:
+            outcome = self._try_stretch(indexed, at)
+            if not isinstance(outcome, Unroll):
+                at.done, at.end = at.end, at.count
+            elif outcome.like_trips is None or at.peels >= _MAX_PEELS or at.splits >= _MAX_SPLITS:
+                return self._unroll_the_rest(indexed, at, outcome.reason)
             else:
-                if jump:
-                    return jump
-                at.done, at.end = at.end, count
-                continue
-            if like is None or at.peels >= _MAX_PEELS or at.splits >= _MAX_SPLITS:
-                rolling.choices().costly.discard(self.site)
-                rest = map(indexed.at, range(at.done, count))
-                run = functools.partial(self._run_trips, rest, count, reason)
-                return unless_exited(trace, self.start, run)
-            if jump := self._before_odd_trip(indexed, at, like):
-                return jump
+                outcome = self._before_odd_trip(indexed, at, outcome.like_trips)
+            if outcome:
+                return outcome
         return None
+
+    def _try_stretch(self, indexed: Indexed, at: _Progress) -> Jump | Unroll | None:
+        """An `Unroll` says why it could not be rolled."""
+        axis, before = Axis(at.end - at.done, self.trace.region.depth), self.trace.budget.operations
+        try:
+            return self._roll_stretch(indexed, at, axis)
+        except Peel as peel:
+            return Unroll(axis, f"{peel} keeps changing from trip to trip", 0)
+        except Unroll as unroll:
+            if unroll.axis is not axis:
+                raise
+            return Unroll(axis, unroll.reason, unroll.like_trips if self.may_split else None)
+        except Refusal as refusal:
+            # A short loop may be part of a recursion that only its index ends.
+            if refusal.reason in HOPELESS and at.count >= ROLL_FROM:
+                raise
+            return Unroll(axis, f"when rolled, {refusal.cause}")
+        finally:
+            at.cost = self.trace.budget.operations - before
+
+    def _unroll_the_rest(self, indexed: Indexed, at: _Progress, reason: str) -> Jump | None:
+        if at.cost:  # Trying again would be as costly.
+            rolling.choices().costly.discard(self.site)
+        rest = map(indexed.at, range(at.done, at.count))
+        run = functools.partial(self._run_trips, rest, at.count, reason)
+        return unless_exited(self.trace, self.start, run)
 
     def _before_odd_trip(self, indexed: Indexed, at: _Progress, like: int) -> Jump | None:
         """Deal with the `like` trips that come before one of another kind, or else with that."""
@@ -184,8 +197,8 @@ class Trips:
             variables = self.variables
             variables = dataclasses.replace(variables, dead=variables.scratch & variables.dead)
             body = dataclasses.replace(body, variables=variables, break_is_normal=False)
-        choices = rolling.choices()
-        lifts = choices.may_lift and at.peels > 0 and self._is_costly(axis.size, 1)
+        is_costly = max(at.cost, self.trip_cost) * axis.size >= _COSTLY
+        lifts = rolling.choices().may_lift and at.peels > 0 and is_costly
         loop = RolledLoop(body, axis, self.start, lifts)
         jump = loop.stage()
         operation = "scan" if loop.is_scan else "while_loop"

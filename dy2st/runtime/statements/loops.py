@@ -11,6 +11,7 @@ from dy2st.errors import Reason, Refusal
 from dy2st.runtime.objects.indexed import Indexed, IndexedIterator, Range, as_indexed
 from dy2st.runtime.statements.frames import run_block
 from dy2st.runtime.statements.loop_trips import HOPELESS, ROLL_FROM, Names, Trips
+from dy2st.staging import rolling
 from dy2st.staging.branches import land, pending_jumps, split, unless_exited
 from dy2st.staging.counters import predict_trips
 from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Block, Jump
@@ -82,6 +83,14 @@ class _Statement(Trips):
 
     def finish(self, run: Block) -> Jump | None:
         """Run the trips and the `else` block, and land this loop's breaks."""
+        choices = rolling.choices()
+        choices.depth, choices.begun = choices.depth + 1, choices.begun + 1
+        try:
+            return self._finish(run)
+        finally:
+            choices.depth -= 1
+
+    def _finish(self, run: Block) -> Jump | None:
         trace = self.trace
         if not self.orelse:
             return land(trace, run, BREAK, self.variables.dead)
