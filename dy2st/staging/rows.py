@@ -20,6 +20,7 @@ from dy2st.state.adapters import adapter_for
 from dy2st.state.walk import copied, reachable
 from dy2st.values.bounded_lists import BoundedList, tail_of
 from dy2st.values.lazy import Lazy, force, same
+from dy2st.values.numpy_arrays import NumpyBuffer
 from dy2st.values.protocol import Contents
 from dy2st.values.scalars import (
     FreeSize,
@@ -125,17 +126,21 @@ class Appends:
     def extend(self, stacked: Mapping[int, Any]) -> None:
         """Fill the lists, given the `scan`'s output for each of `tracers`."""
         assert self.axis
-        for obj, items in self.lists.values():
+        for obj, _ in self.lists.values():
             self.trace.journal.before_write(obj)
-            for trip in range(self.axis.size):
-                obj += self._on_trip(items, trip, stacked)
+        # They are copied together, so that an object that went into two lists stays one.
+        appended = [(obj, item) for obj, items in self.lists.values() for item in items]
+        for trip in range(self.axis.size):
+            copies = self._on_trip([item for _, item in appended], trip, stacked)
+            for (obj, _), copy in zip(appended, copies, strict=True):
+                obj.append(copy)
 
     def _on_trip(self, items: list[Any], trip: int, stacked: Mapping[int, Any]) -> list[Any]:
-        """A copy of the items. In a list or a dict, a row is cut only when it is read."""
+        """A copy of the items. In a list, dict or NumPy array, a row is cut only when read."""
 
         def read(value: object) -> Contents | None:
             parts = dict(enumerate(items)) if value is items else self._parts(value)
-            if parts is None or not isinstance(value, list | dict):
+            if parts is None or not isinstance(value, list | dict | NumpyBuffer):
                 return parts
             return {
                 key: _Uncut(part) if id(_array_in(part)) in stacked else part

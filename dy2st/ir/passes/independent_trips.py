@@ -141,7 +141,9 @@ class _Analysis:
 
     def _misses_others(self, read: Equation, write: _Sweep) -> bool:
         """Whether it reads only its own trip's place, or a part that no trip writes."""
-        if read.primitive is not lax.dynamic_slice_p or not self._is_inside(read, read.outvars[0], 1):
+        if read.primitive is not lax.dynamic_slice_p or not self._is_inside(
+            read, read.outvars[0], 1
+        ):
             return False
         sizes = zip(read.outvars[0].aval.shape, write.equation.invars[1].aval.shape, strict=True)
         for axis, (size, written) in enumerate(sizes):

@@ -5,7 +5,7 @@ condition Python would be there, and the few operations that act on the outside 
 """
 
 import functools
-from typing import Any, TypeVar
+from typing import Any
 
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
@@ -15,7 +15,6 @@ from dy2st.ir.arrays import zeros
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.rewriting import Builder, rewrite, value_of
 
-T = TypeVar("T")
 _MARK = "dy2st_reached"
 ACTING = frozenset(
     "addupdate swap check debug_callback debug_print io_callback pure_callback".split()
@@ -71,8 +70,3 @@ def _if_reached(jaxpr: Jaxpr, is_reached: Any, *inputs: Any) -> list[Any]:
 
     run = functools.partial(jaxprs.call_recording, widths.run, jaxpr, *inputs)
     return list(lax.cond(is_reached, run, blanks))
-
-
-def without_marks(graph: T) -> T:
-    """`Graph.trace` has taken them out already."""
-    return graph

@@ -48,6 +48,8 @@ class _Progress:
     """Where the stretch that is tried next ends."""
     peels: int = 0
     splits: int = 0
+    stride: int = 1
+    """How many trips make one of the rolled loop. Two undo a swap, as of double buffers."""
     cost: int = 0
     """The operations of the last attempt."""
 
@@ -141,7 +143,11 @@ class Trips:
         while at.done < at.count:
             outcome = self._try_stretch(indexed, at)
             if not isinstance(outcome, Unroll):
-                at.done, at.end = at.end, at.count
+                at.done, at.end, at.stride = at.end, at.count, 1
+                if not outcome and at.done == at.count - 1:
+                    outcome = self._before_odd_trip(indexed, at, 0)
+            elif self._may_go_in_pairs(at, outcome):
+                at.stride, at.end, outcome = 2, at.end - (at.end - at.done) % 2, None
             elif outcome.like_trips is None or at.peels >= _MAX_PEELS or at.splits >= _MAX_SPLITS:
                 return self._unroll_the_rest(indexed, at, outcome.reason)
             else:
@@ -150,9 +156,14 @@ class Trips:
                 return outcome
         return None
 
+    def _may_go_in_pairs(self, at: _Progress, failure: Unroll) -> bool:
+        never_settles = failure.like_trips == 0 and at.peels >= _MAX_PEELS
+        return never_settles and self.may_split and at.stride == 1 and at.end - at.done >= ROLL_FROM
+
     def _try_stretch(self, indexed: Indexed, at: _Progress) -> Jump | Unroll | None:
         """An `Unroll` says why it could not be rolled."""
-        axis, before = Axis(at.end - at.done, self.trace.region.depth), self.trace.budget.operations
+        axis = Axis((at.end - at.done) // at.stride, self.trace.region.depth)
+        before = self.trace.budget.operations
         try:
             return self._roll_stretch(indexed, at, axis)
         except Peel as peel:
@@ -191,8 +202,15 @@ class Trips:
         return None
 
     def _roll_stretch(self, indexed: Indexed, at: _Progress, axis: Axis) -> Jump | None:
-        index = ExactPerTrip.along(axis, range(at.done, at.end))
-        body = self._body(lambda _: self._indexed_trip(indexed, index))
+        index = ExactPerTrip.along(axis, range(at.done, at.end, at.stride))
+
+        def two_trips(_: jax.Array) -> Jump | None:
+            items = map(indexed.at, (index, operations.binary("+", index, 1)))
+            return run_steps(self.trace, (functools.partial(self._trip, item) for item in items))
+
+        body = self._body(
+            two_trips if at.stride > 1 else lambda _: self._indexed_trip(indexed, index)
+        )
         if at.end < at.count:  # Later trips read its variables, and a `break` must skip those.
             variables = self.variables
             variables = dataclasses.replace(variables, dead=variables.scratch & variables.dead)
