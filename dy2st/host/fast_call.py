@@ -11,6 +11,7 @@ from dy2st.errors import with_traceback
 from dy2st.host.codegen import Namespace, Writer, indented, output_names
 from dy2st.host.endings import Ending, Epilogue
 from dy2st.host.expressions import Aspect, Guard, Source, Step, arrays_of, sources_of
+from dy2st.host.numbers import PLAIN_TYPES
 from dy2st.ir.jax_compat import Tracer, is_eager
 from dy2st.ir.primitives.host_call import Order, call_on_host
 
@@ -60,17 +61,20 @@ def failed_guards(
         if isinstance(step, Source):
             variables[step.name] = value
         elif not holds:
-            failed.append(step)
-            if step.aspect is Aspect.TYPE:
-                _forget_unless_number(variables, sources_of([step.code]))
+            failed.append(
+                _after_another_type(step, variables) if step.aspect is Aspect.TYPE else step
+            )
     return failed
 
 
-def _forget_unless_number(variables: dict[str, object], sources: list[Source]) -> None:
+def _after_another_type(guard: Guard, variables: dict[str, object]) -> Guard:
     """Later guards were written for the old type, and must not be put to, say, an array."""
-    for source in sources:
-        if not isinstance(variables.get(source.name), int | float | np.number):
+    for source in sources_of([guard.code]):
+        if type(value := variables.get(source.name)) in PLAIN_TYPES:  # An earlier call's result.
+            return Guard(guard.code, guard.label, Aspect.NUMBER)
+        if not isinstance(value, int | float | np.number):
             variables.pop(source.name, None)
+    return guard
 
 
 def epilogue_lines(namespace: Namespace, epilogue: Epilogue) -> list[str]:
