@@ -56,6 +56,8 @@ class FunctionCache(Cache):
             result = target(*args, **kwargs)
             refusal = Refusal(Reason.LIBRARY_ERROR, f"this line raised {kind.__name__}", site)
             self.eager_calls += 1
+            if self.options.full_graph:
+                raise ConversionError(f"{self.name}: {refusal}\nThis call has run in Python.")
             self._report(refusal)
             return result
 

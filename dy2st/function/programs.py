@@ -221,7 +221,8 @@ class Program(Entry):
 
     def _finish(self, tracing: Tracing, exits: list[Exit]) -> tuple[list[Any], Epilogue]:
         trace, options = tracing.trace, self._options
-        if not exits[1:] and isinstance(exits[0].kind, Raised) and not options.full_graph:
+        is_for_python = not options.full_graph or tracing.lets_python_raise
+        if not exits[1:] and isinstance(exits[0].kind, Raised) and is_for_python:
             raise AlwaysRaises(exits[0].kind)
         self._redo_codes = [n for n, exit in enumerate(exits, 1) if isinstance(exit.value, Redo)]
         refusal = unbounded(exits)
@@ -283,7 +284,7 @@ class Program(Entry):
         return [
             f"call = {quote(effects.begin_call)}({{{values}}}, {may_be_redone})",
             "is_redone = False",
-            "token = call.token if call.operand is None else call.operand",
+            "token = call.token",
             "try:",
             *indented(lines),
             *([f"    is_redone = call.held is not None and int(o0) in {codes}"] if codes else []),
@@ -361,6 +362,7 @@ def with_pins(
         return DebugEntry()
     while True:
         try:
-            return build(Tracing(invocation, TraceOptions(set(changing) - pinned)))
+            options = TraceOptions(set(changing) - pinned)
+            return build(Tracing(invocation, options, lets_python_raise=runs_now()))
         except Pin as pin:
             pinned |= pin.labels

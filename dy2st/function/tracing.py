@@ -85,6 +85,8 @@ class Tracing:
 
     invocation: Invocation
     options: TraceOptions = field(default_factory=TraceOptions)
+    lets_python_raise: bool = False
+    """Whether a call that raises on every path is left to Python, even with `full_graph`."""
     trace: Trace = field(init=False)
     arguments: dict[str, Source] = field(default_factory=dict)
 

@@ -6,11 +6,13 @@ its variables from that module, and changes it.
 
 import functools
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
 from dy2st.host.expressions import Code, Source
+from dy2st.libraries.jax import JITTED
+from dy2st.libraries.linen import bookkeeping
 from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter
 from dy2st.state.libraries import ArrayLibrary, Versions
@@ -29,7 +31,7 @@ class Flax(ArrayLibrary):
 
     packages = ("flax",)
     impure = ("display",)
-    tested = Versions("0.12.0", "0.13")
+    tested = Versions("0.12.1", "0.13")
 
     def converts(self, function: FunctionType) -> bool:
         return function.__code__.co_qualname in _ACCESSORS
@@ -63,6 +65,17 @@ class Flax(ArrayLibrary):
         if not hasattr(variables, "variable_hijax_stack"):
             return lambda: tuple(stack._storage)
         return lambda: (*stack._storage, *variables.variable_hijax_stack)  # type: ignore[union-attr]
+
+    def keeps_its_trace(self, function: object) -> bool:
+        return type(getattr(function, "jitted_fn", None)) is JITTED
+
+    def set_up_lazily(
+        self,
+        function: object,
+        args: Sequence[object],
+        before: Mapping[int, tuple[object, Contents]],
+    ) -> Iterable[object]:
+        return bookkeeping(function, args, before)
 
     def running(self) -> list[object]:
         contexts = [getattr(sys.modules.get(at), name, None) for at, name in _CONTEXTS.items()]

@@ -1,9 +1,14 @@
 """JAX, and the small libraries around it that keep no state."""
 
+from types import FunctionType
+
 import jax
 
+from dy2st.state.adapters.callables import cell_value
 from dy2st.state.libraries import ArrayLibrary
 from dy2st.state.provenance import module_of
+
+JITTED = type(jax.jit(abs))
 
 
 class Jax(ArrayLibrary):
@@ -24,6 +29,18 @@ class Jax(ArrayLibrary):
         if isinstance(function, type):  # `jnp.float32(x)` is a cast.
             return module.startswith("jax.") and not module.startswith(_TREES)
         return super().computes(function) and not module.startswith(_TREES)
+
+    def keeps_its_trace(self, function: object) -> bool:
+        return type(function) is JITTED
+
+    def public_name(self, function: object) -> str | None:
+        if type(function) is not FunctionType:
+            return None
+        if function.__code__.co_freevars == ("name",) and function.__name__ in ("meth", "op"):
+            name = cell_value((function.__closure__ or ())[0])  # A tracer passes the call on.
+            return f"jax.Array.{name}"
+        is_method = module_of(function).endswith("array_methods")
+        return f"jax.Array.{function.__name__.strip('_')}" if is_method else None
 
     def is_plain(self, cls: type) -> bool:
         return cls in (jax.custom_vjp, jax.custom_jvp)

@@ -4,6 +4,7 @@ import functools
 import itertools
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,8 +42,8 @@ class Call:
     values: dict[str, Any]
     """The outside values that its effects use, such as a logger."""
     token: Any = None
-    operand: jax.Array | None = None
-    """The token on the device, if `jax.transfer_guard` would not let the call put it there."""
+    transfers: AbstractContextManager[None] | None = None
+    """Lifts `jax.transfer_guard`, which would stop the token and that of JAX itself."""
     error: BaseException | None = None
     is_waiting: bool = True
     reached: int = 0
@@ -78,13 +79,16 @@ def begin_call(values: dict[str, Any], may_be_redone: bool) -> Call:
     call = Call(values, np.int32(next(_tokens) % 2**31), repeated=effects_to_skip.get())
     call.held = [] if may_be_redone and runs_now() and not call.repeated else None
     _calls[int(call.token)] = call
-    if jax.transfer_guard_host_to_device.value not in (None, "allow") and runs_now():
-        call.operand = jax.device_put(call.token)
+    if jax.transfer_guard_host_to_device.value not in (None, "allow"):
+        call.transfers = jax.transfer_guard_host_to_device("allow")
+        call.transfers.__enter__()
     return call
 
 
 def end_call(call: Call, runs_later: bool, is_redone: bool) -> None:
     """Wait for the call's effects. Under a caller's `jit` they run later, any number of times."""
+    if call.transfers:
+        call.transfers.__exit__(None, None, None)
     try:
         jax.effects_barrier()
     finally:

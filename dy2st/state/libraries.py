@@ -5,12 +5,13 @@ The records are in `dy2st/libraries/`. Code with no record is the user's, and is
 
 import re
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import NamedTuple
 
 from dy2st.errors import Advice, Reason, Refusal
 from dy2st.state.adapters.base import Adapter
+from dy2st.values.protocol import Contents
 
 OWN_PACKAGE = __name__.partition(".")[0]
 
@@ -110,6 +111,26 @@ class Library:
         """Not None if it goes only by the values of such an object's options, so that one guard can
         hold them all. The names are of the attributes that are dicts of more options."""
         return None
+
+    def keeps_its_trace(self, function: object) -> bool:
+        """Whether it is traced once for all calls to come, as what `jax.jit` gives is."""
+        return False
+
+    def public_name(self, function: object) -> str | None:
+        """What a user would call it, if its own names do not tell."""
+        return None
+
+    def set_up_lazily(
+        self,
+        function: object,
+        args: Sequence[object],
+        before: Mapping[int, tuple[object, Contents]],
+    ) -> Iterable[object]:
+        """After a call, the objects that it may as well find as they were, and set up again.
+
+        `before` has, by id, each object that it was handed, with the parts that this had.
+        """
+        return ()
 
     def settings(self) -> Callable[[], Hashable] | None:
         """If its calls depend on something outside their arguments, a function that reads that."""

@@ -10,11 +10,13 @@ def public_name(thing: object, module: str) -> str:
     """`numpy.linalg.inv` for a function that was defined in `numpy.linalg._linalg`."""
     name = str(getattr(thing, "__name__", ""))
     package, owner = module.partition(".")[0].lstrip("_"), _owner(thing)
-    if module == "builtins" and owner is None:
+    if module in ("builtins", "__main__") and owner is None:
         return name
     homes = [module] if _offers(module, name, thing) else _homes(name, thing)
     if owner is not None and not homes:  # `random.random` is a method, but has a home.
         return f"{public_name(owner, owner.__module__)}.{name}"
+    if package not in BY_PACKAGE and "<locals>" in getattr(thing, "__qualname__", ""):
+        return name
     home = min(homes, key=lambda home: (not home.startswith(package), len(home)), default=package)
     return f"{home}.{name}"
 

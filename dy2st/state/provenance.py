@@ -126,4 +126,4 @@ def describe(thing: Any) -> str:
         name = (thing.eager_type if isinstance(thing, StandIn) else type(thing)).__name__
         return f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
     module = str(getattr(thing, "__module__", None) or module_of(thing))
-    return public_name(thing, module) + "()"
+    return (library_of(thing).public_name(thing) or public_name(thing, module)) + "()"

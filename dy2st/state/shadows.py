@@ -150,7 +150,7 @@ class Shadows:
         if cls is FunctionType:
             return self._shadow_function(self, real, source)
         if issubclass(cls, np.ndarray):
-            shadow = numpy_shadow(real, source, reads, self._array)
+            shadow = numpy_shadow(real, source, reads, self._array, self.of)
             return self.remember(shadow, real, source, shadow.parts())
         for library in map(provenance.library_of, cls.__mro__[:-1] if cls not in PLAIN else ()):
             self.meet(library)

@@ -76,3 +76,19 @@ def test_a_static_function_that_makes_a_layer_for_its_caller(static):
             return block(block(x))
 
     return [Net().apply(Net().init(jax.random.key(seed), X), X) for seed in range(2)]
+
+
+@compiles
+def test_layers_are_first_called_in_a_while_loop(static):
+    class Block(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(3)(nn.BatchNorm(use_running_average=False)(x))
+
+    def forward(_, x):
+        block = Block()
+        while x.max() > 1.2:
+            x = x / 2 + jnp.tanh(block(x)) / 9
+        return nn.Dense(2)(x)
+
+    return applied(static, forward, mutable=["batch_stats"])

@@ -86,15 +86,32 @@ def _callback_effects(order: Order) -> Any:
     return jax.make_jaxpr(lambda: _run(True, action=print, order=order))().effects
 
 
-def _each_row(operands: Sequence[Any], axes: Sequence[int | None], **options: Any) -> Any:
-    mapped = {i: jnp.moveaxis(operands[i], a, 0) for i, a in enumerate(axes) if a is not None}
+def _each_row(
+    operands: Sequence[Any], axes: Sequence[int | None], action: Callable[..., None], order: Order
+) -> Any:
+    """One call for all rows, if any is reached. The host goes through them, and not the device."""
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    mask, *values = (x if axis is None else _rows_first(x, axis) for x, axis in pairs)
 
-    def one_row(_: None, row: dict[int, Any]) -> tuple[None, None]:
-        _host_call.bind(*(row.get(i, whole) for i, whole in enumerate(operands)), **options)
-        return None, None
+    def rows(reached: Any, *batches: Any) -> None:
+        for index in np.flatnonzero(reached):
+            given = zip(batches, axes[1:], strict=True)
+            action(*(x if axis is None else _row(x, index) for x, axis in given))
 
-    lax.scan(one_row, None, mapped)
+    reached = jnp.broadcast_to(mask, (size,))
+    call_on_host(rows, reached.any(), [reached, *values], order)
     return [], []
+
+
+def _rows_first(batch: Any, axis: int) -> Any:
+    return widths.compute_as([batch.dtype], lambda: jnp.moveaxis(batch, axis, 0))
+
+
+def _row(batch: Any, index: np.intp) -> Any:
+    if isinstance(batch, np.ndarray) or jnp.issubdtype(batch.dtype, jax.dtypes.extended):
+        return batch[index, ...]
+    return jax.device_put(np.asarray(batch)[index, ...], batch.sharding)
 
 
 _host_call.def_impl(_run)

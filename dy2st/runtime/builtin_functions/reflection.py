@@ -1,17 +1,20 @@
 """The built-in functions that look at types and attributes."""
 
 import functools
+from abc import ABCMeta
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import jax
 
+from dy2st.host.expressions import Aspect, Code
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.objects import probes, tracking
 from dy2st.staging.branches import land
 from dy2st.staging.exits import RETURN, Jump, Raised
 from dy2st.staging.trace import Trace
+from dy2st.state.provenance import is_users
 from dy2st.values import operations
 from dy2st.values.operations import DECLINED
 from dy2st.values.plain import UNBOUND
@@ -33,11 +36,26 @@ def _array_class() -> type:
 @handles(isinstance)
 def _isinstance(trace: Trace, value: object, kinds: Any, /) -> bool:
     if not isinstance(value, StandIn | Tracer):
-        return isinstance(value, kinds)
+        return isinstance(value, kinds) or _guard_unregistered(trace, type(value), kinds)
     try:
         return issubclass(_type(trace, value), kinds)
     except TypeError:  # As for a protocol with attributes, which only an instance can be held to.
         return isinstance(probes.example(trace, value), kinds)
+
+
+@handles(issubclass)
+def _issubclass(trace: Trace, cls: Any, kinds: Any, /) -> bool:
+    return issubclass(cls, kinds) or _guard_unregistered(trace, cls, kinds)
+
+
+def _guard_unregistered(trace: Trace, cls: type, kinds: Any) -> bool:
+    """A no turns into a yes when the class is registered with an abstract one."""
+    for kind in kinds if type(kinds) is tuple else get_args(kinds) or [kinds]:
+        is_open = type(kind) is ABCMeta and (is_users(kind) or is_users(cls))
+        if is_open and not trace.journal.birth(cls) and not trace.journal.birth(kind):
+            code = Code("not issubclass({}, {})", cls, kind)
+            trace.shadows.reads.guard(code, cls.__name__, Aspect.TYPE)
+    return False
 
 
 @handles(callable)

@@ -20,7 +20,7 @@ from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.sizes.cases import Renaming
 from dy2st.runtime.foreign import patches, purity
-from dy2st.runtime.foreign.surroundings import Surroundings, running_objects
+from dy2st.runtime.foreign.surroundings import Surroundings, acting_library, running_objects
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.queries import query
@@ -59,6 +59,8 @@ class Handover:
         self.tracers: set[int] = set()
         self.has_tracers = self.has_numbers = self.has_callbacks = False
         self.sees_sharing = self.stages_numbers = True
+        self._needs_real_numbers = False
+        self._call: tuple[object, tuple[object, ...]] = None, ()
         self.callback_error: BaseException | None = None
         self._seen: set[int] = set()
         self._direct: list[object] = []
@@ -72,6 +74,13 @@ class Handover:
             if numeric and (trace.errors.handlers or trace.errors.speculating)
             else None
         )
+
+    def fit(self, function: object) -> None:
+        """Hand things over as the library of this function needs them."""
+        library = acting_library(function)
+        self.sees_sharing = not library.is_layer_code(function)
+        self.stages_numbers = not library.tells_numbers_from_arrays
+        self._needs_real_numbers = library.is_watched
 
     def give(self, value: Any, holder: Holder = Holder.ARGUMENT) -> Any:
         if type(value := force(value)) in PLAIN:
@@ -103,6 +112,7 @@ class Handover:
 
     def give_hidden_arguments(self, function: Any, args: tuple[Any, ...]) -> None:
         """The last step before the call: what the library reads besides its arguments."""
+        self._call = function, args
         for obj in running_objects(self.trace, function, args):
             self.give(obj, Holder.LIBRARY_OBJECT)
         has_numpy = any(not isinstance(v, Exact) for _, v in self._originals.values())
@@ -137,7 +147,7 @@ class Handover:
 
     def _stand_in(self, value: StandIn, holder: Holder) -> Any:
         if isinstance(value, Exact):
-            if holder is Holder.LIBRARY_OBJECT:
+            if holder is Holder.LIBRARY_OBJECT or self._needs_real_numbers:
                 return value.concrete()
             self.symbols.append(value)
             is_staged = self.numeric and self.stages_numbers and holder is Holder.ARGUMENT
@@ -237,6 +247,8 @@ class Handover:
         """Put the stand-ins back, and log what the library changed."""
         for key in self._originals:
             self.trace.calls.lent.pop(key, None)
+        if self.trace.region.depth:
+            self._forget_first_use()
         for obj, adapter, contents, given in self._lent:
             now = adapter.read(obj)
             if not same_contents(now, given):
@@ -248,6 +260,14 @@ class Handover:
                 adapter.write(obj, {k: originals.get(id(part), part) for k, part in now.items()})
         if self._surroundings:
             self._surroundings.close()
+
+    def _forget_first_use(self) -> None:
+        """What a library sets up lazily would make the paths of a branch or a loop differ."""
+        given = {id(obj): (obj, parts) for obj, _, _, parts in self._lent}
+        for library in self.trace.shadows.libraries if given else ():
+            for obj in library.set_up_lazily(*self._call, given):
+                if id(obj) in given and (adapter := adapter_for(obj)):
+                    adapter.write(obj, given[id(obj)][1])
 
     def undo(self) -> list[tuple[object, Contents]]:
         """Put back what the library changed, for another attempt. Gives what it had left."""

@@ -5,32 +5,31 @@ import functools
 import operator
 from collections.abc import Callable
 from contextlib import nullcontext
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from dy2st.errors import Reason, Refusal
+from dy2st.errors import Advice, Reason, Refusal
 from dy2st.ir.jax_compat import TRACER_ERRORS
 from dy2st.ir.sizes.cases import Case, Renaming
 from dy2st.ir.sizes.reshapes import checking_reshapes
 from dy2st.ir.sizes.size import Question, collecting_doubts
-from dy2st.runtime.foreign import purity, sized_calls
+from dy2st.runtime.foreign import sized_calls
 from dy2st.runtime.foreign.handover import Handover, Holder
 from dy2st.runtime.foreign.size_cases import Failure
-from dy2st.runtime.foreign.tracer_text import shows_a_tracer
+from dy2st.runtime.foreign.surroundings import acting_library
+from dy2st.runtime.foreign.tracer_text import shows_a_tracer, without_tracers
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.sizes import noted
 from dy2st.staging.raised import check_genuine
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.call_values import ExactPerCall, Pin
-from dy2st.state.provenance import describe, package_of
+from dy2st.state.provenance import describe, library_of
 from dy2st.values.operations import DECLINED, Args, Kwargs, active
 
 MAX_OPERATIONS = 200_000
-_JITTED = type(jax.jit(abs))
 
 
 def call_library(
@@ -44,12 +43,10 @@ def call_library(
 ) -> Any:
     """`cases` is what holds of the operands' sizes. A retry keeps its function and its integers."""
     handover, outer = Handover(trace, numeric, Renaming(cases)), trace.calls.handover
+    handover.fit(function)
     doubts: list[Question] = []
     operations = None
     try:
-        handover.sees_sharing = not _is_layer_code(function)
-        # Equinox tells Python numbers from arrays.
-        handover.stages_numbers = package_of(function) != "equinox"
         target = handover.give(function, Holder.LIBRARY_OBJECT)
         given = [handover.give(arg) for arg in args]
         keywords = {name: handover.give(arg) for name, arg in kwargs.items()}
@@ -73,6 +70,7 @@ def call_library(
             raise Refusal(Reason.NEEDS_VALUE, describe(function))
         if handover.gives_a_number_back(result) and _keeps_numbers(trace, function, args, kwargs):
             result = handover.passed_on(result)
+        tracking.refuse_finalizers(trace, result)
         return tracking.adopt(trace, handover.with_numbers(result))
     # What a callback into the user's code has done cannot be undone.
     if numeric and operations == trace.budget.operations and failed is not handover.callback_error:
@@ -121,6 +119,8 @@ def _retried(handover: Handover, call: _Call, error: Exception, doubts: list[Que
 
 def _keeps_numbers(trace: Trace, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> bool:
     """In a trace `jnp.asarray` and `block_until_ready` both return their operand, so try it."""
+    if acting_library(function).is_watched:  # A second run might change what it holds.
+        return False
     examples, named = probes.example(trace, (args, kwargs))
     with probes.eagerly(), contextlib.suppress(Exception):
         leaves = jax.tree.leaves(function(*examples, **named))
@@ -128,18 +128,8 @@ def _keeps_numbers(trace: Trace, function: Callable[..., Any], args: Args, kwarg
     return False
 
 
-def _is_layer_code(function: Any) -> bool:
-    """A layer or its method computes the same for shared parts as for equal ones."""
-    name = function.__qualname__ if type(function) is FunctionType else "Layer.__call__"
-    return package_of(function) in ("flax", "equinox") and "." in name and "<locals>" not in name
-
-
 def invoke(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    if package_of(function) in ("scipy", "statistics"):
-        with purity.without_random_draws(function):
-            return function(*args, **kwargs)
-    is_jitted = type(function) is _JITTED or type(getattr(function, "jitted_fn", None)) is _JITTED
-    if not (is_jitted and trace.shadows.is_outside(function)):
+    if not (library_of(function).keeps_its_trace(function) and trace.shadows.is_outside(function)):
         return function(*args, **kwargs)
     # JAX keeps what it traces here for calls to come, so nothing of this trace may get in.
     reset = active.set(None)
@@ -165,17 +155,24 @@ def _explain(
         check_genuine(error)
         # A transformation gives tracers to its function in eager mode too.
         is_as_eager = handover.has_callbacks and handover.numeric and not handover.has_numbers
+        is_as_eager &= not acting_library(function).is_watched
         if not handover.has_tracers or (is_as_eager and not handover.renaming.given()):
             return error
         if not handover.has_callbacks and not handover.renaming.given():
             if certain := probes.certain_error(trace, function, args, kwargs):
                 return certain
     name = "indexing" if function is operator.getitem else describe(function)
-    refusal = Refusal(Reason.NEEDS_VALUE, name)
+    refusal = Refusal(Reason.NEEDS_VALUE, name, None, _advice(error))
     if not isinstance(error, TRACER_ERRORS):
-        first_line = str(error).strip().partition("\n")[0]
+        first_line = without_tracers(trace, str(error).strip().partition("\n")[0])
         refusal = Refusal(
             Reason.LIBRARY_ERROR, f"{name} raised {type(error).__name__}: {first_line}"
         )
     refusal.__context__ = error
     return refusal
+
+
+def _advice(error: Exception) -> Advice | None:
+    if isinstance(error, jax.errors.NonConcreteBooleanIndexError):
+        return Advice.MASK
+    return Advice.SHAPE if isinstance(error, jax.errors.TracerIntegerConversionError) else None

@@ -26,15 +26,32 @@ def is_pure(function: Any) -> bool:
     return library_of(function).is_pure(function)
 
 
+class GlobalStreams:
+    """Where Python's and NumPy's global random streams stood when this was made."""
+
+    def __init__(self) -> None:
+        self._pythons, self._numpys = random.getstate(), np.random.get_state(legacy=False)
+
+    def check(self, subject: str) -> None:
+        """Undo and refuse any draw since then."""
+        now = GlobalStreams()
+        if self._pythons != now._pythons or _flat(self._numpys) != _flat(now._numpys):
+            random.setstate(self._pythons)
+            np.random.set_state(self._numpys)
+            raise Refusal(Reason.IMPURE_CALL, subject)
+
+
+def _flat(state: object) -> object:
+    if isinstance(state, dict):
+        return [_flat(part) for part in state.values()]
+    return state.tobytes() if isinstance(state, np.ndarray) else state
+
+
 @contextmanager
-def without_random_draws(function: Any) -> Iterator[None]:
-    """For packages with too many functions to list: undo and refuse a draw from a global stream."""
-    pythons, numpys = random.getstate(), np.random.get_state(legacy=False)
+def without_random_draws(function: object) -> Iterator[None]:
+    streams = GlobalStreams()
     yield
-    if pythons != random.getstate() or repr(numpys) != repr(np.random.get_state(legacy=False)):
-        random.setstate(pythons)
-        np.random.set_state(numpys)
-        raise Refusal(Reason.IMPURE_CALL, describe(function))
+    streams.check(describe(function))
 
 
 def takes_arrays(function: Any) -> bool:

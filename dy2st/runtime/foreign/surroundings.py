@@ -27,6 +27,11 @@ def _libraries_behind(function: object) -> list[Library]:
     return [library_of(owner) for owner in owners]
 
 
+def acting_library(function: object) -> Library:
+    behind = _libraries_behind(function)
+    return next((library for library in behind if library.is_watched), behind[0])
+
+
 def running_objects(trace: Trace, function: object, args: tuple[object, ...]) -> list[object]:
     """The hidden arguments that the libraries' records declare."""
     found = []
@@ -43,14 +48,11 @@ def running_objects(trace: Trace, function: object, args: tuple[object, ...]) ->
 
 def refuse_moves(function: object, args: list[object]) -> None:
     """Inside a program, JAX would ignore the one device that an array is sent to."""
-    for arg in args:
-        is_sharding = isinstance(arg, jax.sharding.SingleDeviceSharding)
-        if is_sharding or isinstance(arg, jax.Device):
-            if [*getattr(arg, "device_set", [arg])] != jax.devices() and library_of(
-                function
-            ).takes_arrays:
-                subject = f"giving one device to {describe(function)}"
-                raise Refusal(Reason.UNSUPPORTED, subject, None, Advice.DEVICES)
+    for arg in args if library_of(function).takes_arrays else ():
+        devices = [*arg.device_set] if isinstance(arg, jax.sharding.Sharding) else [arg]
+        if isinstance(devices[0], jax.Device) and not devices[1:] and devices != jax.devices():
+            subject = f"giving one device to {describe(function)}"
+            raise Refusal(Reason.UNSUPPORTED, subject, None, Advice.DEVICES)
 
 
 class Surroundings:
@@ -63,10 +65,9 @@ class Surroundings:
     def __init__(self, trace: Trace, function: object, args: list[object], has_numpy: bool) -> None:
         self._trace, self._function, self._watch = trace, function, current_watch()
         refuse_moves(function, args)
-        behind, attempt = _libraries_behind(function), unlisted.attempt.get()
-        for library in behind:
+        for library in _libraries_behind(function):
             trace.shadows.meet(library)
-        library = next((library for library in behind if library.is_watched), behind[0])
+        library, attempt = acting_library(function), unlisted.attempt.get()
         self._stays_on = bool(attempt and attempt.met)
         self._is_unlisted = library.is_watched
         may_name_a_file = any(isinstance(arg, str | bytes | os.PathLike) for arg in args)
@@ -113,7 +114,7 @@ class Surroundings:
         if self._stops and not (attempt and attempt.met):
             watch.stop()
         if self._is_unlisted or self._stops:
-            watch.check_streams(describe(self._function))
+            watch.streams.check(describe(self._function))
         if any(
             a is not b for a, b in zip(self._bindings, trace.shadows.held.bindings(), strict=False)
         ):

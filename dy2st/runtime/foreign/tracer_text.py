@@ -31,3 +31,10 @@ def noting_tracer_text(trace: Trace) -> Iterator[None]:
 
 def shows_a_tracer(trace: Trace, value: object) -> bool:
     return type(value) is str and any(text in value for text in trace.calls.tracer_texts)
+
+
+def without_tracers(trace: Trace, text: str) -> str:
+    """A library's message, fit for the user, who has never seen a tracer."""
+    for shown in sorted(trace.calls.tracer_texts, key=len, reverse=True):
+        text = text.replace(shown, "<an array>")
+    return text

@@ -7,7 +7,6 @@ during a call that may name a file.
 """
 
 import os
-import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,13 +14,12 @@ from contextvars import ContextVar
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from dy2st.errors import Advice, Reason, Refusal
 from dy2st.host.expressions import Aspect, Code
 from dy2st.libraries.standard import OUTSIDE_NAMES, reaches_outside
 from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.foreign import identity
+from dy2st.runtime.foreign.purity import GlobalStreams
 from dy2st.staging.trace import Trace
 from dy2st.state import provenance, unlisted
 from dy2st.state.libraries import OWN_PACKAGE, Library
@@ -41,7 +39,7 @@ class Watch:
         self._noted: set[int] = set()
         self._with_own_id: list[dict[str, Any]] = []
         self._previous: Any = None
-        self._streams: tuple[Any, Any] = None, None
+        self.streams: GlobalStreams
         self.calls: list[object] = []
         """The watched library functions that are running."""
         self.is_on = False
@@ -54,7 +52,7 @@ class Watch:
 
     def start(self) -> None:
         if not self.is_on:
-            self.is_on, self._previous, self._streams = True, sys.getprofile(), _streams()
+            self.is_on, self._previous, self.streams = True, sys.getprofile(), GlobalStreams()
         sys.setprofile(self._on_event)  # Python removes one that has raised.
 
     def stop(self) -> None:
@@ -65,14 +63,6 @@ class Watch:
                 self._previous.enable()
         while self._with_own_id:
             del self._with_own_id.pop()["id"]
-
-    def check_streams(self, subject: str) -> None:
-        """Undo and refuse a draw from a global random stream."""
-        (pythons, numpys), now = self._streams, _streams()
-        if pythons != now[0] or _flat(numpys) != _flat(now[1]):
-            random.setstate(pythons)
-            np.random.set_state(numpys)
-            raise Refusal(Reason.IMPURE_CALL, subject)
 
     def _on_event(self, frame: FrameType, event: str, function: Any) -> None:
         if event == "call":
@@ -157,16 +147,6 @@ def _is_meant(frame: FrameType | None) -> bool:
     return doer is not None and not doer.keeps_books
 
 
-def _streams() -> tuple[Any, Any]:
-    return random.getstate(), np.random.get_state(legacy=False)
-
-
-def _flat(state: object) -> object:
-    if isinstance(state, dict):
-        return [_flat(part) for part in state.values()]
-    return state.tobytes() if isinstance(state, np.ndarray) else state
-
-
 def current_watch() -> Watch:
     return _watch.get()
 
@@ -179,7 +159,7 @@ def watching(trace: Trace) -> Iterator[None]:
     try:
         yield
         if watch.is_on:
-            watch.check_streams("a library that draws random numbers")
+            watch.streams.check("a library that draws random numbers")
         watch.stop()
         _settle(trace, watch)
     except BaseException:

@@ -29,6 +29,7 @@ from dy2st.values import operations
 from dy2st.values.choices import Choice
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
 
+_PLACEHOLDER = getattr(functools, "Placeholder", object())  # Since Python 3.14.
 _TEXT_METHODS = frozenset(
     "format format_map join upper lower title capitalize strip lstrip rstrip ljust rjust center "
     "zfill replace removeprefix removesuffix".split()
@@ -61,7 +62,11 @@ def _call_wrapped(trace: Trace, wrapper: Wrapper, args: Args, kwargs: Kwargs) ->
 @operations.call.rule(functools.partial, Rank.USERS)
 def _call_partial(trace: Trace, partial: Any, args: Args, kwargs: Kwargs) -> Any:
     keywords = tracking.opened(trace, partial.keywords) | kwargs
-    return operations.call(partial.func, (*partial.args, *args), keywords)
+    if sum(arg is _PLACEHOLDER for arg in partial.args) > len(args):
+        return partial(*args)  # For Python's own error.
+    rest = iter(args)
+    filled = [next(rest) if arg is _PLACEHOLDER else arg for arg in partial.args]
+    return operations.call(partial.func, (*filled, *rest), keywords)
 
 
 @operations.call.rule((BuiltinFunctionType, MethodWrapperType), Rank.USERS)

@@ -16,7 +16,7 @@ from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
 from dy2st.state.provenance import describe, library_of, package_of
 from dy2st.state.reads import compares_by_value
-from dy2st.state.walk import replaced
+from dy2st.state.walk import parts_of, reachable, replaced
 from dy2st.values import operations
 from dy2st.values.bounded_lists import entries_of, tail_of
 from dy2st.values.choices import Choice, may_be_missing
@@ -121,6 +121,23 @@ def adopt(trace: Trace, value: Any, boxes: bool = True) -> Any:
         return with_free_sizes(value) if boxes else value
 
     return replaced(value, leaf, read)
+
+
+def refuse_finalizers(trace: Trace, made: object) -> None:
+    """For what a library made: its `__del__` would run once, when the trace is dropped."""
+
+    def read(value: object) -> Contents | None:
+        is_new = not isinstance(value, Tracer | StandIn | FunctionType)
+        return parts_of(value) if is_new and not trace.journal.is_known(value) else None
+
+    found = [
+        v for v in reachable([made], read) if hasattr(type(v), "__del__") and read(v) is not None
+    ]
+    for obj in found:
+        trace.journal.register_copy(obj)
+    if found:
+        subject = f"making {type(found[0]).__name__}, which has a finalizer,"
+        raise Refusal(Reason.IMPURE_CALL, subject)
 
 
 def _has_hidden_state(value: Any) -> bool:
