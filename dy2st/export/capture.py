@@ -14,6 +14,7 @@ from dy2st.export.describing import UNKNOWN_TEXT, Describer, Unsavable
 from dy2st.export.layouts import AS_SAVED, Layout
 from dy2st.export.model_tracing import HostInput, ModelTracing
 from dy2st.export.operands import inner_constants, sort_operands
+from dy2st.export.overlaps import Use, uses_of
 from dy2st.export.signature import Signature
 from dy2st.export.size_watch import check_errors_are_real, refusing_silent_tests
 from dy2st.export.values import Recipe
@@ -21,7 +22,7 @@ from dy2st.export.weights import Weights, name_of
 from dy2st.function import writes
 from dy2st.function.switch import enable_to_static_guard
 from dy2st.function.tracing import Invocation, lock
-from dy2st.ir.jax_compat import Graph
+from dy2st.ir.graph import Graph
 from dy2st.staging.bounded_lists import unbounded
 from dy2st.staging.exits import Exit, Raised, Restart
 from dy2st.staging.forms import FormBuilder
@@ -65,6 +66,7 @@ class Capture:
     operands: list[int | str]
     wide_inputs: set[int]
     """These three are as in `Sorted`."""
+    numpy_arrays: list[Use]
 
     @property
     def weight_names(self) -> list[str]:
@@ -124,12 +126,17 @@ def capture(
                 "program, not among the weights"
             )
         result_types = [atom.aval for atom in used.graph.jaxpr.outvars]
-        made.append(Capture(description, all_types, result_types, *used))
+        made.append(Capture(description, all_types, result_types, *used, uses_of(tracing.trace)))
 
     with lock, enable_to_static_guard(True), refusing_silent_tests():
         with jax.check_tracer_leaks(False):
-            jax.make_jaxpr(on_tracers)(*types)
+            jax.make_jaxpr(on_tracers)(*map(_as_jax_takes_it, types))
     return made[0]
+
+
+def _as_jax_takes_it(given: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    dtype = jax.dtypes.canonicalize_dtype(given.dtype, allow_extended_dtype=True)
+    return jax.ShapeDtypeStruct(given.shape, dtype)
 
 
 def _successor(tracing: ModelTracing, exit: Exit, describer: Describer) -> Successor | None:

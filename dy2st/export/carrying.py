@@ -1,5 +1,6 @@
 """Giving a trace the state that earlier calls left, and reading the state that it leaves."""
 
+from collections import deque
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -22,7 +23,7 @@ from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.callables import VALUE
 from dy2st.state.journal import SPOILED
 from dy2st.state.provenance import describe
-from dy2st.state.shadows import Origin
+from dy2st.state.shadows import Origin, Unread
 from dy2st.values.choices import Choice
 from dy2st.values.lazy import force, same
 from dy2st.values.numpy_arrays import NumpyBuffer, NumpyView
@@ -142,6 +143,8 @@ class _Reader:
             changed = {
                 k: v for k, v in contents.items() if k not in initial or not same(v, initial[k])
             }
+            if isinstance(shadow, list | deque):  # Equal items may only have moved along.
+                changed = {k: v for k, v in contents.items() if k in changed or _is_number(v)}
             parts = self._parts(shadow, changed, place.label)
             self.holders.append(Holder(place, variable, tuple(contents), parts))
 
@@ -235,6 +238,10 @@ class _Reader:
         origins = self._trace.shadows.origins
         outside = [origins[key] for key in originals if key in origins]
         self.replaced |= {_outside(o) for o in outside if not self._carried.is_callers(o.source)}
+
+
+def _is_number(value: object) -> bool:
+    return numbers.type_of(value.real if isinstance(value, Unread) else value) is not None
 
 
 def _outside(origin: Origin) -> Outside:

@@ -118,6 +118,9 @@ class Describer:
         fields: dict[str, Any] = {"type": cls.__name__, "base": base.__name__, "place": place}
         if issubclass(cls, Restart):
             fields |= {"type": "ConversionError", "is_refusal": True}
+            for node in values.nodes(args):  # Further lines show the saving machine's paths.
+                if type(message := node.get("constant")) is str:
+                    node["constant"] = message.partition("\n")[0]
         return fields | {"args": args, "args_are_text": has_own_text}
 
     def _args(self, error: Any, has_own_text: bool) -> Recipe:

@@ -14,13 +14,15 @@ import numpy as np
 from jax.extend import core
 
 from dy2st.errors import ConversionError
-from dy2st.export import folder, onnx_graph, onnx_inlining, outputs, values
+from dy2st.export import folder, onnx_graph, outputs, values
 from dy2st.export.capture import Capture
 from dy2st.export.lowering import first_line
+from dy2st.export.onnx_inlining import Inlined
 from dy2st.export.weights import Weights
 from dy2st.function.tracing import lock
 from dy2st.input_spec import InputSpec
-from dy2st.ir.jax_compat import Graph
+from dy2st.ir import widths
+from dy2st.ir.graph import Graph
 
 FILE_NAME = "model.onnx"
 
@@ -92,14 +94,12 @@ def write(file: Path, captured: Capture, weights: Weights, inputs: list[InputSpe
         return [results[slot] for slot in slots.values()]
 
     runtime = _extra("onnxruntime")
-    types: list[Any] = [*captured.input_types, *stored, *captured.result_types]
-    is_wide = any(t.dtype == np.float64 for t in types)
-    flat = onnx_inlining.inlined(Graph.trace(program, *captured.input_types), captured.input_types)
+    with widths.wide():
+        flat = Inlined(Graph.trace(program, *captured.input_types))
     with _converter() as to_onnx:
         try:
-            model = to_onnx(
-                lambda *arrays: flat(*arrays), captured.input_types, enable_double_precision=is_wide
-            )
+            types, is_double = captured.input_types, flat.is_double
+            model = to_onnx(lambda *arrays: flat(*arrays), types, enable_double_precision=is_double)
         except Exception as error:
             text = f"jax2onnx cannot express {_culprit(error) or 'it'}: {first_line(error)}"
             raise ConversionError(text) from error
@@ -107,9 +107,11 @@ def write(file: Path, captured: Capture, weights: Weights, inputs: list[InputSpe
     onnx_graph.rename(model.graph, input_names, list(slots))
     onnx_graph.lower_pooling_rank(model.graph)
     data = model.SerializeToString()
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), widths.wide():
         reference = jax.export.export(jax.jit(program))(*captured.input_types).call
-    notes = _check(runtime, data, reference, inputs, list(slots))
+        notes = _check(runtime, data, reference, inputs, list(slots))
+    if flat.narrows:
+        notes.append("Python's floats and NumPy's float64 have only 32 bits in this ONNX file")
     with folder.writing(file.parent):
         folder.replace_file(file, data)
     return notes
@@ -117,6 +119,11 @@ def write(file: Path, captured: Capture, weights: Weights, inputs: list[InputSpe
 
 def _output_slots(captured: Capture) -> dict[str, int]:
     description = captured.description
+    if limits := [error["place"] for error in description.errors if error.get("is_refusal")]:
+        raise ConversionError(
+            f"ONNX cannot report the overflow of a Python integer or a list, as at {limits[0]}: "
+            "compute with arrays there"
+        )
     if description.errors:
         raised = ", ".join(f"{e['type']} at {e['place']}" for e in description.errors)
         raise ConversionError(f"ONNX cannot express assert or raise, and the model has: {raised}")

@@ -4,6 +4,7 @@ The first call starts from the objects as they are saved. Most models then need 
 which takes and gives the same layout for ever.
 """
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,9 @@ from dy2st.export.layouts import AS_SAVED, Layout
 from dy2st.export.values import Recipe
 from dy2st.export.weights import name_of
 
-MAX_PHASES = 16
+_MOST_PHASES = 16
+_LONGEST_DEQUE = 256
+"""One that is filling up needs a phase for each of its lengths, beyond those."""
 
 
 @dataclass
@@ -37,13 +40,20 @@ def explore(first: Capture, capturing: Callable[[Layout], Capture]) -> list[Phas
         if not gaps:
             return reached
         source, outcome = gaps[0]
-        if len(phases) >= MAX_PHASES:
+        if len(phases) >= _MOST_PHASES + _room_to_fill(outcome):
             raise ConversionError(
                 f"{name_of(outcome.difference(source.layout))} cannot be kept from call to call: "
-                f"it still has a new size, type or value to compile for after {MAX_PHASES} calls.\n"
-                "Way out: keep it in an array of fixed shape, or in a short deque with a maxlen."
+                f"after {len(phases)} calls it still has a new size, type or value.\n"
+                "Way out: keep it in an array of fixed shape, or in a deque with a maxlen of "
+                f"at most {_LONGEST_DEQUE}."
             )
         phases.append(_phase_for(outcome, [phase.layout for phase in phases], capturing))
+
+
+def _room_to_fill(layout: Layout) -> int:
+    held = [holder.place.real for holder in layout.holders]
+    lengths = [obj.maxlen or 0 for obj in held if isinstance(obj, deque)]
+    return max((length for length in lengths if length <= _LONGEST_DEQUE), default=0)
 
 
 def _phase_for(

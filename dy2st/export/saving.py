@@ -15,6 +15,7 @@ from dy2st.export import folder, lowering
 from dy2st.export.capture import Capture, capture
 from dy2st.export.contents import Contents
 from dy2st.export.layouts import AS_SAVED
+from dy2st.export.overlaps import refuse_overlaps
 from dy2st.export.phases import explore
 from dy2st.export.signature import Signature, Sizes, narrowed, readings, sizes_in
 from dy2st.export.weights import Weights
@@ -187,6 +188,7 @@ def _save_onnx(
         raise ConversionError(f"ONNX has no type for a random key, which {keys[0]!r} is")
     file = onnx_format.destination(path)
     captured, weights, sizes = _capture(capturing, signature, constraints)
+    refuse_overlaps(captured.numpy_arrays)
     notes = list(captured.description.notes)
     if taps := list(captured.description.taps):
         notes.append(f"the taps {taps} are left out, as an ONNX runtime would always compute them")
@@ -208,6 +210,7 @@ def _save_stablehlo(
     first, weights, sizes = _capture(from_saved, signature, constraints, stateful)
     again = functools.partial(capturing, first.input_types, weights)
     found = explore(first, lambda layout: again(with_taps=True, layout=layout))
+    refuse_overlaps([use for phase in found for use in phase.captured.numpy_arrays])
     if len(found) == 1:  # It has no state.
         first.description.successors, stateful = [], False
     contents = Contents(found, weights, platforms)

@@ -179,7 +179,8 @@ def _cut(buffer: jax.Array, length: jax.Array, axis: int, empty: np.dtype[Any] |
 
 def slots_of(recipe: Any) -> set[int]:
     """Which of the program's results a recipe reads."""
-    return {node[kind] for node in nodes(recipe) for kind in _READERS if kind in node}
+    slots = (node.get(kind) for node in nodes(recipe) for kind in _READERS)
+    return {slot for slot in slots if type(slot) is int}  # An output may have a reader's name.
 
 
 def error_builder(error: dict[str, Any]) -> Callable[[Sequence[Any]], BaseException]:

@@ -1,6 +1,7 @@
 """Models that are saved here and run by a process that has never seen their source."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jax
@@ -12,6 +13,8 @@ from safetensors.numpy import load_file
 
 import dy2st
 from dy2st import InputSpec
+from dy2st.export.upgrading import upgrade
+from tests.export.test_ageing import age
 
 RUN = """
     import sys
@@ -111,3 +114,32 @@ def test_format_1_still_loads():
     np.testing.assert_allclose(gradient, np.tile(w.sum(1) / 8, (2, 1)))
     with pytest.raises(ValueError, match=r"too large: 300\.0"):
         model(x * 100)
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_format_2_still_loads(tmp_path, upgraded):
+    """Never save this folder again. It was made with `stateful=True` from:
+
+    def forward(self, x, key):  # level = None, count = 2**40, w = np.arange(3) / 3
+        self.count += 1
+        if x.max() > 100:
+            raise ValueError(f"too large at call {self.count}")
+        self.level = x if self.level is None else tap(self.level + x, "sum") / 2
+        return {"level": self.level, "count": self.count, "key": jax.random.fold_in(key, 1),
+                "wide": self.w * int(x[0]), "pairs": jnp.outer(x[x > 1], x[x > 2])}
+    """
+    folder = shutil.copytree(Path(__file__).parent / "format2", tmp_path / "model")
+    if upgraded:
+        age(folder)
+        assert upgrade(folder).startswith("Rewrote")
+    model, x, key = dy2st.load(folder), np.float32([1, 2, 3]), jax.random.key(7)
+    first = model(x, key)
+    assert first["count"] == 2**40 + 1 and first["key"] == jax.random.fold_in(key, 1)
+    assert first["wide"].tolist() == [0, 1 / 3, 2 / 3] and first["pairs"].tolist() == [[6], [9]]
+    with pytest.raises(ValueError, match=f"too large at call {2**40 + 2}"):
+        model(x * 100, key)
+    total, count = model.run({"x": 3 * x, "key": key}, ["sum", "count"])
+    assert total.tolist() == [4, 8, 12] and count == 2**40 + 3
+    assert model(0 * x, key)["level"].tolist() == [1, 2, 3]
+    model.reset()
+    assert model(x, key)["count"] == 2**40 + 1

@@ -71,6 +71,29 @@ def test_calls_inside_branches_and_loops(tmp_path):
 
 
 @needs_extra
+def test_64_bit_values(tmp_path):
+    specs = [InputSpec([2], "float64"), InputSpec([2], "int64")]
+    dy2st.save(lambda x, ids: (x / 3, ids + 1), tmp_path, specs, format="onnx")
+    third, more = run(tmp_path / "model.onnx", x=np.ones(2), ids=np.array([2**40, 1])).values()
+    assert third.tolist() == [1 / 3] * 2 and more.tolist() == [2**40 + 1, 2]
+
+
+@needs_extra
+def test_a_python_float_beside_float32_is_narrowed_visibly(tmp_path):
+    def net(x):
+        scale = float(x.sum()) / 7
+        while x.max() * scale > 1:
+            scale *= 0.3
+        return x * scale
+
+    with pytest.warns(UserWarning, match="only 32 bits in this ONNX file"):
+        dy2st.save(net, tmp_path, ROWS, format="onnx")
+    x = np.float32([[1, 2, 5]])
+    got = run(tmp_path / "model.onnx", x=x)["output"]
+    np.testing.assert_allclose(got, net(jnp.asarray(x)), rtol=1e-5)
+
+
+@needs_extra
 def test_only_its_own_file_is_replaced(tmp_path):
     file = tmp_path / "net.onnx"
     for factor in (2, 3):

@@ -292,6 +292,40 @@ class Logging:
         return x
 
 
+class Averaging:
+    def __init__(self, start):
+        self.recent = collections.deque(start, maxlen=20)
+
+    def __call__(self, x):
+        self.recent.append(float(x[0]))
+        return sum(self.recent) / len(self.recent)
+
+
+@pytest.mark.parametrize("start", [[0.0] * 20, [1.0] * 3], ids=["full", "filling"])
+def test_a_long_window(round_trip, start):
+    model = round_trip(Averaging(start), SPEC, stateful=True)
+    assert outcomes(model, XS * 4) == pytest.approx(outcomes(Averaging(start), XS * 4), 1e-12)
+
+
+class Overlapping:
+    """No one call meets both the array and its view."""
+
+    def __init__(self):
+        self.whole, self.writes = np.zeros(3), False
+        self.part = self.whole[1:]
+
+    def __call__(self, x):
+        self.writes = not self.writes
+        if self.writes:
+            self.whole[1] += x[0]
+        return 0.0 if self.writes else self.part[0]
+
+
+def test_memory_that_is_shared_between_calls_is_refused(tmp_path):
+    with pytest.raises(ConversionError, match="writes to whole, which shares its memory with part"):
+        dy2st.save(Overlapping(), tmp_path, [SPEC], "cpu", stateful=True)
+
+
 def two_views(self, x):
     both = np.asarray(x) * 2
     self.first, self.second = both[:2], both[1:]
