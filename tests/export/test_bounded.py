@@ -18,6 +18,11 @@ def selections(x):
     return kept, jnp.outer(kept, x[x < 2]), kept.sum(), len(kept), jnp.nonzero(x > 2)[0]
 
 
+def in_numpy(x):
+    wide = np.asarray(x, np.float64) / 3
+    return wide[wide > 0], np.flatnonzero(wide > 0.5)
+
+
 def shrinking(x):
     while len(x) > 1 and x.sum() > 0:
         x = x[1:] - 1
@@ -25,7 +30,7 @@ def shrinking(x):
 
 
 @pytest.mark.parametrize("size", [4, None])
-@pytest.mark.parametrize("function", [selections, shrinking])
+@pytest.mark.parametrize("function", [selections, in_numpy, shrinking])
 def test_results_have_their_true_sizes(round_trip, function, size):
     model = round_trip(function, InputSpec([size]))
     for x in XS + [XS[0][:3]] * (size is None):
