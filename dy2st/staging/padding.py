@@ -14,6 +14,8 @@ def padded(graph: Graph, is_root: bool) -> Graph:
         return padding.padded(graph, is_root)
     except padding.NoRule as error:
         subject = f"the operation `{error.name}`, on an array whose size is known only at run time,"
+        if isinstance(error.__cause__, padding.Undefined):
+            subject = "a run-time size that leaves the library's loop or branch that works it out"
         stack = next(filter(None, map(_lines_of, reversed(error.equations))), [])
         refusal = Refusal(Reason.UNSUPPORTED, subject, stack[-1] if stack else None)
         refusal.stack = stack or refusal.stack

@@ -65,7 +65,9 @@ add(jnp, "vdot outer tensordot append array_equal", lambda f, x: f(x, jnp.sin(x)
 add(jnp, "convolve correlate", lambda f, x: f(x[:, 0], W[0, :3]))
 add(jnp, "unique nonzero argwhere flatnonzero", lambda f, x: f(jnp.round(x[:, 0])))
 add(jnp.linalg, "norm matrix_transpose vector_norm")
-add(jnp.linalg, "cholesky inv det slogdet", lambda f, x: f(gram(x)))
+add(jnp.linalg, "cholesky inv slogdet", lambda f, x: f(gram(x)))
+# JAX fails to differentiate the determinant of an empty matrix, even in a case that is not taken.
+add(jnp.linalg, "det", lambda f, x: f(gram(jnp.vstack([W[:1], x]))))
 add(jnp.linalg, "eigvalsh", lambda f, x: f(x[:, :, None] * x[:, None] + np.diag(W[0])))
 add(jnp.fft, "fft rfft", lambda f, x: jnp.abs(f(x)))
 add(

@@ -113,6 +113,16 @@ def test_paths_bring_selections_together(static):
 
 
 @compiles
+def test_a_size_from_one_arm_is_worked_out_again_in_the_other(static):
+    @static
+    def either(x, limit):
+        count = (x > limit).sum()
+        return x[: count % 3].sum() if limit > 6 else x[: count % 3].prod()
+
+    return above(either)
+
+
+@compiles
 def test_state_keeps_the_true_size(static):
     box = Box(seen=jnp.zeros(0))
 

@@ -57,9 +57,13 @@ class SizeBook:
         return bounded.define(size, value)
 
     def is_visible(self, dim: Dim) -> bool:
-        """Whether the graphs that define it are still being traced."""
+        """Whether the graphs that define it are the current one, or are around it."""
         unknowns = dim.polynomial.original.unknowns if type(dim) is Size else ()
-        return all(self._homes[unknown].is_valid() for unknown in unknowns)
+        missing, around = {self._homes[unknown] for unknown in unknowns}, current_jax_trace()
+        while missing and around is not None:
+            missing.discard(around)
+            around = getattr(around, "parent_trace", None)
+        return not missing
 
     def remembered(self, key: Hashable, make: Callable[[], Dim], held: Any = None) -> Dim:
         """`held` keeps alive whatever `key` knows by its `id`."""

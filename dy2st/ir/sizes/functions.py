@@ -164,9 +164,10 @@ def _sliding(x: Any, y: Any, mode: str, precision: Any, flips: bool) -> Array:
     x, y = (y, x) if is_swapped else (x, y)
     spare = y.shape[0] - 1
     before = {"full": spare, "same": y.shape[0] // 2, "valid": 0}[mode]
-    margins = [(before, spare - before if mode == "same" else before)]
+    margins = [(before, spare - before if mode == "same" else before, 0)]
+    x = lax.pad(x, jnp.zeros((), x.dtype), margins)
     left, right = (z.astype(dtype)[None, None] for z in (x, jnp.flip(y) if flips else y))
-    result = lax.conv_general_dilated(left, right, (1,), margins, precision=precision)[0, 0]
+    result = lax.conv_general_dilated(left, right, (1,), "VALID", precision=precision)[0, 0]
     return jnp.flip(result) if is_swapped and not flips else result
 
 

@@ -96,6 +96,8 @@ class Failure:
                 empty.append((case, shapes))
             else:
                 others.append(case)
+        if others:
+            others, empty = [*others, *(case for case, _ in empty)], []
         result = self._branches(others, functools.partial(self._under, general))
         # Where a result has no items, it does not matter how they are computed.
         for case, shapes in () if isinstance(result, NumpyView) else empty:

@@ -4,7 +4,7 @@ A bounded array is a plain tracer with a `Size` in its shape, so all else is lef
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
 import jax
@@ -22,6 +22,7 @@ from dy2st.runtime.objects.direct import Direct
 from dy2st.runtime.objects.sizes import Rooms, measured_index, noted, sized_range
 from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import Trace, current
+from dy2st.state.provenance import describe
 from dy2st.values import operations
 from dy2st.values.bounded_lists import BoundedList
 from dy2st.values.lazy import force
@@ -32,6 +33,15 @@ from dy2st.values.scalars import Exact, FreeSize, Scalar, as_number, with_free_s
 
 _ARRAYS = (Tracer, jax.Array)
 _BEFORE_ARRAYS = Rank.ARRAY + 1
+
+
+def _call(trace: Trace, name: str, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    """A refusal names what the user wrote, and not `function`."""
+    try:
+        return call_library(trace, function, args, kwargs)
+    except Refusal as refusal:
+        refusal.subject = refusal.subject.replace(describe(function), name)
+        raise
 
 
 # The next functions run on examples too, where they do just what the user's code says.
@@ -62,7 +72,7 @@ def _only_item(convert: str, array: jax.Array) -> Any:
 def _get_item(trace: Trace, array: jax.Array, index: Any) -> Any:
     if (parts := measured_index(trace, array, index)) is None:
         return DECLINED
-    return noted(trace, call_library(trace, _read, (array, parts), {}), array)
+    return noted(trace, _call(trace, "indexing", _read, (array, parts), {}), array)
 
 
 class Places(Compound):
@@ -119,7 +129,9 @@ def _method_of_places(trace: Trace, places: Places, name: str) -> Any:
     def method(*args: Any, **kwargs: Any) -> Any:
         if "wrap_negative_indices" in kwargs:
             places.concrete()
-        return call_library(trace, _update, (places.array, *places.indices, name, *args), kwargs)
+        return _call(
+            trace, f"`.at[].{name}`", _update, (places.array, *places.indices, name, *args), kwargs
+        )
 
     getattr(places.eager_type, name)
     return Direct(method) if places.indices else DECLINED
@@ -129,13 +141,15 @@ def _method_of_places(trace: Trace, places: Places, name: str) -> Any:
 def _truth(trace: Trace, array: jax.Array) -> Any:
     if not is_bounded(array.shape):
         return DECLINED
-    return operations.truth(call_library(trace, _only_item, ("__bool__", array), {}))
+    return operations.truth(
+        _call(trace, "taking its one item", _only_item, ("__bool__", array), {})
+    )
 
 
 def _item(trace: Trace, array: jax.Array, *index: object) -> Any:
     if index:
         raise Refusal(Reason.UNSUPPORTED, "`item` with an index, on an array of this size,")
-    only = call_library(trace, _only_item, ("item", array), {})
+    only = _call(trace, "taking its one item", _only_item, ("item", array), {})
     return operations.call(operations.get_attribute(only, "item"), (), {})
 
 
@@ -158,7 +172,7 @@ def _arange(trace: Trace, args: Args, kwargs: Kwargs) -> Any:
         return DECLINED
     arrays = [end.dtype for end in args if isinstance(end, Tracer) and not end.weak_type]
     dtype = kwargs.get("dtype") or jnp.result_type(*arrays, int)
-    return noted(trace, call_library(trace, _counting, (*found, dtype), {}))
+    return noted(trace, _call(trace, "jax.numpy.arange()", _counting, (*found, dtype), {}))
 
 
 def _counting(first: Any, count: Any, step: int, dtype: Any) -> Any:
@@ -172,13 +186,15 @@ def _repeat(trace: Trace, args: Args, kwargs: Kwargs) -> Any:
     is_counts = isinstance(repeats, Tracer) and repeats.ndim == 1 and repeats.dtype.kind == "i"
     if not is_counts or set(given) - {"a", "repeats", "axis"} or not isinstance(axis, int | None):
         return DECLINED
-    counts = call_library(trace, _counts_for, (given["a"], repeats, axis), {})
+    counts = _call(trace, "jax.numpy.repeat()", _counts_for, (given["a"], repeats, axis), {})
     raise_if(trace, (counts < 0).any(), lambda: ValueError("repeats may not be negative"))
     rooms = Rooms(trace)
     total = jax.core.max_dim(trace.sizes.size_of(counts.sum()), 0)
     total = rooms.limited(with_free_sizes(total))
     rooms.check()
-    return call_library(trace, functions.repeat, (given["a"], counts, total, axis), {})
+    return _call(
+        trace, "jax.numpy.repeat()", functions.repeat, (given["a"], counts, total, axis), {}
+    )
 
 
 def _counts_for(array: Any, repeats: jax.Array, axis: int | None) -> jax.Array:

@@ -24,9 +24,10 @@ from dy2st.ir.passes.padding import (
     windows,
 )
 from dy2st.ir.passes.padding.interpreter import pad_graph
+from dy2st.ir.passes.padding.lengths import Undefined
 from dy2st.ir.passes.padding.step import NoRule
 
-__all__ = ["NoRule", "padded"]
+__all__ = ["NoRule", "Undefined", "padded"]
 
 _RULES = {
     name: rule

@@ -134,10 +134,9 @@ class _Interpreter:
                 return _listed(step, rule.apply(step, *operands))
             step.scattered = _staying_scattered(step, rule, operands)
             return _apply_to_buffers(step, rule, operands)
-        except Undefined:
-            raise NoRule(equation) from None
+        except Undefined as undefined:
+            raise NoRule(equation) from undefined
         except NoRule as error:
-            error.unknowns = error.unknowns or unknowns
             error.equations.append(equation)
             raise
 

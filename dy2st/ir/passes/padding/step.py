@@ -22,7 +22,6 @@ class NoRule(Exception):
     def __init__(self, equation: Equation) -> None:
         super().__init__(equation.primitive.name)
         self.name: str = equation.primitive.name
-        self.unknowns: frozenset[Unknown] = frozenset()
         self.equations = [equation]
         """The operation, and then the calls that it is in."""
 
