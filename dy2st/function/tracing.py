@@ -23,6 +23,7 @@ from dy2st.runtime.foreign.tracer_text import noting_tracer_text
 from dy2st.runtime.foreign.watch import watching
 from dy2st.staging import rolling
 from dy2st.staging.exits import NORMAL, Exit, Jump
+from dy2st.staging.inner_gradients import recording_if_needed
 from dy2st.staging.padding import padded
 from dy2st.staging.records import TraceOptions
 from dy2st.staging.trace import Trace
@@ -119,11 +120,12 @@ class Tracing:
             results.append(result)
             return outputs
 
+        def whole() -> Graph:
+            return padded(with_inputs(Graph.trace(traced)), is_root=True)
+
         with lock, _deep_stack(), _collector_paused():
             try:
-                graph = rolling.lifting_if_possible(
-                    lambda: padded(with_inputs(Graph.trace(traced)), is_root=True)
-                )
+                graph = recording_if_needed(lambda: rolling.lifting_if_possible(whole))
             except RecursionError:
                 raise Refusal(
                     Reason.TOO_LARGE, "the depth of a value", site_of(self.invocation.target)

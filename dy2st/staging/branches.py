@@ -12,6 +12,7 @@ from dy2st.errors import Reason, Refusal
 from dy2st.ir import control
 from dy2st.ir.jax_compat import cast
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
+from dy2st.staging.inner_gradients import before_choosing
 from dy2st.staging.merge import Merge, Values
 from dy2st.staging.plans import resolve
 from dy2st.staging.regions import Traced, trace_region
@@ -56,6 +57,14 @@ def branch_value(
     trace: Trace, test: Any, then: Callable[[], Any], orelse: Callable[[], Any]
 ) -> Any:
     jump = branch(trace, test, lambda: Jump(NORMAL, then()), lambda: Jump(NORMAL, orelse()))
+    return jump.value if jump else None
+
+
+def as_one_graph(trace: Trace, compute: Callable[[], Any]) -> Any:
+    """Trace all of `compute` before any of it reaches the transformation that is under way."""
+    since = trace.journal.now()
+    arm = trace_region(trace, lambda: Jump(NORMAL, compute()))
+    jump = _join(trace, jnp.zeros((), np.int32), [arm], since, ())
     return jump.value if jump else None
 
 
@@ -149,6 +158,7 @@ def meet(
     for exit in exits:
         exit.kind = NORMAL
     merge = Merge(trace, exits, since, lambda _: dead)
+    before_choosing(merge)
     plan = merge.plans[NORMAL]
     for axis in axes - {None} if plan.inexact else ():
         _mark_inexact(axis, merge)
@@ -179,6 +189,7 @@ def _join(
 ) -> Jump | None:
     exits = [exit for arm in arms for exit in arm.exits]
     merge = Merge(trace, exits, since, lambda _: dead, on_host)
+    before_choosing(merge)
     if axis and any(plan.inexact for plan in merge.plans.values()):
         _mark_inexact(axis, merge)
     parked = [kind for kind in merge.groups if kind != main_kind(merge.groups)]

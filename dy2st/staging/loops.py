@@ -23,6 +23,7 @@ from dy2st.staging.bounded_lists import Overflow
 from dy2st.staging.bounded_slots import Growth
 from dy2st.staging.branches import branch, deliver, land, main_kind, raise_if, takes, takes_one_of
 from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Exit, Jump, Raised
+from dy2st.staging.inner_gradients import before_choosing
 from dy2st.staging.merge import Merge
 from dy2st.staging.plans import Forced, Plan, Take
 from dy2st.staging.regions import Traced, trace_region
@@ -267,6 +268,7 @@ class Loop(abc.ABC):
 
     def _emit(self, head: Plan, body: Traced, merge: Merge) -> Jump | None:
         trace, slots = self.trace, merge.slots
+        before_choosing(merge)
         trace.notes.has_loop = True
         if merge.limits and self.appends:
             raise Refusal(Reason.UNSTABLE_LOOP, "an array")

@@ -5,8 +5,9 @@ import math
 import jax
 import jax.numpy as jnp
 import pytest
+from flax import nnx
 
-from tests.modes import check_compiles
+from tests.modes import check_compiles, outcome
 
 X = jnp.linspace(0.1, 0.9, 3)
 
@@ -141,5 +142,50 @@ def test_an_unused_slope_puts_no_nan_into_a_gradient():
         found = [slope(jnp.array(x)) for slope in slopes for x in ([0.0, 0.0], [3.0, 4.0])]
         assert jnp.isfinite(jnp.array(found)).all()
         return found
+
+    check_compiles(scenario)
+
+
+def test_nor_into_a_gradient_that_the_function_itself_takes():
+    def loss(x, scale, log):
+        n, halvings = jnp.linalg.norm(x), 0
+        log["calls"] += 1
+        if x[0] > 50:
+            raise ValueError("too large")
+        while n > 1:
+            x, n, halvings = x / n, n / 2, halvings + 1
+        print("halved", halvings)
+        return x.sum() * scale, (halvings, scale)
+
+    def step(x, log):
+        slope, (halvings, scale) = jax.grad(loss, has_aux=True)(x, 3, log)
+        return slope, halvings * 2**40, [0] * scale
+
+    def scenario(static):
+        function, log = static(step), {"calls": 0}
+        found = [outcome(function, jnp.array(x), log) for x in ([0.0, 0], [3.0, 4], [99.0, 0])]
+        assert jnp.isfinite(found[0][0]).all()
+        return found, log
+
+    check_compiles(scenario)
+
+
+def test_nor_into_that_of_a_model_with_state():
+    class Net(nnx.Module):
+        def __init__(self):
+            self.w, self.norm = nnx.Param(jnp.zeros(3)), nnx.BatchNorm(3, rngs=nnx.Rngs(0))
+
+        def __call__(self, x):
+            w, size = self.w[...], jnp.linalg.norm(self.w[...])
+            return (self.norm(x) ** 3 * (w / size if size > 1 else w)).sum()
+
+    def step(net, x):
+        return nnx.grad(lambda net, x: net(x))(net, x=x)["w"][...]
+
+    def scenario(static):
+        net = Net()
+        slope = static(step)(net, jnp.arange(9.0).reshape(3, 3) ** 2)
+        assert jnp.isfinite(slope).all()
+        return slope, net.norm.mean[...]
 
     check_compiles(scenario)

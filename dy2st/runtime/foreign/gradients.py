@@ -1,0 +1,54 @@
+"""Making a function into one graph before a library differentiates it.
+
+The passes then see all of it. `staging/inner_gradients.py` says when that is needed.
+"""
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from dy2st.runtime.foreign import library, purity
+from dy2st.runtime.statements.frames import lambda_body
+from dy2st.staging import inner_gradients
+from dy2st.staging.branches import as_one_graph
+from dy2st.staging.trace import Trace, current
+from dy2st.state.wrappers import leads_to_user
+from dy2st.values import operations
+from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
+
+_IN_REVERSE = frozenset(
+    "grad value_and_grad vjp jacrev filter_grad filter_value_and_grad filter_vjp".split()
+)
+"""What JAX, Flax and Equinox call the functions that differentiate their first argument."""
+
+
+@operations.call_with.rule(FunctionType, Rank.USERS)
+def _differentiate(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if not inner_gradients.is_recorded() or getattr(function, "__name__", "") not in _IN_REVERSE:
+        return DECLINED
+    if not args or not callable(args[0]) or not leads_to_user(args[0]):
+        return DECLINED
+    recorded = _recorded(args[0])
+    trace.journal.register(recorded)
+    is_numeric = purity.takes_arrays(function)
+    return library.call_library(trace, function, (recorded, *args[1:]), kwargs, is_numeric)
+
+
+def _recorded(differentiated: Callable[..., Any]) -> Callable[..., Any]:
+    def recorded(*args: Any, **kwargs: Any) -> Any:
+        function = differentiated  # The frame takes the cells of its thunk for its own.
+        return lambda_body(lambda: _call(function, args, kwargs))
+
+    with contextlib.suppress(TypeError, ValueError):
+        vars(recorded)["__signature__"] = inspect.signature(differentiated)
+    return recorded
+
+
+def _call(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    if (trace := current()) is None:
+        return function(*args, **kwargs)
+    if not inner_gradients.is_differentiating():
+        return operations.call(function, args, kwargs)
+    return as_one_graph(trace, lambda: operations.call(function, args, kwargs))

@@ -1,0 +1,68 @@
+"""Noticing a branch or loop under a `grad` that the traced function itself takes.
+
+JAX differentiates each operation as it is traced, so by then it is too late to keep an unused value
+from putting NaN into the gradient. The trace starts again, and this time each function that is
+differentiated is made into a graph first: see `runtime/foreign/gradients.py`.
+"""
+
+import enum
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TypeVar
+
+import jax.numpy as jnp
+
+from dy2st.errors import Escape, Refusal
+from dy2st.ir.jax_compat import below_autodiff, current_jax_trace
+from dy2st.staging.merge import Merge
+
+T = TypeVar("T")
+
+
+class _Mode(enum.Enum):
+    WATCH = enum.auto()
+    RECORD = enum.auto()
+    NEITHER = enum.auto()
+
+
+class _StartAgain(Escape):
+    """Caught by `recording_if_needed`."""
+
+
+_mode = ContextVar("dy2st_inner_gradients", default=_Mode.NEITHER)
+
+
+def is_recorded() -> bool:
+    return _mode.get() is _Mode.RECORD
+
+
+def is_differentiating() -> bool:
+    return below_autodiff(current_jax_trace()) is not current_jax_trace()
+
+
+def before_choosing(merge: Merge) -> None:
+    """Call where paths meet."""
+    if _mode.get() is _Mode.WATCH and is_differentiating():
+        if any(jnp.issubdtype(slot.type.dtype, jnp.inexact) for slot in merge.slots.values()):
+            raise _StartAgain
+
+
+def recording_if_needed(trace_once: Callable[[], T]) -> T:
+    """A function that cannot be made into a graph of its own is differentiated as it comes."""
+    try:
+        return _in_mode(_Mode.WATCH, trace_once)
+    except _StartAgain:
+        pass
+    try:
+        return _in_mode(_Mode.RECORD, trace_once)
+    except Refusal:
+        pass
+    return _in_mode(_Mode.NEITHER, trace_once)
+
+
+def _in_mode(mode: _Mode, trace_once: Callable[[], T]) -> T:
+    reset = _mode.set(mode)
+    try:
+        return trace_once()
+    finally:
+        _mode.reset(reset)
