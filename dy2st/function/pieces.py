@@ -71,6 +71,7 @@ class PieceCache(Cache):
         guards = len(program.steps) // _GUARDS_PER_OPERATION
         copies = sum(isinstance(real, np.ndarray) for real in inputs)
         cost = _CALL_COST + _NUMPY_INPUT_COST * copies + guards
+        cost = 1 if self._whole.options.full_graph else cost  # As between a generator's yields.
         self._has_loop |= trace.notes.has_loop
         if trace.notes.has_loop or len(program.graph.jaxpr.eqns) >= cost:
             race.enter(program, tracing, lambda _: _lost)

@@ -27,7 +27,8 @@ from dy2st.staging.trace import Trace
 from dy2st.state.adapters.base import Attribute
 from dy2st.state.journal import Snapshot
 from dy2st.values.bounded_lists import ENTRIES, BoundedList, tail_of
-from dy2st.values.plain import NUMBERS
+from dy2st.values.choices import may_be_missing
+from dy2st.values.plain import NUMBERS, UNBOUND
 from dy2st.values.protocol import Contents
 from dy2st.values.scalars import ScalarType
 
@@ -116,17 +117,46 @@ def as_tables(
     trace: Trace, versions: Mapping[Exit, Contents], in_loop: bool
 ) -> dict[Exit, Contents] | None:
     """The same for a dict or a set, which on some paths has keys that depend on arrays."""
-    parting, rests, attributes = Parting(trace), [], []
+    parting, rests = Parting(trace), []
     for exit, contents in versions.items():
-        pairs = [pair for pair in contents.items() if type(pair[0]) is not Attribute]
+        pairs = [(k, _if_there(v)) for k, v in contents.items() if type(k) is not Attribute]
         items = [contents[ENTRIES]] if ENTRIES in contents else pairs
         rests.append([parting.of(item, exit.state) for item in items])
-        attributes.append({key: part for key, part in contents.items() if type(key) is Attribute})
     if not (tails := _tails(trace, rests, in_loop, may_mix=True)):
         return None
     parting.freeze()
-    made = zip(versions, tails, attributes, strict=True)
-    return {exit: {ENTRIES: tail, **others} for exit, tail, others in made}
+    tables = {}
+    for (exit, contents), tail in zip(versions.items(), tails, strict=True):
+        attributes = {key: part for key, part in contents.items() if type(key) is Attribute}
+        values = [value for key, value in contents.items() if key not in attributes]
+        if any(map(may_be_missing, values)):
+            tail = mapped(tail, functools.partial(_without_gaps, values))
+        tables[exit] = {ENTRIES: tail, **attributes}
+    return tables
+
+
+def _if_there(value: Any) -> object:
+    if not may_be_missing(value) or len(value.options) > 2:
+        return value
+    return next(option for option in value.options if option is not UNBOUND)
+
+
+def _without_gaps(values: list[Any], column: BoundedList) -> BoundedList:
+    """A column, still to be computed, of the `values` that turn out to be there."""
+
+    def is_there(value: Any) -> object:
+        if not may_be_missing(value):
+            return True
+        return Computed(operator.ne, (value.tag, int(value.options[1] is UNBOUND)))
+
+    def closed_up(buffer: jax.Array, *flags: Any) -> Any:
+        [places] = jnp.nonzero(jnp.array(flags), size=len(buffer))
+        return widths.compute_as([buffer.dtype], operator.getitem, buffer, places)
+
+    flags = tuple(map(is_there, values))
+    buffer = Forced(column.buffer.type, None, Computed(closed_up, (column.buffer.value, *flags)))
+    length = Forced(column.length.type, None, Computed(lambda *f: jnp.array(f).sum(), flags))
+    return BoundedList(buffer, length, column.items, column.grows)
 
 
 def as_tail(

@@ -8,7 +8,7 @@ taken apart, and so is one that is put together: a write to either would be lost
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -166,6 +166,25 @@ def mapped(tail: BoundedList, change: Callable[[BoundedList], BoundedList]) -> B
     if not isinstance(tail, BoundedRecords):
         return change(tail)
     return tail.with_columns([mapped(column, change) for column in tail.columns])
+
+
+def end_to_end(tail: BoundedList, trips: int, stacked: Mapping[int, jax.Array]) -> BoundedList:
+    """One tail of those that a `scan` made. It has `stacked` each array of a trip's own `tail`."""
+
+    def of_all_trips(array: Any) -> Any:
+        if id(array) in stacked:
+            return stacked[id(array)]
+        return widths.compute_as([array.dtype], jnp.broadcast_to, array, (trips, *array.shape))
+
+    def joined(column: BoundedList) -> BoundedList:
+        buffers, lengths = of_all_trips(column.buffer), of_all_trips(column.length)
+        is_item = (jnp.arange(buffers.shape[1]) < lengths[:, None]).ravel()
+        [places] = jnp.nonzero(is_item, size=len(is_item))
+        items = widths.compute_as([buffers.dtype], lambda: lax.collapse(buffers, 0, 2)[places])
+        buffer = cast(items, buffers.dtype, column.buffer.weak_type)
+        return BoundedList(buffer, is_item.sum(dtype=np.int32), column.items)
+
+    return mapped(tail, joined)
 
 
 def row(trace: Trace, tail: BoundedList, position: Any) -> Any:

@@ -121,11 +121,19 @@ class Merge:
             # What an earlier pass over a loop's body made is gone, even if a write spoils it.
             if not (self._leave_loop and journal.birth(obj) > self.since)
         }
-        for key, obj in sorted(touched.items(), key=lambda item: journal.birth(item[1])):
+        changed = []
+        for obj in sorted(touched.values(), key=journal.birth):
             birth, now = journal.birth(obj), journal.read(obj)
             versions = {e: journal.read(obj, e.state) for e in group if birth < e.state.time}
             if not all(same_contents(contents, now) for contents in versions.values()):
-                plan.changes.append((obj, self._contents(obj, versions, (key,))))
+                changed.append((obj, now, versions))
+        self._replaced = {
+            id(peek(part))
+            for _, now, versions in ([] if self._leave_loop else changed)
+            for key, part in now.items()
+            if any(contents.get(key) is not part for contents in versions.values())
+        }
+        plan.changes = [(obj, self._contents(obj, each, (id(obj),))) for obj, _, each in changed]
         plan.value = self._unify({exit: exit.value for exit in group}, ())
         plan.inexact = plan.inexact or ("an array's shape" if self._sizes.is_inexact else None)
         self.limits |= self._sizes.limits
@@ -216,6 +224,8 @@ class Merge:
             for kind, (_, value) in zip(kinds, options, strict=True)
             if kind[0] == "object" and self.journal.birth(value) > self.since
         }
+        if self._is_kept_or_replaced([value for _, value in options]):
+            young.update(kinds[:1] if len(set(kinds)) == 1 else ())
         classes: dict[Hashable, list[_Option]] = {}
         self._positions: dict[Exit, list[Hashable]] = {exit: [] for exit in values}
         for kind, option in zip(kinds, options, strict=True):
@@ -226,6 +236,14 @@ class Merge:
             self._positions[option.exit].append(kind)
             classes.setdefault(kind, []).append(option)
         return classes
+
+    def _is_kept_or_replaced(self, values: list[Any]) -> bool:
+        """As by `if is_better: best = candidate`, which in a loop would pile up options."""
+        if any(type(value) is not NumpyBuffer for value in values):
+            return False
+        others = [value for value in values if id(value) not in self._replaced]
+        is_one_kept = len({id(value) for value in values} & self._replaced) == 1
+        return is_one_kept and all(map(self.journal.birth, others))
 
     def _joining_shapes(self, options: list[_Option], kinds: list[Any]) -> list[Any]:
         """Arrays of one rank and dtype are one class if one is bounded or a loop resizes it."""

@@ -13,6 +13,7 @@ from dy2st.ir import widths
 from dy2st.ir.jax_compat import Tracer, current_jax_trace, owner_of
 from dy2st.ir.sizes.size import is_bounded
 from dy2st.staging.array_types import scalar_type_of
+from dy2st.staging.columns import end_to_end
 from dy2st.staging.exits import Exit
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import Axis, ExactPerTrip
@@ -99,7 +100,8 @@ class Appends:
         for key, (obj, _) in exit.region.start.saved.items():
             if type(obj) is list and trace.journal.last_read.get(key, 0) < exit.region.start.time:
                 items = list(trace.journal.read(obj, exit.state).values())
-                if len(items) > len(obj) and all(map(same, obj, items)):
+                is_joinable = tail_of(items) is None or (axis and len(items) == len(obj) + 1)
+                if len(items) > len(obj) and all(map(same, obj, items)) and is_joinable:
                     self.lists[key] = obj, items[len(obj) :]
         appended = [item for _, items in self.lists.values() for item in items]
         for value in reachable(appended, self._parts):
@@ -126,10 +128,14 @@ class Appends:
     def extend(self, stacked: Mapping[int, Any]) -> None:
         """Fill the lists, given the `scan`'s output for each of `tracers`."""
         assert self.axis
-        for obj, _ in self.lists.values():
+        appended = []
+        for obj, items in self.lists.values():
             self.trace.journal.before_write(obj)
+            if (tail := tail_of(items)) is not None:  # Arrays decide what each trip appends.
+                obj.append(end_to_end(tail, self.axis.size, stacked))
+            else:
+                appended += [(obj, item) for item in items]
         # They are copied together, so that an object that went into two lists stays one.
-        appended = [(obj, item) for obj, items in self.lists.values() for item in items]
         for trip in range(self.axis.size):
             copies = self._on_trip([item for _, item in appended], trip, stacked)
             for (obj, _), copy in zip(appended, copies, strict=True):

@@ -7,6 +7,7 @@ then computed by a graph, and any other by a pure call to the host.
 
 import functools
 import random
+from collections import Counter
 from collections.abc import Callable, Sequence
 from types import CellType
 from typing import Any
@@ -23,12 +24,14 @@ from dy2st.ir import widths
 from dy2st.ir.jax_compat import runs_now
 from dy2st.ir.primitives.host_function import compute_on_host
 from dy2st.staging.redo import redo_in_python_if
-from dy2st.staging.trace import Trace
+from dy2st.staging.trace import Region, Trace
 from dy2st.state.adapters.callables import VALUE, cell_value, set_cell
 from dy2st.state.call_values import ExactPerCall
 from dy2st.state.shadows import Unread
 from dy2st.values.lazy import force
 
+_MAX_GRAPHS = 64
+"""Each is a loop of its own, and XLA stalls on a long row of them."""
 _COST_OF_A_DRAW = 100
 """That of the call itself, in numbers drawn."""
 _GLOBAL_STREAMS = [vars(module)["random"].__self__ for module in (random, np.random)]
@@ -48,7 +51,7 @@ class Stream:
 
     def __init__(self, trace: Trace, real: object, source: Source, engine: Engine) -> None:
         self.trace, self.real, self.source, self.engine = trace, real, source, engine
-        self._script = Script(engine)
+        self._script, self._graphs = Script(engine), Counter[Region]()
         self.positions: dict[int, list[ExactPerCall]] = {}
         """By the id of a drawn vector, its items, if they are positions in a history."""
         self._runs = [self._define(calling(Run, self._script, source))]
@@ -109,6 +112,12 @@ class Stream:
 
     def draw_by_graph(self, graph: Callable[..., Any], *operands: object) -> jax.Array:
         """`graph(state, *operands)` gives the next state and the value."""
+        body = self.trace.region
+        while body.parent and body.first_run is None:
+            body = body.parent
+        self._graphs[body] += 1
+        if self._graphs[body] > _MAX_GRAPHS:
+            raise Refusal(Reason.TOO_LARGE, "the number of random draws in an unrolled loop")
         state, value = widths.compute(graph, force(cell_value(self._cell)), *operands)
         self._move_to(state)
         return value  # type: ignore[no-any-return]

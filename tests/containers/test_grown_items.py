@@ -173,3 +173,32 @@ def test_the_order_of_such_a_set_is_pythons():
         return list(seen)
 
     check_falls_back(lambda static: each(static(f), [9, 1, 4]))
+
+
+@compiles
+def test_a_rolled_loop_that_appends_on_some_trips(static):
+    @static
+    def f(x):
+        found, pairs = [], ["start"]
+        for index, value in enumerate(x):
+            if value > 0:
+                found.append(value)
+            if value < -5:
+                pairs += [(index, value), (-index, value)]
+        return len(found), found[3], sum(found), pairs, len([v for v in x if v % 2 == 0])
+
+    return each(f, jnp.arange(40.0) - 9, 5 - jnp.arange(40.0))
+
+
+@compiles
+def test_a_rolled_loop_that_reads_what_some_trips_appended(static):
+    @static
+    def f(x):
+        found, total = [], 0
+        for value in x:
+            if value > 0:
+                found.append(value)
+            total += len(found)
+        return total
+
+    return each(f, jnp.arange(40.0) - 9)

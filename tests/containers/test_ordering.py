@@ -92,17 +92,34 @@ def test_a_heap_has_pythons_layout(static):
 
 
 @compiles
-def test_shortest_paths(static):
+def test_a_star_with_dicts_and_a_set(static):
     @static
-    def distances(weights):
-        best, frontier = np.full(5, np.inf), [(0.0, 0)]
+    def astar(grid, goal):
+        start = (0, 0)
+        frontier = [(0, start)]
+        cost = {start: 0}
+        came = {}
+        closed = set()
         while frontier:
-            distance, node = heapq.heappop(frontier)
-            if distance < best[node]:
-                best[node] = distance
-                for other in range(5):
-                    if weights[node, other] < 0.6:
-                        heapq.heappush(frontier, (distance + float(weights[node, other]), other))
-        return best
+            _, node = heapq.heappop(frontier)
+            if node == goal:
+                return cost[node], came
+            if node in closed:
+                continue
+            closed.add(node)
+            for dr, dc in [(0, 1), (1, 0), (0, -1), (-1, 0)]:
+                r, c = node[0] + dr, node[1] + dc
+                if 0 <= r < 4 and 0 <= c < 4 and not grid[r, c]:
+                    new = cost[node] + 1
+                    if (r, c) not in cost or new < cost[r, c]:
+                        cost[r, c] = new
+                        came[r, c] = node
+                        guess = abs(goal[0] - r) + abs(goal[1] - c)
+                        heapq.heappush(frontier, (new + guess, (r, c)))
+        return None, came
 
-    return [distances(np.random.default_rng(seed).random((5, 5))) for seed in range(3)]
+    g = np.zeros((4, 4), bool)
+    g[1, :3] = True
+    h = g.copy()
+    h[1, 3] = True
+    return astar(g, (3, 0)), astar(h, (3, 0))

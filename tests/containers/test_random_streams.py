@@ -1,5 +1,6 @@
 """Draws give the numbers that eager mode gives, and leave each stream where it leaves it."""
 
+import math
 import random
 
 import jax
@@ -199,3 +200,27 @@ def test_where_python_would_draw_only_once_a_draw_is_refused_by_name(tmp_path):
         with pytest.raises(dy2st.ConversionError, match=r"Generator\.normal\(\)"):
             call(jnp.ones(2))
     assert position(rng) == before
+
+
+@pytest.mark.parametrize("start", [np.zeros(2), np.float64(1)])
+def test_a_metropolis_chain_is_one_loop(start):
+    def scenario(static):
+        rng = np.random.default_rng(1)
+
+        @static
+        def chain(x):
+            samples, thinned, accepted = [], [], 0
+            for step in range(200):
+                y = x + rng.normal(0, 0.5, np.shape(x) or None)
+                gain = np.sum(x * x - y * y)
+                if gain > 0 or rng.uniform() < math.exp(gain):
+                    x, accepted = y, accepted + 1
+                samples.append(x)
+                if step >= 100 and step % 10 == 0:
+                    thinned.append(gain)
+            return np.array(samples), np.mean(thinned), accepted
+
+        assert not hasattr(chain, "jaxpr") or primitives(chain, start).count("exp") < 10
+        return chain(start), chain(start + 1), position(rng)
+
+    check_compiles(scenario, rtol=1e-9)

@@ -18,13 +18,20 @@ _LOW = np.uint64(2**32 - 1)
 _PCG_FACTOR = np.uint64(0x2360ED051FC65DA4), np.uint64(0x4385DF649FCCF645)
 _HAS_HALF, _STEP, _HIGH, _HALF = 1, 2, 4, 7
 """Where PCG64's state has the flag of a spare half word, its increment, its value and the half."""
+_MAX_ATTEMPTS = 1000
+"""At least every second one succeeds. But on a path that is not taken, the state may be zeros."""
 _WORDS, _REACH = 624, 397
 
 
 def until(attempt: Callable[[State], Any], state: State, value: Any, is_done: Any = False) -> Drawn:
     """Repeat `attempt`, which gives a state, a value and whether to accept that."""
-    start = state, value, jnp.asarray(is_done, bool)
-    state, value, _ = lax.while_loop(lambda c: ~c[2], lambda c: attempt(c[0]), start)
+
+    def step(carry: Any) -> Any:
+        state, value, is_good = attempt(carry[0])
+        return state, value, jnp.where(is_good, 0, carry[2] - 1)
+
+    start = state, value, jnp.where(is_done, 0, np.int32(_MAX_ATTEMPTS))
+    state, value, _ = lax.while_loop(lambda carry: carry[2] > 0, step, start)
     return state, value
 
 

@@ -167,7 +167,13 @@ def samplers_of(engine: Engine) -> Samplers | None:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def several(sampler: Callable[..., Drawn], shape: tuple[int, ...], state: State, *args: Any) -> Any:
-    if not shape:
-        return sampler(state, *args)
-    state, values = lax.scan(lambda s, _: sampler(s, *args), state, length=math.prod(shape))
-    return state, values.reshape(shape)
+    def draw(state: State, *args: Any) -> Drawn:
+        if not shape:
+            return sampler(state, *args)
+        state, values = lax.scan(lambda s, _: sampler(s, *args), state, length=math.prod(shape))
+        return state, values.reshape(shape)
+
+    # The passes take a loop inside a derivative rule for one that ends on any input, as these do.
+    with_rule = jax.custom_jvp(draw)
+    with_rule.defjvp(functools.partial(jax.jvp, draw))
+    return with_rule(state, *args)

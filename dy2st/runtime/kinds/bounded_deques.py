@@ -6,11 +6,14 @@ from types import MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from dy2st.runtime.kinds import bounded_lists
+from dy2st.runtime.kinds.joins import JOINERS
 from dy2st.runtime.objects import tracking
 from dy2st.staging.bounded_lists import as_tail
 from dy2st.staging.trace import Trace
+from dy2st.state.provenance import package_of
 from dy2st.values import operations
 from dy2st.values.bounded_lists import tail_of
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
@@ -65,3 +68,16 @@ def _call_method(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
     if not (method := _METHODS.get((name, len(args) - 1))):
         raise bounded_lists.refusal()
     return method(trace, *args)
+
+
+@operations.call_with.rule((list, deque), Rank.BOUNDED - 1)
+def _as_arrays(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """NumPy makes an array of a list or a deque before it computes with it."""
+    if package_of(function) != "numpy" or all(tail_of(value) is None for value in args):
+        return DECLINED
+    if type(args[0]) is deque and tail_of(args[0]) is not None:
+        return operations.call(function, (operations.call(list, args[:1], {}), *args[1:]), kwargs)
+    if function in (*JOINERS, np.vstack, np.hstack, np.dstack, np.column_stack, np.block):
+        return DECLINED
+    arrays = (v if tail_of(v) is None else operations.call(np.array, (v,), {}) for v in args)
+    return operations.call(function, tuple(arrays), kwargs)

@@ -40,6 +40,7 @@ def refusal() -> Refusal:
 
 def _observe(trace: Trace, values: list[Any]) -> None:
     trace.journal.check(values)
+    trace.journal.last_read[id(values)] = trace.journal.now()
     trace.shadows.guard_keys(values)
 
 

@@ -33,7 +33,7 @@ from dy2st.values.operations import (
     not_in_place,
 )
 from dy2st.values.plain import UNBOUND
-from dy2st.values.scalars import NumpyScalar, Scalar, as_number, is_exact, with_free_sizes
+from dy2st.values.scalars import Exact, NumpyScalar, Scalar, as_number, is_exact, with_free_sizes
 
 _STAND_INS = NumpyArray | NumpyScalar
 _BY_FUNCTION: dict[str, Any] = {
@@ -67,6 +67,14 @@ def _binary(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
     if isinstance(left, jax.Array) or isinstance(right, jax.Array):
         return DECLINED if symbol == not_in_place(symbol) else _with_jax(trace, symbol, left, right)
     return call(trace, OPERATORS[symbol], (left, right), {})
+
+
+@operations.binary.rule(Exact, Rank.NUMPY)
+def _on_a_changing_scalar(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
+    is_numpys = any(
+        isinstance(v, Exact) and isinstance(v.sample, np.generic) for v in (left, right)
+    )
+    return _binary(trace, symbol, left, right) if is_numpys else DECLINED
 
 
 def _with_jax(trace: Trace, symbol: str, array: NumpyArray, other: jax.Array) -> Any:
