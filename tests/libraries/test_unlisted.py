@@ -142,6 +142,15 @@ def test_its_objects_change_in_a_branch_and_keep_their_ids(install):
     check_compiles(scenario)
 
 
+def test_the_users_code_reads_its_class_attributes(install):
+    package = install()
+    mean = package.Mean()
+    readers = [lambda x: x * package.Mean.rate, lambda x: x * mean.rate]
+    readers = [dy2st.to_static(reader, full_graph=True) for reader in readers]
+    for package.Mean.rate in (0.5, 3.0):
+        assert [reader(X)[0] for reader in readers] == [package.Mean.rate] * 2
+
+
 def test_its_stack_of_contexts_changes_only_on_the_path_taken(install):
     def scenario(static):
         package = install()

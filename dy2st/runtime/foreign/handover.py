@@ -232,6 +232,7 @@ class Handover:
             return obj
         self._seen.add(id(obj))
         tracking.opened(trace, obj)
+        patches.note_unlisted_class_data(trace, obj)
         if not isinstance(obj, list | dict | CellType) and self.sees_sharing:
             trace.shadows.observe_identity(obj)
         trace.journal.protect(obj)

@@ -7,9 +7,10 @@ it hands over are replaced by dispatchers, which act as the originals in any oth
 from types import FunctionType
 from typing import Any
 
+from dy2st.runtime.objects.lookups import note_class_data
 from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters.callables import cell_value
-from dy2st.state.provenance import is_users
+from dy2st.state.provenance import is_users, library_of
 from dy2st.state.shadows import Patch
 from dy2st.state.wrappers import leads_to_user, unwrapped
 from dy2st.values.lazy import force
@@ -63,6 +64,13 @@ def read_class_data(trace: Trace, obj: Any) -> None:
             if type(entry) in PLAIN and not name.startswith("_"):
                 if (id(cls), name) not in trace.shadows.variables:
                     force(cell_value(trace.shadows.variable(cls, name)))
+
+
+def note_unlisted_class_data(trace: Trace, obj: object) -> None:
+    for cls in type(obj).__mro__ if library_of(type(obj)).is_watched else ():
+        for name, entry in vars(cls).items():
+            if type(entry) in PLAIN:
+                note_class_data(trace, cls, name)
 
 
 def convert_methods(trace: Trace, obj: Any) -> bool:

@@ -20,6 +20,7 @@ from dy2st.libraries.standard import OUTSIDE_NAMES, reaches_outside
 from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.foreign import identity
 from dy2st.runtime.foreign.purity import GlobalStreams
+from dy2st.runtime.objects.lookups import note_class_data
 from dy2st.staging.trace import Trace
 from dy2st.state import provenance, unlisted
 from dy2st.state.libraries import OWN_PACKAGE, Library
@@ -118,9 +119,8 @@ class Watch:
 
     def _note_class_data(self, obj: object, names: tuple[str, ...]) -> None:
         for cls in (obj if issubclass(type(obj), type) else type(obj)).__mro__:  # type: ignore[attr-defined]
-            for name in names if library_of(cls).is_watched else ():
-                if name in vars(cls) and _is_data(vars(cls)[name]) and not name.startswith("__"):
-                    self._trace.shadows.held.note_name(cls, name, f"{cls.__name__}.{name}")
+            for name in names:
+                note_class_data(self._trace, cls, name)
 
 
 def _is_unknown(module: ModuleType) -> bool:

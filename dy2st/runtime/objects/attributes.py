@@ -99,6 +99,7 @@ def _module_attribute(trace: Trace, module: Any, name: str) -> Any:
 def _class_attribute(trace: Trace, cls: type, name: str) -> Any:
     meta = type(cls)
     if not any(map(is_users, cls.__mro__)):
+        lookup(trace, cls.__mro__, name)  # For its guards.
         return getattr(cls, name)
     meta_entry = lookup(trace, meta.__mro__, name)
     if hasattr(type(meta_entry), "__set__"):

@@ -17,7 +17,7 @@ from dy2st.staging.trace import Trace
 from dy2st.state import provenance
 from dy2st.state.adapters.callables import cell_value
 from dy2st.state.libraries import OWN_PACKAGE
-from dy2st.state.provenance import is_users, package_of
+from dy2st.state.provenance import is_users, library_of, package_of
 from dy2st.values import operations
 from dy2st.values.lazy import force
 from dy2st.values.plain import PLAIN, UNBOUND
@@ -42,8 +42,16 @@ def lookup(trace: Trace, classes: tuple[type, ...], name: str, guard_miss: bool 
         if is_tracked_class(trace, cls) and not isinstance(entry, NATIVE_STORAGE):
             entry = force(cell_value(shadows.variable(cls, name)))
         if entry is not UNBOUND:
+            note_class_data(trace, cls, name)
             return entry
     return UNBOUND
+
+
+def note_class_data(trace: Trace, cls: type, name: str) -> None:
+    """An unlisted package's class keeps its data for its own code to read, so it gets no shadow."""
+    is_data = name in vars(cls) and not hasattr(type(vars(cls)[name]), "__get__")
+    if is_data and not name.startswith("__") and library_of(cls).is_watched:
+        trace.shadows.held.note_name(cls, name, f"{cls.__name__}.{name}")
 
 
 def python_method(trace: Trace, obj: Any, name: str) -> Any:
