@@ -22,7 +22,7 @@ class Jax(ArrayLibrary):
         return super().is_pure(function) and not module_of(function).startswith(_OUTSIDE)
 
     def is_housekeeping(self, module: str) -> bool:
-        return module.startswith(("jax._src.compil", "jax._src.xla_bridge", "jax._src.traceback"))
+        return module.startswith(("jax._src.compil", "jax._src.xla_bridge"))
 
     def computes(self, function: object) -> bool:
         module = module_of(function)

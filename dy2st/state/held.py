@@ -177,10 +177,11 @@ class _Noted:
 def _can_change(obj: object) -> bool:
     if isinstance(obj, np.ndarray):
         return not obj.dtype.hasobject
-    adapter = None if isinstance(obj, StandIn | FunctionType) else adapter_for(obj)
+    adapter = None if isinstance(obj, (StandIn, FunctionType, *_CODE)) else adapter_for(obj)
     return adapter.mutable if adapter else isinstance(obj, _WITHOUT_ADAPTER)
 
 
+_CODE = (jax.custom_jvp, jax.custom_vjp)
 _STREAMS = (np.random.Generator, np.random.RandomState, random.Random)
 _WITHOUT_ADAPTER = (threading.local, ContextVar, itertools.count, *_STREAMS)
 
@@ -200,7 +201,7 @@ def _parts(obj: Any) -> Contents | None:
     if cls in _STREAMS:  # As bytes, which compare quickly.
         state = obj.bit_generator.state if cls is np.random.Generator else obj.__getstate__()
         return {0: pickle.dumps(state)}
-    adapter = None if issubclass(cls, type | ModuleType | StandIn) else adapter_for(obj)
+    adapter = None if issubclass(cls, (type, ModuleType, StandIn, *_CODE)) else adapter_for(obj)
     return adapter.read(obj) if adapter else None
 
 

@@ -236,10 +236,9 @@ def test_a_release_of_flax_outside_the_tested_range(monkeypatch):
 
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="functools.Placeholder is new in 3.14")
-@compiles
-def test_a_placeholder_in_a_partial(static):
+def test_a_placeholder_in_a_partial():
     minus = functools.partial(lambda a, b, c: a - b * c, functools.Placeholder, 2.0)
-    return static(lambda x: minus(x, x[0]))(X)
+    check_compiles(lambda static: static(lambda x: minus(x, x[0]))(X))
 
 
 def test_helpers_of_the_standard_library(tmp_path):
@@ -317,3 +316,12 @@ def test_an_assert_under_vmap_is_one_check_for_all_rows():
     with pytest.raises(Exception, match=r"-2\.0 is negative"):
         rows(X * jnp.array([1, -1, -1])).block_until_ready()
         jax.effects_barrier()
+
+
+@compiles
+def test_a_numpy_array_whose_values_jax_needs(static):
+    model = Box(cuts=np.array([1, 2]))
+    f = static(lambda x: jnp.split(x, model.cuts))
+    before = f(X)
+    model.cuts[0] = 0
+    return before, f(X)

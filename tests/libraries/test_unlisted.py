@@ -188,6 +188,15 @@ def test_what_it_does_to_the_world_is_not_frozen(install, name):
     check_falls_back(scenario)
 
 
+def test_it_is_watched_under_a_transformation(install):
+    def scenario(static):
+        shout = install().shout
+        f = static(lambda x: jax.vmap(shout)(x))
+        return f(X), f(X)
+
+    check_falls_back(scenario)
+
+
 def test_files_and_clocks_are_read_on_each_call(install, tmp_path):
     package = install()
     path = package.options["path"] = tmp_path / "factor"

@@ -20,6 +20,7 @@ from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.sizes.cases import Renaming
 from dy2st.runtime.foreign import patches, purity
+from dy2st.runtime.foreign.numpy_constants import as_constant, can_be_constant
 from dy2st.runtime.foreign.surroundings import Surroundings, acting_library, running_objects
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.direct import callee
@@ -59,6 +60,8 @@ class Handover:
         self.tracers: set[int] = set()
         self.has_tracers = self.has_numbers = self.has_callbacks = False
         self.sees_sharing = self.stages_numbers = True
+        self.has_constants = self.gives_constants = False
+        """Whether there are NumPy arrays that it could be given as they are, and whether it is."""
         self._needs_real_numbers = False
         self._call: tuple[object, tuple[object, ...]] = None, ()
         self.callback_error: BaseException | None = None
@@ -152,6 +155,10 @@ class Handover:
             self.symbols.append(value)
             is_staged = self.numeric and self.stages_numbers and holder is Holder.ARGUMENT
             return self._standing_for(value, value.for_library()) if is_staged else value
+        if self.numeric and can_be_constant(self.trace, value):
+            self.has_constants = True
+            if self.gives_constants:
+                return as_constant(self.trace, value)
         self.has_tracers = True
         self.has_numbers |= isinstance(value, Scalar | FreeSize)
         if isinstance(value, BoundedList):

@@ -40,10 +40,12 @@ def call_library(
     numeric: bool = True,
     cases: tuple[Case, ...] = (),
     is_retry: bool = False,
+    gives_constants: bool = False,
 ) -> Any:
     """`cases` is what holds of the operands' sizes. A retry keeps its function and its integers."""
     handover, outer = Handover(trace, numeric, Renaming(cases)), trace.calls.handover
     handover.fit(function)
+    handover.gives_constants = gives_constants
     doubts: list[Question] = []
     operations = None
     try:
@@ -74,6 +76,10 @@ def call_library(
         return tracking.adopt(trace, handover.with_numbers(result))
     # What a callback into the user's code has done cannot be undone.
     if numeric and operations == trace.budget.operations and failed is not handover.callback_error:
+        needs_values = isinstance(failed, (*TRACER_ERRORS, TypeError))
+        if needs_values and handover.has_constants and not gives_constants:
+            handover.undo()
+            return call_library(trace, function, args, kwargs, True, cases, is_retry, True)
         call = _Call(function, args, kwargs, is_retry)
         if (result := _retried(handover, call, failed, doubts)) is not DECLINED:
             return result
