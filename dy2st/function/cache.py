@@ -227,10 +227,12 @@ class Cache:
         """If sizes that the host knows may be what failed, they are made constants again."""
         try:
             entry = self._program(tracing)
-        except (Refusal, AlwaysRaises) as failure:
+        except (Refusal, AlwaysRaises, Pin) as failure:
             lengths = tracing.trace.lengths
+            if isinstance(failure, Pin) and failure.labels.isdisjoint(self._lengths.labels):
+                raise
             if lengths.inputs:
-                self._lengths.is_off |= isinstance(failure, Refusal)
+                self._lengths.is_off |= not isinstance(failure, AlwaysRaises)
                 tracing.options.lengths = None
                 return self._program_for_many_lengths(tracing)
             if lengths.unknowns and isinstance(failure, Refusal):

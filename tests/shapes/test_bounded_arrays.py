@@ -233,6 +233,11 @@ def test_a_gradient_inside_sees_no_padding(static):
     return above(slope)
 
 
+def test_the_padding_does_not_set_off_debug_nans():
+    with jax.debug_nans(True):
+        assert whole(lambda x: jnp.sqrt(x[x > 0]))(X).shape == (5,)
+
+
 def test_explain_names_the_bounded_axis():
     static = whole(lambda x: x[x > 0].sum())
     static(X)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import dy2st
 from tests.modes import compiles, outcome, primitives
@@ -27,6 +28,13 @@ def test_selections(static):
         return np.sort(kept)[::-1].cumsum(), np.append(kept, 1.0).std(), found, sizes, others
 
     return above(pick)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@compiles
+def test_order_statistics(static):
+    middle = static(lambda x, limit: (np.median(k := x[x > limit]), np.searchsorted(np.sort(k), 6)))
+    return above(middle), above(static(lambda x, limit: np.percentile(x[x > limit], [30, 50])))
 
 
 @compiles

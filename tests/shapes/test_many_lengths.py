@@ -50,7 +50,13 @@ def test_lengths_that_come_apart_raise():
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: jnp.abs(jnp.fft.fft(x)), lambda x: [0] * len(x), lambda x: list(x)]
+    "function",
+    [
+        lambda x: jnp.abs(jnp.fft.fft(x)),
+        lambda x: [0] * len(x),
+        lambda x: list(x),
+        lambda x: jnp.linalg.norm(x, len(x) / 2),
+    ],
 )
 def test_what_needs_a_fixed_length_gets_one(function):
     assert programs(function, [(ramp(n),) for n in range(2, 7)]) == 5

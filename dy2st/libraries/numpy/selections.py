@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from dy2st.ir.sizes import functions
 from dy2st.ir.sizes.book import SizeBook
@@ -100,6 +100,62 @@ def repeating(a: Any, repeats: Any, total: int, axis: int | None) -> Any:
 def _repeating(call: Call, a: Array, repeats: Array, total: Operand, axis: int | None) -> Array:
     require(repeats.shape == ((a.size,) if axis is None else (a.shape[axis],)))
     return functions.repeat(a, repeats, _sizes(total), axis)
+
+
+def quantile(a: Any, q: Any, axis: int | None = None) -> Any:
+    return np.quantile(a, q, axis)
+
+
+def percentile(a: Any, q: Any, axis: int | None = None) -> Any:
+    return np.percentile(a, q, axis)
+
+
+def median(a: Any, axis: int | None = None) -> Any:
+    return np.median(a, axis)
+
+
+def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
+    return np.searchsorted(a, v, side)
+
+
+FOR_BOUNDED: dict[Any, Callable[..., Any]] = {
+    np.quantile: quantile,
+    np.percentile: percentile,
+    np.median: median,
+    np.searchsorted: searchsorted,
+}
+"""Other names for functions whose usual forms need the length of their first argument."""
+
+
+@form(quantile)
+def _quantile(call: Call, a: Array, q: ArrayLike, axis: int | None = None) -> Array:
+    require_kinds("iuf", a)
+    require(a.size and np.asarray(q).dtype.kind == "f")
+    wide = a.astype(np.float64)
+    return jnp.quantile(wide, np.asarray(q, np.float64), axis)
+
+
+@form(percentile)
+def _percentile(call: Call, a: Array, q: ArrayLike, axis: int | None = None) -> Array:
+    return _quantile(call, a, np.true_divide(q, 100), axis)
+
+
+@form(median)
+def _median(call: Call, a: Array, axis: int | None = None) -> Array:
+    require_kinds("biuf", a)
+    if not a.size:
+        return jnp.full(np.shape(call.expected), np.nan)
+    rows = jnp.sort(a.ravel() if axis is None else jnp.moveaxis(a, axis, 0), 0).astype(np.float64)
+    count = jnp.asarray(rows.shape[0])
+    low, high = rows[(count - 1) // 2], rows[count // 2]
+    return jnp.where(jnp.isnan(rows[-1]), np.nan, jnp.where(count % 2, low, (low + high) / 2))
+
+
+@form(searchsorted)
+def _searchsorted(call: Call, a: Array, v: Array, side: str = "left") -> Array:
+    common = np.promote_types(a.dtype, v.dtype)
+    require(common.kind in "iuf")
+    return functions.searchsorted(_book(), a.astype(common), v.astype(common), side)
 
 
 @form(operator.truth)

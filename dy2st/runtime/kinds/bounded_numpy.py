@@ -39,6 +39,10 @@ def _call_with(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
         )
     if function is np.repeat or function is np.ndarray.repeat:
         return _repeat(trace, args, kwargs)
+    if args and isinstance(first := force(args[0]), NumpyArray) and set(kwargs) <= {"axis", "side"}:
+        other = next((new for old, new in selections.FOR_BOUNDED.items() if function is old), None)
+        if other and not args[3:] and is_bounded(first.data.shape):
+            return call(trace, other, args, kwargs)
     if args and any(function is maker for maker in selections.MAKERS):
         return _of_a_shape(trace, function, args, kwargs)
     return DECLINED

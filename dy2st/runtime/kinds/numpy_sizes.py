@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
+from operator import getitem, setitem
 from typing import Any
 
 from dy2st.errors import Reason, Refusal
@@ -11,6 +12,7 @@ from dy2st.ir.sizes import examples
 from dy2st.ir.sizes.cases import Case, Renaming
 from dy2st.ir.sizes.indices import Span, as_eager
 from dy2st.ir.sizes.size import Question, Size, collecting_doubts
+from dy2st.libraries.numpy.selections import FOR_BOUNDED
 from dy2st.runtime.foreign.size_cases import Failure
 from dy2st.runtime.objects import probes
 from dy2st.staging.trace import Trace
@@ -49,8 +51,13 @@ def by_cases(
     for way in (failure.by_question, failure.by_doubts):
         if (result := way()) is not DECLINED:
             return result
-    subject = f"{describe(function)}, on an array whose size is known only at run time,"
+    subject = f"{_name(function)}, on an array whose size is known only at run time,"
     raise Refusal(Reason.UNSUPPORTED, subject) from failed
+
+
+def _name(function: Callable[..., Any]) -> str:
+    originals = (old for old, new in FOR_BOUNDED.items() if new is function)
+    return "indexing" if function in (getitem, setitem) else describe(next(originals, function))
 
 
 def _sizes_in(values: list[object]) -> list[Size]:

@@ -33,6 +33,8 @@ def _resize(step: Step, value: Padded) -> Padded:
     pairs = list(zip(shape, step.shape, strict=True))
     moved = {dim for pair in pairs if pair[0] != pair[1] for dim in pair}
     value = step.lengths.arranged(value, shape, value.scattered - moved)
+    if jax.debug_nans.value or jax.debug_infs.value:  # They look at whole buffers.
+        value = Padded(step.lengths.fill(value, shape, 0, None), value.scattered)
     value = Padded(buffers.fit(value.buffer, step.room), value.scattered)
     is_cut = any(type(new) is Size and old != new for old, new in pairs)
     return Padded(step.lengths.seal(value, step.shape), value.scattered) if is_cut else value
