@@ -44,10 +44,10 @@ def numpy_shadow(
     source: Source,
     reads: Reads,
     new_input: Callable[[Source, Any], Any],
-    shadow_of: Callable[[Any, Source], Any] | None = None,
+    shadow_of: Callable[[Any, Source], Any],
 ) -> NumpyBuffer | NumpySubclass | UntrackedArray:
     reads.guard_type(source, type(real))
-    if type(real) is not np.ndarray and shadow_of and _has_simple_parts(real):
+    if type(real) is not np.ndarray and _has_simple_parts(real):
         return _instance(real, source, reads, shadow_of)
     if type(real) is not np.ndarray:
         return UntrackedArray(type(real), f"{source.label}, {describe(real)},")

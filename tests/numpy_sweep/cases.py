@@ -232,7 +232,9 @@ FAMILIES = {
         np.sort(m, {one}) ¦ np.sort(v, kind='stable') ¦ x = m.copy(); x.sort({axis}, 'stable'); x
         np.argsort(m, {one}, 'stable') ¦ v.argsort(stable=True) ¦ np.argsort(m, {one})
         np.argsort(np.tile(v, 9), kind='heapsort') ¦ np.searchsorted(up, a)
-        up.searchsorted({right}, 'right') ¦ np.bincount(idx % 3, minlength=3)
+        np.searchsorted(np.sort(np.resize(v, 37)), a, 'right')
+        np.searchsorted(np.sort(np.resize(v, 64)), b) ¦ up.searchsorted({right}, 'right')
+        np.bincount(idx % 3, minlength=3)
         np.bincount(idx, idx * 0.5, 9) ¦ np.diff(m, {count}, {axis})
         np.diff(v, prepend=-1, append=w)
         np.gradient(m) ¦ np.gradient(m, 0.5, axis={axis}) ¦ np.trapezoid(m, w) ¦ np.sinc(a)
@@ -249,6 +251,18 @@ FAMILIES = {
         modes=_NO_HUGE,
         ulps=64,
         cancels=True,
+    ),
+    "run-time sizes": Family(
+        each("nonzero flatnonzero argwhere unique", "np.NAME(m)")
+        + each("zeros ones eye", "np.NAME(abs(i) % 3, dtype={dtype})")
+        + lines("""
+        np.compress(w > 0, m, axis=1) ¦ np.extract(m > 0, m) ¦ np.unique(v, True, True, True, 0)
+        np.arange(abs(i) % 4, dtype={wide}) ¦ np.repeat(idx, abs(idx) % 3, axis=0) ¦ v[w > 0]
+        bool(v[v == v.max()][:1]) ¦ v[v == v.max()][:1].item()
+        """),
+        kinds="biuff",
+        modes=(TAME, TIES),
+        may_be_empty=False,
     ),
     "on the host": Family(
         each("eigh qr svd pinv matrix_rank", "np.linalg.NAME(sq)")

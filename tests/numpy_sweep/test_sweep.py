@@ -22,17 +22,18 @@ def first_choices(case):
 
 
 def test_the_cases_use_every_form_and_each_of_its_parameters(tmp_path, monkeypatch):
-    """Only the binding is of interest here, so NumPy itself gives the results."""
-    used, given = set(), set()
+    used, given, results = set(), set(), evaluation._results
 
-    def bind_only(call, entry, args, kwargs):
+    def noting(call, entry, args, kwargs):
         used.add(entry)
-        given.update((entry.compute.__code__, name) for name in entry.bind(args, kwargs).arguments)
-        return [
-            jnp.zeros_like(v) for v in evaluation.operands.leaves(call.expected) if v is not None
-        ]
+        given.update((entry.compute.__code__, key) for key in entry.bind(args, kwargs).arguments)
+        if name == "run-time sizes":
+            return results(call, entry, args, kwargs)
+        # Only the binding is of interest, so other results are made up, which is quicker.
+        expected = evaluation.operands.leaves(call.expected)
+        return [jnp.zeros_like(part) for part in expected if part is not None]
 
-    monkeypatch.setattr(evaluation, "_results", bind_only)
+    monkeypatch.setattr(evaluation, "_results", noting)
     for name, family in FAMILIES.items():
         dtypes = ["float64", "int64"] if "ufuncs" in name or name == "operators" else ["float64"]
         for dtype in dtypes:

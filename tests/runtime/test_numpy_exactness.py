@@ -424,3 +424,15 @@ def test_a_constant_given_as_out_in_a_branch(static):
         return total
 
     return f(np.array(1.0)), f(np.array(-1.0))
+
+
+@compiles
+def test_an_instance_from_outside(static):
+    @static
+    def f(reading):
+        reading[0] += 1
+        return reading * 2, reading.unit, reading
+
+    readings = [Reading([1.0, 2.0], unit) for unit in ("m", "m", "cm")]
+    results = [f(reading) for reading in readings]
+    return results, [result[0].unit for result in results], results[0][2] is readings[0]

@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dy2st.libraries.numpy import kernels, operands
-from dy2st.libraries.numpy.forms import Call, Shape, form, in_common, require, require_kinds
+from dy2st.libraries.numpy.forms import (
+    Call,
+    Shape,
+    error_text,
+    form,
+    in_common,
+    require,
+    require_kinds,
+)
 from dy2st.libraries.numpy.operands import Array, Operand
 from dy2st.libraries.numpy.ufuncs import apply
 
@@ -66,10 +74,15 @@ def _ones_like(call: Call, a: Array, dtype: DTypeLike | None = None) -> Array:
     return jnp.ones(a.shape, call.dtype)
 
 
+def _choice(call: Call, value: Operand) -> Array:
+    """Before NumPy 2.5, `where` wraps a Python integer that is out of range."""
+    is_checked = bool(error_text(lambda: np.where(True, np.int8(0), 300)))
+    return operands.cast(call.array(value, call.dtype if is_checked else None), call.dtype)
+
+
 @form(np.where)
 def _where(call: Call, condition: Array, x: Operand, y: Operand, /) -> Array:
-    """Unlike a ufunc, it wraps a Python integer that is out of range."""
-    choices = [operands.cast(call.array(value), call.dtype) for value in (x, y)]
+    choices = [_choice(call, value) for value in (x, y)]
     return jnp.where(operands.cast(condition, np.dtype(bool)), choices[0], choices[1])
 
 

@@ -192,6 +192,9 @@ class _Block:
         return lax.slice(array, self.starts, limits)
 
     def read(self, array: Array) -> Array:
+        if self.is_solid:  # JAX's indexing is slow to trace.
+            picked = [axis for axis, part in enumerate(self.within) if part != _ALL]
+            return lax.squeeze(self.box(array), picked)
         return self.box(array)[self.within]
 
     def write(self, array: Array, value: Array) -> Array:

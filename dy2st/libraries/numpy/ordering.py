@@ -60,8 +60,24 @@ def _search(call: Call, edges: Array, values: Array, side: str) -> Array:
     require(isinstance(edges.size, int))
     is_ordered = (edges[:-1] <= edges[1:]) | (edges[1:] != edges[1:])
     call.give_up_if(~is_ordered, "searches an array that is not sorted")
-    method = "compare_all" if edges.size <= _COMPARED_AT_ONCE else "scan"
-    return jnp.searchsorted(edges, values, side, method=method)
+
+    def comes_before(edge: Array, value: Array) -> Array:
+        if side == "left":
+            return (edge < value) | ((value != value) & (edge == edge))
+        return (edge <= value) | (value != value)
+
+    if edges.size <= _COMPARED_AT_ONCE:
+        return comes_before(edges, values[..., None]).sum(-1)
+
+    def halve(round: Array, count: Array) -> Array:
+        more = count + jnp.right_shift(highest, round)
+        edge = edges.at[more - 1].get(mode="clip")
+        return jnp.where((more <= edges.size) & comes_before(edge, values), more, count)
+
+    rounds = edges.size.bit_length()
+    highest = np.int64(1 << (rounds - 1))
+    count: Array = lax.fori_loop(0, rounds, halve, jnp.zeros(values.shape, np.int64))
+    return count
 
 
 @form(np.searchsorted, np.ndarray.searchsorted)

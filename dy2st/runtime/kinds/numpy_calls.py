@@ -266,6 +266,7 @@ class _Call:
         data = next(arrays) if arrays and example is not None else example
         if isinstance(example, np.ndarray):
             if (shared := self._sharing(example, made, part)) is not None:
+                self.operands.note_read(shared, data)
                 return shared
         if not isinstance(data, Tracer):
             if data is not example:

@@ -173,7 +173,8 @@ def _complex_eigenpairs(matrix: NDArray[Any]) -> tuple[NDArray[Any], ...]:
 def _eigenvalues(trace: Trace, function: Composite, /, a: Any) -> Any:
     """A real matrix's are real numbers if all of them can be."""
     matrix = _do(np.asarray, a)
-    if isinstance(matrix.data, np.ndarray) or matrix.dtype.kind == "c":
+    is_always_complex = np.linalg.eigvals(np.eye(1, dtype=matrix.dtype)).dtype.kind == "c"
+    if isinstance(matrix.data, np.ndarray) or is_always_complex:
         return DECLINED
     has_vectors = function is np.linalg.eig
     compute = _complex_eigenpairs if has_vectors else _complex_eigenvalues

@@ -202,6 +202,13 @@ class Operands:
             view.last_read = None if is_special else source, jax_trace, data
         return view.last_read[2]
 
+    def note_read(self, view: NumpyArray, data: Any) -> None:
+        """Spare a view that has just been made from being read a second time."""
+        is_special = self._chosen or self.renaming.cases
+        if isinstance(view, NumpyView) and id(view) not in self.arrays and not is_special:
+            if isinstance(base := self.of(view.base), Traced) and isinstance(data, Tracer):
+                view.last_read = base.data, current_jax_trace(), data
+
     def write(self, target: Operand, data: jax.Array) -> None:
         """Give the array behind an operand new contents, and for a view, that part of its base."""
         array = self.array_behind(target)

@@ -1,6 +1,7 @@
 """Operators, attributes and built-in functions on NumPy's arrays and scalars."""
 
 import operator
+import warnings
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -147,7 +148,8 @@ def set_attribute(trace: Trace, array: NumpyArray, name: str, value: Any) -> Non
         raise Refusal(Reason.OPAQUE_OBJECT, f"a NumPy array, whose .{name} is assigned,")
     reshaped = call(trace, np.reshape, (array, value), {})
     example = probes.example(trace, array, 0)
-    example.shape = _data(reshaped).shape  # Raises where that would take a copy.
+    with warnings.catch_warnings(action="ignore"):
+        example.shape = _data(reshaped).shape  # Raises where that would take a copy.
     if isinstance(array, NumpyView):
         before = NumpyView(array.base, array.select, array.indices, array.dtype)
         select = Selector.of(np.reshape, (example.shape,), {}, None)
