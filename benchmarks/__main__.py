@@ -30,7 +30,6 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, help="by default, all but the last")
     parser.add_argument("--json", type=Path, default=Path("build/benchmarks.json"))
-    parser.add_argument("--chart", type=Path, default=Path("build/speed.png"))
     for peer in peers.PEERS:
         parser.add_argument(f"--{peer}", metavar="PYTHON", help=f"an interpreter that has {peer}")
     return parser.parse_args()
@@ -81,15 +80,10 @@ def main() -> int:
             figures = f"{ratio:.1f} | {found['first_seconds']:.1f}"
         print(f"| {peer} {found['version']} | {name} | {figures} | {found['note']} |", flush=True)
 
-    for path in (options.json, options.chart):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    options.json.parent.mkdir(parents=True, exist_ok=True)
     table = [dataclasses.asdict(row) for row in rows]
     report = {"machine": machine, "workloads": results, "table": table, "peers": others}
     options.json.write_text(json.dumps(report, indent=2))
-    if results:
-        from benchmarks import chart  # Importing matplotlib earlier would disturb the timings.
-
-        chart.draw(results, options.chart)
     return 0 if all(row.holds for row in rows) else 1
 
 

@@ -5,18 +5,20 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 
-def draw(results: dict[str, dict[str, float]], path: Path) -> None:
-    names = list(results)[::-1]
-    figure, axes = plt.subplots(figsize=(7, 3.6), layout="constrained")
-    series = {"by_hand": ("hand-written lax", "#9aa5b1", -0.2), "dy2st": ("dy2st", "#1f6feb", 0.2)}
-    for key, (label, colour, offset) in series.items():
-        speedups = [results[name]["eager"] / results[name][key] for name in names]
-        places = [index + offset for index in range(len(names))]
-        bars = axes.barh(places, speedups, 0.38, label=label, color=colour)
-        axes.bar_label(bars, fmt="{:,.0f}×", fontsize=7, padding=2)
-    axes.set_yticks(range(len(names)), names)
-    axes.set(xscale="log", xlabel="times faster than eager JAX (log scale)", xlim=(1, None))
-    axes.margins(x=0.2)
+def draw(jobs: dict[str, tuple[bool, float]], path: Path) -> None:
+    """For each job, whether it compiles whole, and its time over the undecorated one's."""
+    names = sorted(jobs, key=lambda name: -jobs[name][1])
+    figure, axes = plt.subplots(figsize=(7, 1 + 0.17 * len(names)), layout="constrained")
+    for is_whole, label, colour in ((True, "whole", "#1f6feb"), (False, "in part", "#9aa5b1")):
+        places = [place for place, name in enumerate(names) if jobs[name][0] == is_whole]
+        speedups = [1 / jobs[names[place]][1] for place in places]
+        bars = axes.barh(places, speedups, 0.7, label=f"compiles {label}", color=colour)
+        axes.bar_label(bars, fmt="{:.3g}×", fontsize=7, padding=2)
+    axes.axvline(1, color="black", linewidth=0.6)
+    axes.set_yticks(range(len(names)), [name.replace("_", " ") for name in names], fontsize=8)
+    axes.set(xscale="log", xlabel="times faster than undecorated (log scale)")
+    axes.margins(x=0.15, y=0.01)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="center right", reverse=True)
+    axes.legend(frameon=False, loc="lower right")
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)

@@ -10,6 +10,7 @@ import statistics
 import sys
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -69,22 +70,29 @@ def measure(job: Job) -> tuple[bool, bool, float, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.published", description=__doc__)
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(JOBS)}")
-    names = parser.parse_args().jobs or list(JOBS)
+    parser.add_argument("--chart", type=Path, help="where to draw the results")
+    options = parser.parse_args()
+    names = options.jobs or list(JOBS)
     if unknown := set(names) - set(JOBS):
         parser.error(f"there is no job {min(unknown)!r}")
     warnings.simplefilter("ignore")
     print(
         "| Job | Compiles | Agrees | First call, s | Warm, against eager |\n|---|---|---|--:|--:|"
     )
-    whole, wrong = [], 0
+    whole, wrong, results = [], 0, {}
     for name in names:
         is_whole, is_same, first, ratio = measure(JOBS[name])
         whole += [ratio] * (is_whole and is_same)
         wrong += not is_same
+        results[name] = is_whole, ratio
         cells = name, "whole" if is_whole else "in part", "yes" if is_same else "**no**"
         print(f"| {' | '.join(cells)} | {first:.1f} | {ratio:.3f} |", flush=True)
     mean = f", in {statistics.geometric_mean(whole):.3f} of eager's time" if whole else ""
     print(f"\n{len(whole)} of {len(names)} compile whole and agree{mean}. {wrong} disagree.")
+    if options.chart:
+        from benchmarks import chart  # Importing matplotlib earlier would disturb the timings.
+
+        chart.draw(results, options.chart)
     return int(wrong > 0)
 
 
