@@ -59,13 +59,24 @@ def save(engine: Engine, folder: Path) -> None:
     storage.write(folder, flat, facts)
 
 
+def _migrated(arrays: Arrays, network: Network) -> Arrays:
+    """Where 0.1.0 named arrays otherwise, it also had the optimizer train the network's state."""
+    state = tuple(f"/{name}" for name in network.read().keys() - network.survey.weights)
+    current = {name: network.current_name(name) for name in arrays}
+    return {
+        new: arrays[old]
+        for old, new in current.items()
+        if not (new != old and new.startswith("optimizer/") and new.endswith(state))
+    }
+
+
 class Checkpoint:
     """One that has been read whole, and can be put into an engine."""
 
     def __init__(self, folder: Path, network: Network) -> None:
         self.folder = folder
         arrays, self._facts = storage.read(folder)
-        self._arrays = {network.current_name(name): array for name, array in arrays.items()}
+        self._arrays = _migrated(arrays, network)
 
     @property
     def has_optimizer(self) -> bool:

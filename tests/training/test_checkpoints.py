@@ -3,6 +3,8 @@ import shutil
 import signal
 from pathlib import Path
 
+import flax.linen as nn
+import jax
 import numpy as np
 import optax
 import pytest
@@ -171,3 +173,18 @@ def test_the_inference_folder_holds_the_evaluation_mode(tmp_path, specs, name):
     loaded = dy2st.load(tmp_path / "net")
     assert loaded.input_names == [name]
     np.testing.assert_allclose(loaded(X), model.predict_batch(X)[0], atol=1e-6)
+
+
+def test_a_released_checkpoint_of_a_bound_linen_module_opens():
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(1)(nn.BatchNorm(use_running_average=True)(nn.Dense(3)(x)))
+
+    x, net = np.random.default_rng(0).normal(size=(16, 2)).astype(np.float32), Net()
+    model = dy2st.Model(net.bind(net.init(jax.random.key(1), x)))
+    model.prepare(optax.adam(0.1), lambda outputs, labels: ((outputs - labels) ** 2).mean())
+    model.load(Path(__file__).with_name("format_1_linen"))
+    outputs = np.ravel(model.predict_batch(x))[:3]
+    np.testing.assert_allclose(outputs, [0.09577487, 0.50245166, -0.05957958], rtol=1e-5)
+    assert model._engine.steps.optimizer_state[0].count == 4
