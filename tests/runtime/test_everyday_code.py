@@ -323,12 +323,12 @@ def test_returned_closure_keeps_working(static):
     return each(f(V[0]), 1.0, -1.0, 2.0)
 
 
-@falls_back
+@compiles
 def test_sorting_by_array_values(static):
     return static(lambda x: sorted(x))(V)
 
 
-@falls_back
+@compiles
 def test_data_dependent_slice(static):
     return each(static(lambda n: V[:n]), 1, 2)
 

@@ -85,7 +85,7 @@ def test_control_flow_in_the_network_is_staged_and_differentiated():
 def test_what_cannot_be_compiled_trains_in_python_and_says_so():
     class Filtering(Linear):
         def forward(self, x):
-            return super().forward(x - x[x > 0].mean())
+            return super().forward(x - jnp.trim_zeros(x.ravel().clip(0)).mean())
 
     fallen, eager = prepared(Filtering()), prepared(Filtering())
     with pytest.warns(dy2st.FallbackWarning):
