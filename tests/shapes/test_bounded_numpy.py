@@ -38,6 +38,18 @@ def test_order_statistics(static):
 
 
 @compiles
+def test_a_loop_in_sorted_order(static):
+    @static
+    def digits(x, limit):
+        kept, total = x[x > limit], 0.0
+        for place in np.argsort(kept):
+            total = total * 10 + kept[place]
+        return float(total)
+
+    return above(digits)
+
+
+@compiles
 def test_errors_are_numpys(static):
     functions = [
         lambda x, limit: x[x > limit].max(),

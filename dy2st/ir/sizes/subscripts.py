@@ -27,9 +27,9 @@ COMPARES_FORMS = True  # See `Size`.
 WHOLE = slice(None)
 
 
-def read(array: Array, index: Index, **options: Any) -> Array:
-    """`array.at[index].get(**options)`."""
-    window = _Window.of(array, index, clamps=not options)
+def read(array: Array, index: Index, is_in_range: bool = False, /, **options: Any) -> Array:
+    """`array.at[index].get(**options)`. `is_in_range` if the caller has checked its integers."""
+    window = _Window.of(array, index, not options, is_in_range)
     part = window.read(array)
     if selection := _Selection.of(part, window.rest):
         return selection.read(part)
@@ -44,7 +44,7 @@ def read(array: Array, index: Index, **options: Any) -> Array:
 
 
 def write(array: Array, index: Index, update: Update, is_in_range: bool = False) -> Array:
-    window = _Window.of(array, index, clamps=is_in_range)
+    window = _Window.of(array, index, is_in_range, is_in_range)
     part = window.read(array)
     if selection := _Selection.of(part, window.rest):
         part = selection.write(part, update(selection.read(part), (...,)))
@@ -93,14 +93,14 @@ class _Window:
     """By axis, those other than 1."""
 
     @staticmethod
-    def of(array: Array, index: Index, clamps: bool) -> "_Window":
+    def of(array: Array, index: Index, clamps: bool, is_in_range: bool) -> "_Window":
         window, rest = _Window([0] * array.ndim, list(array.shape), index), []
         for part, axis in with_axes(array.ndim, index) or ():
             if type(part) is Span:
                 window.starts[axis], window.sizes[axis] = part.start, part.size
                 window.steps |= {} if part.step == 1 else {axis: part.step}
                 part = WHOLE
-            elif _is_integer(part):
+            elif _is_integer(part) and (is_in_range or array.shape[axis] >= 1):
                 part = window._narrow_to_item(axis, part, clamps)
             is_whole = type(part) is slice and part in (WHOLE, slice(None, None, 1))
             rest.append(WHOLE if is_whole else part)
@@ -109,8 +109,6 @@ class _Window:
 
     def _narrow_to_item(self, axis: int, part: Any, clamps: bool) -> Any:
         size = self.sizes[axis]
-        if not size >= 1:
-            return part
         if isinstance(part, int | np.integer) and type(size) is int:
             if not -size <= part < size:
                 return part

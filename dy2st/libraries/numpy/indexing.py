@@ -277,7 +277,7 @@ def _assigned(value: Array, array: Array, key: tuple[Any, ...]) -> Array:
 @form(operator.getitem)
 def get_item(call: Call, array: Array, index: Operand, /) -> Array:
     if _involves_sizes(array, index):
-        return subscripts.read(array, _measured(call, array.shape, index))
+        return subscripts.read(array, _measured(call, array.shape, index), True)
     parts = _resolved(call, array.shape, index)
     if all(map(_is_basic, parts)):
         return _Block.of(array.shape, parts).read(array)

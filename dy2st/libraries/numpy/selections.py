@@ -118,10 +118,16 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
     return np.searchsorted(a, v, side)
 
 
+def argsort(a: Any, axis: int = -1) -> Any:
+    return np.argsort(a, axis)
+
+
 FOR_BOUNDED: dict[Any, Callable[..., Any]] = {
     np.quantile: quantile,
     np.percentile: percentile,
     np.median: median,
+    np.argsort: argsort,
+    np.ndarray.argsort: argsort,
     np.searchsorted: searchsorted,
 }
 """Other names for functions whose usual forms need the length of their first argument."""
@@ -151,10 +157,21 @@ def _median(call: Call, a: Array, axis: int | None = None) -> Array:
     return jnp.where(jnp.isnan(rows[-1]), np.nan, jnp.where(count % 2, low, (low + high) / 2))
 
 
+@form(argsort)
+def _argsort(call: Call, a: Array, axis: int = -1) -> Array:
+    """NumPy's order for ties depends on the processor."""
+    require_kinds("biuf", a)
+    require(axis is not None)
+    ranked = jnp.moveaxis(jnp.sort(a, axis), axis, 0)
+    call.give_up_if(~(ranked[:-1] < ranked[1:]), "takes an unstable argsort of equal items")
+    return jnp.argsort(a, axis)
+
+
 @form(searchsorted)
 def _searchsorted(call: Call, a: Array, v: Array, side: str = "left") -> Array:
     common = np.promote_types(a.dtype, v.dtype)
     require(common.kind in "iuf")
+    call.give_up_if(~((a[:-1] <= a[1:]) | (a[1:] != a[1:])), "searches an array that is not sorted")
     return functions.searchsorted(_book(), a.astype(common), v.astype(common), side)
 
 
