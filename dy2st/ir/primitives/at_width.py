@@ -57,6 +57,14 @@ class _AtWidth(core.Primitive):
             return _evaluate(*operands, **params)
         return core.Primitive.bind(self, *operands, **params)
 
+    def is_high(self, *_: Any, **params: Any) -> bool:
+        """Whether JAX must first expand an operation in it, as 0.12 does `searchsorted`."""
+        body = params["jaxpr"].eqns if params["jaxpr"].is_high else ()
+        return any(e.primitive.is_high(*jaxprs.types_of(e.invars), **e.params) for e in body)
+
+    def to_lojax(self, *operands: Any, **params: Any) -> Any:
+        return _evaluate(*operands, **params)
+
 
 at_width_p: core.Primitive = _AtWidth("dy2st_at_width")
 
