@@ -6,6 +6,7 @@ import dy2st.runtime.builtin_functions.reductions
 import dy2st.runtime.builtin_functions.reflection
 import dy2st.runtime.builtin_functions.scalars
 import dy2st.runtime.foreign.calls
+import dy2st.runtime.foreign.gradients
 import dy2st.runtime.kinds.arrays
 import dy2st.runtime.kinds.bounded_arrays
 import dy2st.runtime.kinds.bounded_lists

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-import dy2st.runtime.foreign.gradients  # noqa: F401  It registers a rule.
+
 from dy2st.errors import Reason, Refusal
 from dy2st.runtime.objects.indexed import Indexed, IndexedIterator, Range, as_indexed
 from dy2st.runtime.statements.frames import run_block
