@@ -15,15 +15,20 @@ resource.setrlimit(resource.RLIMIT_CPU, (100, 100))
 resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 6 << 30))
 import jax.numpy as jnp, dy2st
 
+visits = [0]
+
 def deep(x, n):
     if x > n and n < 10_000:
+        visits[0] += 1  # This keeps it from becoming a loop.
         return deep(x, n + 1) + 1
     return x
 
 def endless_recursion(x):
-    return endless_recursion(x - 1) if x > 0 else x
+    visits[0] += 1
+    return 1 + endless_recursion(x - 1) if x > 0 else x
 
 def branching_recursion(x):
+    visits[0] += 1
     return x if x < 2 else branching_recursion(x - 1) + branching_recursion(x - 2)
 
 def nesting(x):
