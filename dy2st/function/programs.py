@@ -221,7 +221,8 @@ class Program(Entry):
 
     def _finish(self, tracing: Tracing, exits: list[Exit]) -> tuple[list[Any], Epilogue]:
         trace, options = tracing.trace, self._options
-        is_for_python = not options.full_graph or tracing.lets_python_raise
+        is_vetted = id(exits[0].value) in trace.errors.from_libraries
+        is_for_python = not options.full_graph or (tracing.lets_python_raise and not is_vetted)
         if not exits[1:] and isinstance(exits[0].kind, Raised) and is_for_python:
             raise AlwaysRaises(exits[0].kind)
         self._redo_codes = [n for n, exit in enumerate(exits, 1) if isinstance(exit.value, Redo)]

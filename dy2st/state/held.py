@@ -220,12 +220,18 @@ def _alike(a: object, b: object) -> bool:
 def _only_fills(before: Contents, now: Contents, cls: type = dict) -> bool:
     """Whether all that is new takes an empty place, and is neither a count nor a tracer."""
     new = {k: v for k, v in now.items() if not _alike(v, before.get(k, UNBOUND))}
+    if cls is CellType:  # `steps = float(steps)` leaves the same number for each later call.
+        new = {k: v for k, v in new.items() if not _is_same_number(v, before[k])}
     if any(key not in now for key in before):
         return False
     if new and hasattr(cls, "append"):
         return False
     is_free = all(before.get(key) is None or before[key] is UNBOUND for key in new)
     return is_free and not any(type(v) in NUMBERS for v in new.values()) and _is_real(new.values())
+
+
+def _is_same_number(a: object, b: object) -> bool:
+    return all(isinstance(number, (*NUMBERS, np.number)) for number in (a, b)) and bool(a == b)
 
 
 def _is_real(values: Iterable[object]) -> bool:

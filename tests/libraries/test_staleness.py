@@ -325,3 +325,10 @@ def test_a_numpy_array_whose_values_jax_needs(static):
     before = f(X)
     model.cuts[0] = 0
     return before, f(X)
+
+
+@compiles
+def test_a_schedule_that_casts_its_own_setting(static):
+    rate = optax.cosine_decay_schedule(0.1, 10)
+    f = static(lambda step: rate(step))
+    return f(jnp.array(1)), f(jnp.array(5))
