@@ -125,9 +125,9 @@ def as_tables(
     if not (tails := _tails(trace, rests, in_loop, may_mix=True)):
         return None
     parting.freeze()
-    tables = {}
+    tables: dict[Exit, Contents] = {}
     for (exit, contents), tail in zip(versions.items(), tails, strict=True):
-        attributes = {key: part for key, part in contents.items() if type(key) is Attribute}
+        attributes: Contents = {k: v for k, v in contents.items() if type(k) is Attribute}
         values = [value for key, value in contents.items() if key not in attributes]
         if any(map(may_be_missing, values)):
             tail = mapped(tail, functools.partial(_without_gaps, values))
