@@ -143,16 +143,6 @@ def searchsorted(
     return jnp.minimum(found, length(a.shape[0]).astype(found.dtype))
 
 
-def interp(book: SizeBook, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
-    """The last point is repeated in the padding, where it changes nothing."""
-    xp, fp = jnp.asarray(xp), jnp.asarray(fp)
-    _covers(xp.ndim == fp.ndim == 1 and not isinstance(left, str) and not isinstance(right, str))
-    if xp.shape != fp.shape or not xp.shape[0] >= 1:
-        raise ValueError("xp and fp must have one length, of at least 1")
-    places = jnp.minimum(lax.iota(np.int32, room(xp.shape[0])), length(xp.shape[0] - 1))
-    return jnp.interp(x, xp[places], fp[places], left, right)
-
-
 def _sliding(x: Any, y: Any, mode: str, precision: Any, flips: bool) -> Array:
     x, y = jnp.asarray(x), jnp.asarray(y)
     _covers(x.ndim == y.ndim == 1 and mode in ("full", "same", "valid"))
@@ -197,7 +187,6 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     jnp.correlate: correlate,
     jnp.extract: extract,
     jnp.flatnonzero: flatnonzero,
-    jnp.interp: interp,
     jnp.linspace: linspace,
     jnp.nonzero: nonzero,
     jnp.roll: roll,

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 
-
 from dy2st.errors import Reason, Refusal
 from dy2st.runtime.objects.indexed import Indexed, IndexedIterator, Range, as_indexed
 from dy2st.runtime.statements.frames import run_block
