@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.input_spec import InputSpec, is_key, shape_text
-from dy2st.ir.jax_compat import cast
+from dy2st.ir.arrays import cast
 
 
 def stored_type(given: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:

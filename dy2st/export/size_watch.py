@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from dy2st.errors import Reason, Refusal, Site, current_site
-from dy2st.ir.jax_compat import is_free
+from dy2st.ir.arrays import is_free
 from dy2st.runtime.foreign import library
 from dy2st.runtime.kinds import free_sizes
 from dy2st.staging.trace import Trace

@@ -5,16 +5,6 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from dy2st.ir.arrays import cast as cast
-from dy2st.ir.arrays import is_free as is_free
-from dy2st.ir.arrays import select as select
-from dy2st.ir.arrays import size_as_array as size_as_array
-from dy2st.ir.arrays import spec as spec
-from dy2st.ir.arrays import zeros as zeros
-from dy2st.ir.graph import Graph as Graph
-from dy2st.ir.jaxprs import ArrayType as ArrayType
-from dy2st.ir.jaxprs import equations as equations
-
 Tracer = jax.core.Tracer
 JaxTrace = Any
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.ir import control
-from dy2st.ir.jax_compat import cast
+from dy2st.ir.arrays import cast
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.staging.inner_gradients import before_choosing
 from dy2st.staging.merge import Merge, Values

@@ -15,7 +15,8 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal, current_site
 from dy2st.ir import control
-from dy2st.ir.jax_compat import Tracer, spec
+from dy2st.ir.arrays import spec
+from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.passes.library_effects import acts
 from dy2st.staging import rolling
 from dy2st.staging.array_types import scalar_type_of, type_of

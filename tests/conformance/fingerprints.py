@@ -17,7 +17,7 @@ from jax.interpreters import partial_eval
 
 import dy2st
 from dy2st.function.programs import Program
-from dy2st.ir.jax_compat import equations
+from dy2st.ir.jaxprs import equations
 from tests.conformance.test_conformance import scenarios
 from tests.modes import observe
 

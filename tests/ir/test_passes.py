@@ -7,8 +7,8 @@ import pytest
 from jax import lax
 
 from dy2st.ir import control, jaxprs, passes, widths
+from dy2st.ir.arrays import cast, spec
 from dy2st.ir.graph import Graph
-from dy2st.ir.jax_compat import cast, spec
 from dy2st.ir.passes.library_effects import mark
 from dy2st.ir.primitives.loop import Loop, loop_p
 

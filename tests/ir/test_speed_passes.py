@@ -7,8 +7,8 @@ import pytest
 from jax import lax
 
 from dy2st.ir import control, direct, jaxprs, passes, widths
+from dy2st.ir.arrays import spec
 from dy2st.ir.graph import Graph
-from dy2st.ir.jax_compat import spec
 from dy2st.ir.passes import Use, kernels
 from dy2st.ir.passes.loop_lowering import lower_loops
 

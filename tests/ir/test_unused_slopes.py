@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dy2st.ir import control, jaxprs, passes, paths
+from dy2st.ir.arrays import spec
 from dy2st.ir.graph import Graph
-from dy2st.ir.jax_compat import spec
 
 
 class Python:

@@ -7,9 +7,9 @@ import pytest
 from jax import export, lax
 
 from dy2st.ir import widths
+from dy2st.ir.arrays import cast, select, spec, zeros
 from dy2st.ir.boundary import keeping_widths
 from dy2st.ir.graph import Graph
-from dy2st.ir.jax_compat import cast, select, spec, zeros
 from dy2st.ir.primitives.host_call import call_on_host
 from dy2st.ir.primitives.reversible_while import while_loop
 

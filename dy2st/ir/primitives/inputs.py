@@ -9,7 +9,8 @@ from typing import Any
 from jax.extend import core
 
 from dy2st.ir.graph import Graph
-from dy2st.ir.jax_compat import ArrayType, JaxTrace
+from dy2st.ir.jax_compat import JaxTrace
+from dy2st.ir.jaxprs import ArrayType
 
 _input = core.Primitive("dy2st_input")
 _input.def_abstract_eval(lambda *, array_type, index: array_type)

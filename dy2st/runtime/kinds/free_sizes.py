@@ -8,7 +8,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from dy2st.ir.jax_compat import TRACER_ERRORS, Tracer, is_free
+from dy2st.ir.arrays import is_free
+from dy2st.ir.jax_compat import TRACER_ERRORS, Tracer
 from dy2st.ir.sizes.size import Size, Undecided, is_zero
 from dy2st.runtime.objects.sizes import as_size
 from dy2st.staging.trace import Trace

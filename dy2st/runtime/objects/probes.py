@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dy2st.ir.jax_compat import Tracer, cast
+from dy2st.ir.arrays import cast
+from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.sizes.examples import usually
 from dy2st.staging.trace import Trace
 from dy2st.state.provenance import library_of

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2st.errors import Escape, Reason, Refusal
-from dy2st.ir.jax_compat import cast
+from dy2st.ir.arrays import cast
 from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.logic import testable
