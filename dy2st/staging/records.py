@@ -34,6 +34,11 @@ class TraceOptions:
     taps: dict[str, CellType] | None = None
     """If a dict, each `tap` stores its value in a cell, which is merged like any other."""
 
+    @property
+    def is_for_saving(self) -> bool:
+        """Whether the program will run with no Python around it."""
+        return self.dropped_effects is not None
+
 
 @dataclass
 class Budget:

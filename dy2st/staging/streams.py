@@ -162,7 +162,7 @@ def check_can_draw(trace: Trace, name: str) -> None:
         is_direct = runs_now()
     trace.shadows.reads.guard(Code("{}() is {}", runs_now, is_direct), name, Aspect.VALUE)
     is_transformed = not is_direct or any(frame.foreign for frame in trace.calls.frames)
-    if is_transformed or trace.options.dropped_effects is not None:
+    if is_transformed or trace.options.is_for_saving:
         raise Refusal(Reason.IMPURE_CALL, f"under jit or vmap or in a saved model, {name}")
 
 

@@ -65,6 +65,8 @@ class _Appended:
 
 
 def _unread_origin(trace: Trace, values: Any) -> Origin | None:
+    if trace.options.is_for_saving:  # The items are then the program's own state.
+        return None
     origin = trace.shadows.origins.get(id(values))
     is_plain = type(values) in (list, deque) and not trace.journal.twins(values)
     return origin if origin and is_plain and not origin.keys_guarded else None

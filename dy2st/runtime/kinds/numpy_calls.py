@@ -201,7 +201,7 @@ class _Call:
             if self.operands.renaming.given():
                 raise  # It may be for the sizes, which `numpy_sizes` then splits into cases.
             raise self._refusal() from None
-        if outcome.uses_host and self.trace.options.dropped_effects is not None:
+        if outcome.uses_host and self.trace.options.is_for_saving:
             raise Refusal(Reason.UNSUPPORTED, f"saving {self.name}, which only NumPy can compute,")
         if outcome.uses_host:
             self.trace.note(f"{self.name} is called on the host")
