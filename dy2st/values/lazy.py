@@ -42,6 +42,6 @@ def same(a: Any, b: Any) -> bool:
         return False
     if type(a) in PLAIN:
         return repr(a) == repr(b) if type(a) in (float, complex) else bool(a == b)
-    if isinstance(a, Scalar):
-        return a.array is b.array and a.eager_type is b.eager_type
+    if isinstance(a, Scalar):  # Exits that share a slot each know their own range of it.
+        return a.array is b.array and a.scalar_type == b.scalar_type
     return a is b or (type(a) is FreeSize and bool(a.size == b.size))

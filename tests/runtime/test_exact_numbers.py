@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dy2st
-from tests.modes import Box, check_agrees, compiles, primitives
+from tests.modes import Box, check_agrees, check_compiles, compiles, primitives
 
 
 @compiles
@@ -154,3 +154,21 @@ def test_a_number_that_a_library_hands_back_is_a_number(static):
         return repr(third), repr(jax.block_until_ready(rate)), jnp.asarray(third), x * rate
 
     return [f(jnp.array(1.0), rate) for rate in (0.1, 0.2, 0.3)]
+
+
+def test_an_integer_has_the_range_of_every_way_out_of_a_trip():
+    def f(values, limit):
+        count = 1
+        for step, value in zip([1, 2, 3], values, strict=True):
+            if value > 0.5:
+                count = (5 if step <= limit else step) % 13 - 4
+                continue
+            count = (2 * count + 2) % 11
+        return count
+
+    def scenario(static):
+        function = static(f)
+        rows = [[4, 1.5, 0], [0, 1.5, 0], [4, 0, 0]]
+        return [function(jnp.array(row, float), jnp.array(-2)) for row in rows]
+
+    check_compiles(scenario)
