@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 class _Mode(enum.Enum):
     """Whether a differentiated function is watched for a branch, or is recorded whole."""
+
     WATCH = enum.auto()
     RECORD = enum.auto()
     NEITHER = enum.auto()

@@ -30,7 +30,6 @@ _MOST_PARTS = 16
 
 def _large(trace: Trace, array: object) -> Origin | None:
     origin = trace.shadows.origins.get(id(array))
-    
     if not origin or trace.options.is_for_saving or not isinstance(array, NumpyBuffer):
         return None
     return origin if origin.real.nbytes >= _LARGE and not is_bounded(array.data.shape) else None
