@@ -74,8 +74,7 @@ class Writer:
             case Spliced():
                 return "*" + self.text(form.items)
             case Chosen():
-                options = ", ".join(f"lambda: {self.text(option)}" for option in form.options)
-                return f"{self.quote(conversions.chosen)}({self.text(form.tag)}, {options})"
+                return self._chosen(form)
             case CopyOrOriginal():
                 originals = ", ".join(f"{n}: {s.name}" for n, s in form.originals.items())
                 operands = f"{self.text(form.tag)}, {self.text(form.copy)}, {{{originals}}}"
@@ -89,6 +88,13 @@ class Writer:
             case Built():
                 return self._filled(form) if form.write else self._created(form)
         raise TypeError(f"no code for {form!r}")
+
+    def _chosen(self, form: Chosen) -> str:
+        """If an option stands for any number of a list's items, so does the choice."""
+        texts = [self.text(option) for option in form.options]
+        star = "*" if any(text.startswith("*") for text in texts) else ""
+        options = ", ".join(f"lambda: [{text}]" if star else f"lambda: {text}" for text in texts)
+        return f"{star}{self.quote(conversions.chosen)}({self.text(form.tag)}, {options})"
 
     def _new_name(self, form: Form) -> str:
         self._made[form] = f"m{len(self._made)}"
