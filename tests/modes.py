@@ -116,14 +116,21 @@ def check_falls_back(scenario):
         observe(scenario, functools.partial(dy2st.to_static, full_graph=True))
 
 
+def _as_test(check, scenario):
+    def test():  # A mark would take a lambda for its argument, and the test would never run.
+        check(scenario)
+
+    return test
+
+
 def compiles(scenario):
     """Make a test that the scenario compiles whole and matches eager mode."""
-    return lambda: check_compiles(scenario)
+    return _as_test(check_compiles, scenario)
 
 
 def falls_back(scenario):
     """Make a test that the scenario is refused visibly, and by default matches eager mode."""
-    return lambda: check_falls_back(scenario)
+    return _as_test(check_falls_back, scenario)
 
 
 def primitives(static, *args):

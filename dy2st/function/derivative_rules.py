@@ -26,8 +26,8 @@ def _call(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _with_standalone_rules(trace: Trace, function: Any) -> Any:
     """A copy whose rules each make a trace of their own when they are called."""
-    adapter = adapter_for(function)
-    assert adapter
+    if not (adapter := adapter_for(function)):  # A library's own, such as `jax.nn.relu`.
+        return function
     contents = {key: force(value) for key, value in adapter.read(function).items()}
     for key, rule in contents.items():
         if key.name in ("fwd", "bwd", "jvp") and type(rule) is FunctionType and adapter_for(rule):

@@ -22,11 +22,12 @@ def build_epilogue(
 
     def ending(exit: Exit, is_pending: bool) -> Ending:
         raised_at = exit.kind.traceback if isinstance(exit.kind, Raised) else None
+        if isinstance(exit.value, Redo):  # Its `__context__` was left behind with all else.
+            redo = calling(Redo, *exit.value.args)
+            return Ending(redo, [], raised_at, redo if is_pending else None)
         by_callback = FormBuilder(trace, exit.state).of(exit.value) if is_pending else None
         if raised_at is not None and isinstance(exit.value, Overflow):
             return Ending(calling(Overflow, trace.options.capacity), [], raised_at, by_callback)
-        if isinstance(exit.value, Redo):
-            return Ending(calling(Redo, *exit.value.args), [], raised_at, by_callback)
         forms = FormBuilder(trace, exit.state, forwarded)
         return Ending(forms.of(exit.value), writes.writes_of(trace, forms), raised_at, by_callback)
 

@@ -16,6 +16,7 @@ from dy2st.function.attempts import are_alike, with_unlisted_packages
 from dy2st.host.expressions import Aspect, Code, Source
 from dy2st.ir.graph import Graph
 from dy2st.ir.primitives.inputs import with_inputs
+from dy2st.ir.sizes.size import is_bounded
 from dy2st.runtime import hooks
 from dy2st.runtime.foreign import patches
 from dy2st.runtime.foreign.functions import shadow_function
@@ -121,7 +122,10 @@ class Tracing:
             return outputs
 
         def whole() -> Graph:
-            return padded(with_inputs(Graph.trace(traced)), is_root=True)
+            graph = with_inputs(Graph.trace(traced))
+            shapes = (entry.tracer.shape for entry in self.trace.shadows.inputs.values())
+            # Bounded arguments come from a graph that this one is about to be padded with.
+            return graph if any(map(is_bounded, shapes)) else padded(graph, is_root=True)
 
         with lock, _deep_stack(), _collector_paused():
             try:

@@ -57,12 +57,14 @@ class Writer:
     def __init__(self, namespace: Namespace, outputs: dict[int, str] | None = None) -> None:
         self.quote, self.outputs = namespace.quote, outputs or {}
         self.lines: list[str] = []
+        self.spelled_out: dict[Source, str] = {}
+        """The text of each source that has no variable."""
         self._made: dict[Form, str] = {}
 
     def text(self, form: Form) -> str:
         match form:
             case Source():
-                return form.name
+                return self.spelled_out.get(form, form.name)
             case Constant():
                 return self.quote(form.value)
             case Code():

@@ -2,6 +2,8 @@
 store the writes and build the result."""
 
 import enum
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 from dy2st.errors import with_traceback
 from dy2st.host.codegen import Namespace, Writer, indented, output_names
 from dy2st.host.endings import Ending, Epilogue
-from dy2st.host.expressions import Aspect, Guard, Source, Step, arrays_of, sources_of
+from dy2st.host.expressions import Aspect, Code, Guard, Source, Step, arrays_of, sources_of
 from dy2st.host.numbers import PLAIN_TYPES
 from dy2st.ir.jax_compat import Tracer, is_eager
 from dy2st.ir.primitives.host_call import Order, call_on_host
@@ -30,18 +32,35 @@ def compile_call(
     namespace: Namespace, steps: Sequence[Step], body: list[str], used: Iterable[Source]
 ) -> FastCall:
     """A function that checks the guards, reads the `used` sources and runs `body`."""
-    needed, checks, text = set(used), [], Writer(namespace).text
-    for step in reversed(steps):
-        if isinstance(step, Guard):
-            checks.append(f"if not ({text(step.code)}): return MISS")
-        elif step in needed:
-            checks.append(f"{step.name} = {text(step.code)}")
-        else:
-            continue
-        needed.update(sources_of([step.code]))
-    lines = ["try:", *indented(checks[::-1] or ["pass"]), "except Exception:", "    return MISS"]
+    checks = _checks(namespace, steps, used)
+    lines = ["try:", *indented(checks or ["pass"]), "except Exception:", "    return MISS"]
     namespace.constants["MISS"] = MISS
     return namespace.define("fast_call", ["target", "args", "kwargs"], [*lines, *body])
+
+
+def _checks(namespace: Namespace, steps: Sequence[Step], used: Iterable[Source]) -> list[str]:
+    """A value that only the next step reads gets no variable, of which each has its cost."""
+    readers, backwards = Counter(used), list[Step]()
+    for step in reversed(steps):
+        if isinstance(step, Guard) or readers[step]:
+            backwards.append(step)
+            readers.update(sources_of([step.code]))
+    lines, writer, kept = [], Writer(namespace), backwards[::-1]
+    for step, following in itertools.zip_longest(kept, kept[1:]):
+        text = writer.text(step.code)
+        if isinstance(step, Guard):
+            lines.append(f"if not ({text}): return MISS")
+        elif following and readers[step] == 1 and _starts_with(following.code, step):
+            writer.spelled_out[step] = f"({text})"
+        else:
+            lines.append(f"{step.name} = {text}")
+    return lines
+
+
+def _starts_with(code: Code, source: Source) -> bool:
+    """Whether it evaluates the source before all else, and only then."""
+    is_first = code.template.startswith(("{}", "type({})")) and code.operands[0] is source
+    return is_first and source not in sources_of(code.operands[1:])
 
 
 def failed_guards(

@@ -13,7 +13,12 @@ _WORTH_ALIGNING = 2**15  # Bytes.
 
 
 def private_copy(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """A large one is aligned as XLA needs it, which then does not copy it a second time."""
+    """A large one is aligned as XLA needs it, which then does not copy it a second time.
+
+    None is needed if the owner of the memory says that it is never written to again.
+    """
+    if hasattr(type(array.base), "__dy2st_is_final__"):
+        return array
     if array.nbytes < _WORTH_ALIGNING:
         return array.copy()
     memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)

@@ -25,7 +25,8 @@ def options(tags: Iterable[int], by_tag: Mapping[int, object]) -> list[object]:
 
 
 def with_entries(table: Any, pairs: list[tuple[object, object]]) -> object:
-    table.update([key for key, _ in pairs] if isinstance(table, set) else pairs)
+    # Not the pairs themselves, which a `Counter` would count.
+    table.update([key for key, _ in pairs] if isinstance(table, set) else dict(pairs))
     return table
 
 

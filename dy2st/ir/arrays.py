@@ -15,6 +15,11 @@ from dy2st.ir.jaxprs import ArrayType
 _SYMBOLIC_SIZE = type(jax.export.symbolic_shape("size")[0])
 
 
+def has_kind(array: Any, kinds: str) -> bool:
+    """Whether its dtype is of one of NumPy's `kinds`. That of a random key is of none."""
+    return getattr(array.dtype, "kind", "?") in kinds
+
+
 def is_free(value: Any) -> bool:
     """Whether it is a size that a saved model leaves free, or that is known only at run time."""
     return issubclass(type(value), _SYMBOLIC_SIZE)

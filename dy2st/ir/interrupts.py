@@ -17,8 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dy2st.ir.passes.stoppable import PAGE_SIZE
-
+PAGE_SIZE = 4096
 IS_POSSIBLE = os.name == "posix"
 _SIGINT = bytes([signal.SIGINT])
 

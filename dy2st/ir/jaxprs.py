@@ -1,13 +1,14 @@
 """Making, reading and rebuilding jaxprs, in the same way on each version of JAX."""
 
 import functools
+import operator
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
-from jax.extend import core
+from jax.extend import core, linear_util
 from jax.interpreters import partial_eval
 
 T = TypeVar("T")
@@ -20,6 +21,11 @@ ArrayType = Any
 """What `jax.typeof` returns."""
 
 _own_trace: ContextVar[object] = ContextVar("dy2st_own_trace", default=None)
+_NAMELESS = jax.api_util.debug_info("to_static", lambda: None, (), {})._replace(
+    arg_names=None, result_paths=None
+)
+
+_JAXPR_TYPES = core.Jaxpr, core.ClosedJaxpr
 
 
 def record(
@@ -33,10 +39,13 @@ def record(
     def traced(*inputs: Any) -> list[Any]:
         return list(call_recording(function, *inputs) if own else function(*inputs))
 
+    # `make_jaxpr` would take longer over its signature and caches than a small region takes.
+    wrapped = linear_util.wrap_init(traced, debug_info=_NAMELESS)
+    types = [jax.typeof(t) if isinstance(t, jax.ShapeDtypeStruct) else t for t in types]
     # The tracers of a finished region stay referenced on purpose, as names for its outputs.
     with jax.check_tracer_leaks(False):
-        closed = jax.make_jaxpr(traced)(*types)
-    return opened(closed.jaxpr), list(closed.consts)
+        jaxpr, _, constants = partial_eval.trace_to_jaxpr_dynamic(wrapped, types)
+    return opened(jaxpr), list(constants)
 
 
 def opened(jaxpr: Jaxpr) -> Jaxpr:
@@ -131,9 +140,17 @@ def with_inner(equation: Equation, change: Callable[[Jaxpr], Jaxpr]) -> Equation
             return value if _are_same(items, value) else items
         return value
 
+    if not any(map(_holds_jaxprs, equation.params.values())):
+        return equation
     params = {name: changed(value) for name, value in equation.params.items()}
     is_same = _are_same(params.values(), equation.params.values())
     return equation if is_same else equation.replace(params=params)
+
+
+def _holds_jaxprs(value: object) -> bool:
+    if type(value) is tuple:
+        return bool(value) and type(value[0]) is not int and any(map(_holds_jaxprs, value))
+    return isinstance(value, _JAXPR_TYPES)
 
 
 def with_equations(jaxpr: Jaxpr, body: Sequence[Equation]) -> Jaxpr:
@@ -142,7 +159,7 @@ def with_equations(jaxpr: Jaxpr, body: Sequence[Equation]) -> Jaxpr:
 
 
 def _are_same(these: Collection[Any], those: Collection[Any]) -> bool:
-    return len(these) == len(those) and all(a is b for a, b in zip(these, those, strict=True))
+    return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
 def pruned(jaxpr: Jaxpr, used_outputs: Sequence[bool]) -> tuple[Jaxpr, list[bool]]:

@@ -8,6 +8,7 @@ def no_squares(builder, equation):
 jaxpr = rewrite(jaxpr, no_squares)
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,6 +62,11 @@ class Builder:
         literals = map(core.Literal, constants, jaxprs.types_of(jaxpr.invars))
         return self.inline(jaxpr, [*literals, *inputs])
 
+    def emit_pure(self, function: Callable[..., Sequence[Any]], *inputs: Atom) -> list[Atom]:
+        """`emit`, for a function of its inputs alone. It is traced once for their types."""
+        types = jaxprs.types_of(inputs)
+        return self.inline(_traced(function, widths.user_is_wide(), *types), inputs)
+
     def replace(
         self,
         equation: Equation,
@@ -79,6 +85,12 @@ class Builder:
         source = equation.source_info
         with source_info_util.user_context(source.traceback), equation.ctx.manager:
             return self.emit(typed, inputs)
+
+
+@functools.lru_cache(maxsize=256)
+def _traced(function: Callable[..., Sequence[Any]], _: bool, *types: jaxprs.ArrayType) -> Jaxpr:
+    at_width = functools.partial(widths.compute_as, [t.dtype for t in types], function)
+    return jaxprs.record(at_width, types, own=True)[0]
 
 
 Rule = Callable[[Builder, Equation], Sequence[Atom] | None]

@@ -105,7 +105,7 @@ def _is_on_host(value: Any) -> bool:
 
 
 def _holds_wide(atoms: Sequence[Any]) -> bool:
-    return any(getattr(atom.aval, "dtype", None) in _WIDE for atom in atoms)
+    return not _WIDE.isdisjoint([getattr(atom.aval, "dtype", None) for atom in atoms])
 
 
 @jaxprs.once_per_jaxpr
@@ -120,14 +120,19 @@ def has_wide_values(jaxpr: Jaxpr) -> bool:
     )
 
 
+def as_inputs(jaxpr: Jaxpr, values: Sequence[Any]) -> tuple[Any, ...]:
+    """The values, with those from the host marked where the jaxpr takes them at 64 bits."""
+    return tuple(
+        exact(x, var.aval) if _is_on_host(x) and _holds_wide([var]) else x
+        for var, x in zip(jaxpr.invars, values, strict=True)
+    )
+
+
 def run(jaxpr: Jaxpr, *inputs: Any) -> list[Any]:
     """Replay a jaxpr of mixed widths in the current trace."""
     if user_is_wide() or not (is_wide_now() or has_wide_values(jaxpr)):
         return jaxprs.run(jaxpr, *inputs)
-    inputs = tuple(
-        exact(x, var.aval) if _holds_wide([var]) and _is_on_host(x) else x
-        for var, x in zip(jaxpr.invars, inputs, strict=True)
-    )
+    inputs = as_inputs(jaxpr, inputs)
     if jaxprs.is_recording():
         with Width(False):
             return jaxprs.run(_grouped(jaxpr), *inputs)

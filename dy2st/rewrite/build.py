@@ -1,6 +1,7 @@
 """Running the passes, and compiling their result under the user's file name and line numbers."""
 
 import contextlib
+import functools
 import re
 import sys
 import warnings
@@ -90,7 +91,7 @@ def rebuild(
     closure = tuple(cells[name] for name in code.co_freevars)
     namespace = changes.pop("namespace", function.__globals__)
     copy = FunctionType(code, namespace, function.__name__, function.__defaults__, closure)
-    for name in ("__kwdefaults__", "__qualname__", "__module__", "__doc__"):
+    for name in ("__kwdefaults__", *functools.WRAPPER_ASSIGNMENTS):
         setattr(copy, name, getattr(function, name))
     for name, value in changes.items():
         setattr(copy, name, value)

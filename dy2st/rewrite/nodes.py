@@ -81,6 +81,18 @@ def at(origin: Node, node: Node) -> Node:
     return node
 
 
+def children(node: Node) -> list[Node]:
+    """A quicker `gast.iter_child_nodes`, which leaves out contexts and operators."""
+    found = []
+    for name in node._fields:
+        value = getattr(node, name, None)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, gast.AST)]
+        elif isinstance(value, gast.AST) and name not in ("ctx", "op"):
+            found.append(value)
+    return found
+
+
 def duplicate(node: Any) -> Any:
     """A deep copy, with the positions and with what passes have noted on the nodes."""
     if isinstance(node, list):
@@ -97,4 +109,4 @@ def fill_positions(root: Node) -> None:
     for node, origin in pending:
         if "lineno" in node._attributes:
             origin = node if getattr(node, "lineno", None) else at(origin, node)
-        pending += [(child, origin) for child in gast.iter_child_nodes(node)]
+        pending += [(child, origin) for child in children(node)]

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator
 
 import gast
 
-from dy2st.rewrite.nodes import Node, is_block, is_generated
+from dy2st.rewrite.nodes import Node, children, is_block, is_generated
 
 DEFINITIONS = (gast.FunctionDef, gast.AsyncFunctionDef)
 FUNCTIONS = (*DEFINITIONS, gast.Lambda)
+_SCOPES = frozenset((*FUNCTIONS, gast.ClassDef))
 LOOPS = (gast.For, gast.AsyncFor, gast.While)
 JUMPS = (gast.Return, gast.Break, gast.Continue)
 _SUSPENSIONS = (gast.Yield, gast.YieldFrom, gast.Await, gast.AsyncFor, gast.AsyncWith)
 
 
 def opens_scope(node: Node) -> bool:
-    is_thunk = isinstance(node, gast.Lambda) and is_block(node)
-    return isinstance(node, (*FUNCTIONS, gast.ClassDef)) and not is_thunk
+    return type(node) in _SCOPES and not (type(node) is gast.Lambda and is_block(node))
 
 
 def body_of(scope: Node) -> list[Node]:
@@ -35,7 +35,7 @@ def walk_scope(nodes: Iterable[Node]) -> Iterator[Node]:
     pending = list(nodes)
     for node in pending:
         yield node
-        pending += _header(node) if opens_scope(node) else gast.iter_child_nodes(node)
+        pending += _header(node) if opens_scope(node) else children(node)
 
 
 def functions_in(scope: Node) -> Iterator[Node]:
@@ -115,7 +115,7 @@ def captured_names(scope: Node) -> set[str]:
         if (opens_scope(node) and not is_block(node)) or isinstance(node, gast.GeneratorExp):
             found |= {inner.id for inner in gast.walk(node) if isinstance(inner, gast.Name)}
         else:
-            pending += gast.iter_child_nodes(node)
+            pending += children(node)
     return found & local_names(scope)
 
 
@@ -166,6 +166,8 @@ class ScopeTransformer(gast.NodeTransformer):  # type: ignore[misc]
         return list(super().generic_visit(gast.Module(statements, [])).body)
 
     def generic_visit(self, node: Node) -> Node:
+        if type(node) is gast.Name:
+            return node
         if not opens_scope(node):
             return super().generic_visit(node)
         if isinstance(node, FUNCTIONS):

@@ -3,22 +3,25 @@
 Their recurrence is read off one traced trip and run in Python, so they stay exact.
 """
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 
 from dy2st.errors import Refusal
+from dy2st.staging import rolling
 from dy2st.staging.exits import NORMAL, Exit, Jump, Raised
 from dy2st.staging.regions import trace_region
 from dy2st.staging.trace import Trace
-from dy2st.staging.trips import MAX_TABLE, Axis, ExactPerTrip, Unroll
+from dy2st.staging.trips import MAX_TABLE, Axis, ExactPerTrip, Unroll, apply_exactly
 from dy2st.state.call_values import ExactPerCall
 from dy2st.values.lazy import force, same
 from dy2st.values.plain import NUMBERS
 from dy2st.values.scalars import Exact
 
 Location = tuple[int, Any]
+_SIGNS: dict[object, int] = {operator.add: 1, operator.sub: -1}
 
 
 class Counters:
@@ -28,7 +31,12 @@ class Counters:
         self.trace, self.axis = trace, axis
         self.holders: dict[Location, Any] = {}
         self.values: dict[Location, ExactPerTrip] = {}
-        self.final: dict[Location, Any] = {}
+        self.carried: set[Location] = set()
+        """Numbers that are left to the loop's carry, as each call would need another series."""
+        self._starts: dict[Location, Any] = {}
+        self._final: dict[Location, Any] = {}
+        self._strides: dict[Location, int] = {}
+        self._is_solved = False
 
     def install(self) -> None:
         """At the start of a trip, give each counter its value for that trip."""
@@ -44,7 +52,7 @@ class Counters:
         if self._discover(exit, ignored):
             return False
         journal, updates = self.trace.journal, self._updates(exit)
-        if any(value.provisional for value in self.values.values()):
+        if updates and not self._is_solved:
             self._solve(updates)
             return False
         for location, update in updates.items():
@@ -59,17 +67,17 @@ class Counters:
         for identity, (obj, before) in exit.region.start.saved.items():
             after = {} if identity in ignored else journal.read(obj, exit.state)
             for key, new in after.items():
-                if key not in before or same(before[key], new) or (identity, key) in self.holders:
+                is_known = (identity, key) in self.holders or (identity, key) in self.carried
+                if is_known or key not in before or same(before[key], new):
                     continue
-                old = force(before[key])
-                if _is_number(old) and _is_number(force(new)):
+                if _is_number(force(before[key])) and _is_number(force(new)):
                     self.holders[identity, key] = obj
         if len(self.holders) == known:
             return False
+        self._is_solved = False
         for location, obj in self.holders.items():
-            start = force(journal.read(obj)[location[1]])
-            start = start.concrete() if isinstance(start, Exact) else start
-            self.values[location] = ExactPerTrip.along(self.axis, [start])
+            start = self._starts[location] = force(journal.read(obj)[location[1]])
+            self.values[location] = ExactPerTrip.along(self.axis, [_sample(start)])
             self.values[location].provisional = True
         return True
 
@@ -80,8 +88,11 @@ class Counters:
         }
 
     def _run(self, updates: dict[Location, Any], goes_on: Any = True) -> dict[Location, list[Any]]:
-        """Each counter's values, until the trips run out or `goes_on` is false."""
-        series = {location: [value.sample] for location, value in self.values.items()}
+        """Each counter's values on this call, until the trips run out or `goes_on` is false."""
+        series = {location: [self.values[location].sample] for location in updates}
+        for location in updates:
+            if isinstance(start := self._starts[location], ExactPerTrip):
+                start.concrete()
         try:
             for trip in range(self.axis.size):
                 known = {id(self.values[place]): values[-1] for place, values in series.items()}
@@ -90,27 +101,68 @@ class Counters:
                     for value in (*updates.values(), goes_on)
                 )
                 for values, new in zip(series.values(), news, strict=True):
-                    new = new.concrete() if isinstance(new, ExactPerCall) else new
+                    new = new.sample if isinstance(new, ExactPerCall) else new
                     if type(new) is not type(values[0]):
                         raise Irregular
                     values.append(new)
-                if (
-                    is_going.concrete() if isinstance(is_going, ExactPerCall) else is_going
-                ) is not True:
+                if _sample(is_going) is not True or isinstance(is_going, ExactPerTrip):
                     break
         except Exception:
             raise Irregular from None
         return series
 
     def _solve(self, updates: dict[Location, Any]) -> None:
-        series = self._run(updates)
-        for location, values in series.items():
-            self.final[location] = values.pop()
+        """A start that varies costs nothing if each trip adds a constant to it."""
+        self._strides = {
+            location: stride
+            for location, update in updates.items()
+            if isinstance(start := self._starts[location], Exact)
+            and start.eager_type is int
+            and (stride := _offset(update, self.values[location]))
+        }
+        others = {place: update for place, update in updates.items() if place not in self._strides}
+        if rolling.choices().may_lift:
+            self._carry_changing(others)
+        if any(self._follows(update, self._strides) for update in others.values()):
+            self._strides, others = {}, {place: updates[place] for place in self.holders}
+        for location, values in self._run(others).items():
+            if isinstance(start := self._starts[location], Exact):
+                start.concrete()
+            self._final[location] = values.pop()
             self.values[location] = ExactPerTrip.along(self.axis, _compact(values))
+        for location, stride in self._strides.items():
+            gains = ExactPerTrip.along(self.axis, range(0, stride * self.axis.size, stride))
+            self.values[location] = apply_exactly(operator.add, [self._starts[location], gains])
+        self._is_solved = True
+
+    def _carry_changing(self, updates: dict[Location, Any]) -> None:
+        """Take those out of `updates` that follow a number which changes between calls."""
+        changing = {place for place in self.holders if _changes(self._starts[place])}
+        while found := [
+            location
+            for location, update in updates.items()
+            if location in changing or _changes(update) or self._follows(update, changing)
+        ]:
+            changing.update(found)
+            self.carried.update(found)
+            for location in found:
+                del updates[location], self.holders[location]
+
+    def _follows(self, update: Any, locations: Iterable[Location]) -> bool:
+        counters, pending, seen = {id(self.values[place]) for place in locations}, [update], set()
+        for value in pending:
+            if isinstance(value, ExactPerTrip) and id(value) not in seen:
+                seen.add(id(value))
+                pending += value.args
+        return not counters.isdisjoint(seen)
 
     def _verify(self, location: Location, update: Any) -> None:
         """The recurrence was read off one path through the trip, which others may not share."""
-        expected = [*self.values[location].table()[1:], self.final[location]]
+        if location in self._strides:
+            if _offset(update, self.values[location]) != self._strides[location]:
+                raise Irregular
+            return
+        expected = [*self.values[location].table()[1:], self._final[location]]
         if isinstance(update, ExactPerTrip) and update.axes != (self.axis,):
             raise Unroll(update.axes[0], "a Python number is updated in an inner loop")
         update = update.concrete() if isinstance(update, ExactPerCall) else update
@@ -162,7 +214,31 @@ class Irregular(Exception):
 
 
 def _is_number(value: Any) -> bool:
-    return type(value.sample if isinstance(value, Exact) else value) in NUMBERS
+    return type(_sample(value)) in NUMBERS
+
+
+def _sample(value: Any) -> Any:
+    return value.sample if isinstance(value, Exact) else value
+
+
+def _changes(value: Any) -> bool:
+    """Whether it differs from call to call."""
+    return bool(value.inputs) if isinstance(value, ExactPerTrip) else isinstance(value, Exact)
+
+
+def _offset(value: Any, counter: ExactPerTrip) -> int | None:
+    """By how much it exceeds the counter, if it is made from that by adding constant integers."""
+    offset = 0
+    while value is not counter:
+        if not isinstance(value, ExactPerTrip) or value.function not in _SIGNS:
+            return None
+        sign, (value, term) = _SIGNS[value.function], value.args
+        if sign > 0 and type(value) is int:
+            value, term = term, value
+        if type(term) is not int:
+            return None
+        offset += sign * term
+    return offset
 
 
 def _compact(values: list[Any]) -> Any:

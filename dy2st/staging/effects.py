@@ -141,15 +141,20 @@ def _shows_only_identity(trace: Trace, value: Any) -> bool:
     return trace.shadows.is_outside(value) and (callable(value) or not has_text)
 
 
-def stage_effect(trace: Trace, function: Callable[..., Any], *args: Any) -> None:
-    """Have the host run `function(*args)` at this point of each run."""
+def stage_effect(
+    trace: Trace, function: Callable[..., Any], *args: Any, may_repeat: bool = False
+) -> None:
+    """Have the host run `function(*args)` at this point of each run.
+
+    If it `may_repeat`, it runs at once, and again if the call has to be made again.
+    """
     if trace.options.dropped_effects is not None:
         trace.options.dropped_effects.append(current_site())
         return
     if trace.options.is_piece and not trace.is_in_loop():  # A callback costs more than a cut.
         raise Refusal(Reason.UNSUPPORTED, "an effect between compiled pieces")
     action = Deferred(function, [frozen(trace, arg) for arg in args])
-    _stage(trace, action, None, trace.reached())
+    _stage(trace, action, None, trace.reached(), may_repeat)
 
 
 def stage_raise(trace: Trace, exit: Exit) -> None:
@@ -172,7 +177,9 @@ def _has_cpu() -> bool:
         return False
 
 
-def _stage(trace: Trace, action: Deferred, state: Snapshot | None, mask: Any) -> None:
+def _stage(
+    trace: Trace, action: Deferred, state: Snapshot | None, mask: Any, may_repeat: bool = False
+) -> None:
     if not _has_cpu():
         subject = "calling the host without JAX's CPU back end"
         raise Refusal(Reason.UNSUPPORTED, subject, None, Advice.NO_CPU)
@@ -188,15 +195,16 @@ def _stage(trace: Trace, action: Deferred, state: Snapshot | None, mask: Any) ->
         call = _calls.get(int(token)) or Call({}, is_waiting=False)
         reset = active.set(None)
         try:
-            call.reached += not call.error
-            if not call.error and call.reached > call.repeated:
+            call.reached += not (call.error or may_repeat)
+            if not call.error and (may_repeat or call.reached > call.repeated):
                 # A callback's operands lose their weak type, which `repr` shows.
                 pairs = zip(arrays, are_weak, strict=True)
                 operands = [jax.device_put(a.item()) if weak else a for a, weak in pairs]
                 effect = functools.partial(host_code, call.values, *operands)
-                effect() if state else call.act(
-                    effect
-                )  # An exception has a state, and cannot wait.
+                if state or may_repeat:  # An exception has a state, and cannot wait.
+                    effect()
+                else:
+                    call.act(effect)
         except BaseException as error:
             if not call.is_waiting:
                 raise

@@ -77,7 +77,8 @@ class FormBuilder:
     def array(self, array: Any) -> Form:
         if not isinstance(array, Tracer):
             return Constant(array)
-        if id(array) in self._forwarded or not is_bounded(array.shape):
+        is_as_given = any(map(self.trace.sizes.is_callers, array.shape))
+        if id(array) in self._forwarded or not is_bounded(array.shape) or is_as_given:
             return self._forwarded.get(id(array)) or Output(array)
         if (given := self.trace.lengths.inputs.get(id(array))) and isinstance(
             given.real, jax.Array

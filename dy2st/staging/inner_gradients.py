@@ -49,6 +49,12 @@ def before_choosing(merge: Merge) -> None:
             raise _StartAgain
 
 
+def expect_a_loop() -> None:
+    """Call before differentiating a function that has a `while`, to start again the sooner."""
+    if _mode.get() is _Mode.WATCH:
+        raise _StartAgain
+
+
 def recording_if_needed(trace_once: Callable[[], T]) -> T:
     """A function that cannot be made into a graph of its own is differentiated as it comes."""
     try:

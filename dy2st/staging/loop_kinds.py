@@ -134,6 +134,7 @@ class RolledLoop(_AlongAxis):
     def begin_trip(self) -> None:
         super().begin_trip()
         if self.counters:
+            self.lifts |= bool(self.counters.carried)
             self.counters.install()
 
     def when_inexact(self) -> Peel:

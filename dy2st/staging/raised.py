@@ -1,12 +1,17 @@
 """Telling the exceptions of the user's program from those that only tracing causes."""
 
+import dis
+
 import jax
 
 from dy2st.errors import Reason, Refusal, Site, current_site, stack_sites, traceback_sites
 from dy2st.ir.jax_compat import TRACER_ERRORS
+from dy2st.ir.sizes.examples import BadExample
 from dy2st.staging.exits import Jump, Raised
 from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import Journal
+from dy2st.state.libraries import OWN_PACKAGE
+from dy2st.state.provenance import library_in
 from dy2st.values.protocol import StandIn
 
 
@@ -49,8 +54,10 @@ def check_genuine(error: BaseException) -> None:
         refusal = Refusal(Reason.UNSUPPORTED, subject, site)
     elif isinstance(error, TRACER_ERRORS):
         refusal = Refusal(Reason.NEEDS_VALUE, "this line", site)
-    elif isinstance(error, AttributeError) and isinstance(error.obj, StandIn):
+    elif isinstance(error, AttributeError) and (isinstance(error.obj, StandIn) or _is_ours(error)):
         refusal = Refusal(Reason.UNSUPPORTED, "this use of a value that arrays decide", site)
+    elif isinstance(error, BadExample):
+        refusal = Refusal(Reason.UNSUPPORTED, "this use of a view that only some sizes allow", site)
     elif isinstance(error, RecursionError):
         site = site or current_site()
         refusal = Refusal(Reason.RECURSION, site.function if site else "a function", site)
@@ -58,6 +65,18 @@ def check_genuine(error: BaseException) -> None:
         return
     refusal.stack += sites
     raise refusal from error if refusal.reason is Reason.NEEDS_VALUE else None
+
+
+def _is_ours(error: AttributeError) -> bool:
+    """Whether dy2st's own code wrote the attribute's name: a slip, which no handler may get."""
+    entry = error.__traceback__
+    while entry:
+        module, code = str(entry.tb_frame.f_globals.get("__name__")), entry.tb_frame.f_code.co_code
+        is_lookup = dis.opname[code[entry.tb_lasti]] in ("LOAD_ATTR", "LOAD_METHOD")
+        if is_lookup and OWN_PACKAGE in library_in(module).packages:
+            return True
+        entry = entry.tb_next
+    return False
 
 
 def _distinct_frames(sites: list[Site]) -> tuple[Site, ...]:

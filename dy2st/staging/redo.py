@@ -4,6 +4,8 @@ An integer past 64 bits is the usual cause. The program then ends as if by an ex
 user's code cannot catch. It has stored nothing, so the function's cache runs the original instead.
 """
 
+from collections.abc import Callable
+
 import jax
 
 from dy2st.errors import current_site
@@ -13,8 +15,12 @@ from dy2st.staging.trace import Trace
 
 
 def redo_in_python_if(trace: Trace, test: jax.Array, why: str) -> None:
+    raise_if(trace, test, redo_maker(trace, why))
+
+
+def redo_maker(trace: Trace, why: str) -> Callable[[], Redo]:
     """`why` completes "this line ...", as in "computes an integer of more than 64 bits"."""
     site = current_site()
     text = f"this line {why}, which compiled code cannot do" + (f"\n{site}" if site else "")
     trace.notes.may_be_redone = True
-    raise_if(trace, test, lambda: Redo(text))
+    return lambda: Redo(text)

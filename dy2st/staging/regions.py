@@ -41,8 +41,8 @@ class Traced:
         return bool(self.graph and self.graph.jaxpr.eqns)
 
     def replay(self, *inputs: Any) -> dict[int, Any]:
-        """Run it in the current JAX trace. Maps the id of each of its tracers to the new value."""
-        values = self.graph(*inputs) if self.graph else []
+        """Add it to the graph being made. Maps the id of each of its tracers to the new value."""
+        values = self.graph.splice(*inputs) if self.graph else []
         return dict(zip(map(id, self.outputs), values, strict=True))
 
 

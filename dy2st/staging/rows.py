@@ -135,9 +135,14 @@ class Appends:
                 obj.append(end_to_end(tail, self.axis.size, stacked))
             else:
                 appended += [(obj, item) for item in items]
-        # They are copied together, so that an object that went into two lists stays one.
+        items = [item for _, item in appended]
+        keys = [(id(_array_in(item)), scalar_type_of(force(item))) for item in items]
+        are_rows = all(key in stacked for key, _ in keys)  # The usual case, and much quicker.
         for trip in range(self.axis.size):
-            copies = self._on_trip([item for _, item in appended], trip, stacked)
+            if are_rows:
+                copies = [ScanRow(stacked[key], trip, kind) for key, kind in keys]
+            else:  # Together, so that an object that went into two lists stays one.
+                copies = self._on_trip(items, trip, stacked)
             for (obj, _), copy in zip(appended, copies, strict=True):
                 obj.append(copy)
 

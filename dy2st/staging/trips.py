@@ -209,6 +209,9 @@ class ExactPerTrip(Exact):
             return Deferred(type(self.sample), [], type(self.sample))
         if self.bounds:
             return Deferred(type(self.sample), [self.staged()], type(self.sample))
+        if self.inputs and self.function:
+            args = [a.deferred() if isinstance(a, ExactPerTrip) else a for a in self.args]
+            return Deferred(self.function, args, type(self.sample))
         table = self.table()
         return Deferred(lambda at: table[int(at)], [self.flat_position()], type(self.sample))
 
@@ -259,9 +262,16 @@ def at_least_zero(number: Any) -> Any:
 
 
 def int_bounds(value: Any) -> tuple[int, int] | None:
+    """The least and the greatest of its values, if those are the same on every call."""
     if isinstance(value, ExactPerTrip) and type(value.sample) is int and not value.provisional:
-        return value.bounds or _fitting(value.table())
+        return value.bounds or (None if value.inputs else _fitting(value.table()))
     return _fitting([value]) if type(value) is int else None
+
+
+def pinned_bounds(value: Any) -> tuple[int, int] | None:
+    """The same, with the changing numbers that it follows held to their values."""
+    is_known = isinstance(value, ExactPerTrip) and value.inputs and not value.provisional
+    return _fitting(value.table()) if is_known else int_bounds(value)
 
 
 def _fitting(values: Sequence[int]) -> tuple[int, int] | None:

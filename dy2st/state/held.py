@@ -21,6 +21,8 @@ import numpy as np
 from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import Aspect, Code, calling
 from dy2st.state.adapters import adapter_for
+from dy2st.state.adapters.instances import instance_dict
+from dy2st.state.adapters.singletons import is_marker
 from dy2st.state.provenance import is_users, library_of
 from dy2st.state.reads import Reads
 from dy2st.state.walk import reachable
@@ -192,6 +194,8 @@ def _parts(obj: Any) -> Contents | None:
         return dict(enumerate(obj.__closure__ or ())) if _is_made_by_a_library(obj) else None
     if issubclass(cls, threading.local):
         return {0: threading.local.__getattribute__(obj, "__dict__")}
+    if is_marker(obj):
+        return {0: instance_dict(obj)}
     if cls is ContextVar:
         return {0: obj.get(UNBOUND)}
     if issubclass(cls, np.ndarray):

@@ -168,6 +168,8 @@ class HostSizes:
             code = Code("({} >= 0) == {}", _on_host(difference), is_at_least_zero)
             label = min(u.number_on_host.source.label for u in difference.unknowns)
             shadows.reads.guard(code, label, Aspect.VALUE)
+        for unknown in self.unknowns:  # A derivative rule may still ask, too late for a guard.
+            unknown.sample = None
         if self._lengths and self._history:
             lengths = [source for _, source in self._lengths.values()]
             code = calling(self._history.is_rare, *lengths)

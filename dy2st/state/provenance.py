@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from dy2st.state import unlisted
-from dy2st.state.libraries import BY_PACKAGE, Library
+from dy2st.state.libraries import BY_PACKAGE, OWN_PACKAGE, Library
 from dy2st.state.naming import public_name
 from dy2st.values.protocol import StandIn
 
@@ -97,9 +97,20 @@ def library_in(module: str) -> Library:
     return BY_PACKAGE.get(package) or unlisted.record_for(package) or USERS
 
 
+def may_be_library(package: str) -> bool:
+    """Whether its code runs as it is in some traces, whatever this one does with it."""
+    return package != OWN_PACKAGE and (package in BY_PACKAGE or unlisted.is_one(package))
+
+
 def is_users(thing: Any) -> bool:
     library = library_of(thing)
     return library is USERS or (type(thing) is FunctionType and library.converts(thing))
+
+
+def is_steady_library(namespace: dict[str, Any]) -> bool:
+    """For a module's globals: whether they are a listed library's, and not the user's to change."""
+    package = str(namespace.get("__name__")).partition(".")[0]
+    return package in BY_PACKAGE and BY_PACKAGE[package].is_steady
 
 
 @functools.cache

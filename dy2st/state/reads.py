@@ -20,6 +20,9 @@ class Reads:
 
     def __init__(self) -> None:
         self.steps: dict[Hashable, Step] = {}
+        self.of_known_type: set[Source] = set()
+        self.steady: set[Source] = set()
+        """A library's own functions and modules, by the names that its own code has for them."""
         self._shared: dict[Hashable, object] = {}
 
     def shared(self, key: Hashable, value: object) -> object:
@@ -39,11 +42,14 @@ class Reads:
         self.steps.setdefault((Guard, code.key), Guard(code, label, aspect))
 
     def guard_type(self, source: Source, cls: type) -> None:
-        self.guard(Code("type({}) is {}", source, cls), source.label, Aspect.TYPE)
+        if source not in self.of_known_type:
+            self.guard(Code("type({}) is {}", source, cls), source.label, Aspect.TYPE)
 
     def guard_identity(self, source: Source, value: object) -> None:
+        if source in self.steady:
+            return
         code = Code("{} is {}", source, value)
-        if not isinstance(value, type | ModuleType | BuiltinFunctionType | enum.Enum):
+        if not isinstance(value, type | ModuleType | BuiltinFunctionType | enum.Enum | Marker):
             with contextlib.suppress(TypeError):  # If it can, the cache must not keep it alive.
                 code = Code("{} is {}() is not None", source, weakref.ref(value))
         self.guard(code, source.label, Aspect.VALUE)
@@ -55,6 +61,9 @@ class Reads:
             return self.guard_identity(source, value)
         if cls not in PLAIN and not isinstance(value, np.generic):  # Its `==` may be slow.
             code = Code("{0} is {1} or {2}({0}, {1})", source, value, are_interchangeable)
+            return self.guard(code, source.label, Aspect.VALUE)
+        if cls is str:
+            code = Code("{0} is {1} or type({0}) is str and {0} == {1}", source, value)
             return self.guard(code, source.label, Aspect.VALUE)
         self.guard_type(source, cls)
         is_float = isinstance(value, float | complex | np.inexact)

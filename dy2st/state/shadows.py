@@ -292,7 +292,12 @@ class Shadows:
             def locate(is_present: bool) -> Source:
                 template = "{}[{}]" if is_present else "{}.get({}, {})"
                 missing = () if is_present else (UNBOUND,)
-                return self.reads.define(Code(template, names, name, *missing), prefix + name)
+                source = self.reads.define(Code(template, names, name, *missing), prefix + name)
+                is_code = real is UNBOUND or type(real) in (FunctionType, ModuleType)
+                home = names if names is holder else {"__name__": holder.__module__}
+                if is_code and provenance.is_steady_library(home):
+                    self.reads.steady.add(source)
+                return source
 
             real = names.get(name, UNBOUND)
             real = real.original if isinstance(real, Patch) else real

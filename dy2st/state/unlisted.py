@@ -43,19 +43,24 @@ _records: dict[str, Unlisted] = {}
 _declined: dict[str, tuple[int, int]] = {}
 
 
-def record_for(package: str) -> Unlisted | None:
-    record = _records.get(package)
-    if record is None:
+def is_one(package: str) -> bool:
+    if package not in _records:
         loaded = len(sys.modules), len(ignored_modules)  # A back end may be imported late.
         if _declined.get(package) == loaded or not _is_written_for_jax(package):
             _declined[package] = loaded
-            return None
-        record = _records[package] = Unlisted(package)
+            return False
+        _records[package] = Unlisted(package)
+    return True
+
+
+def record_for(package: str) -> Unlisted | None:
+    if not is_one(package):
+        return None
     if current := attempt.get():
         if package in current.rewritten:
             return None
         current.met.add(package)
-    return record
+    return _records[package]
 
 
 def _is_written_for_jax(package: str) -> bool:

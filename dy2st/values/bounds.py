@@ -90,7 +90,8 @@ def widened(first: Bounds, later: Sequence[Bounds]) -> Bounds:
     """
     seen = hull([first, *later])
     rises = seen.rises or 0 < seen.high - first.high <= MAX_STEP
-    falls = seen.falls or 0 < first.low - seen.low <= MAX_STEP
+    is_rounded = seen.low == 0  # By the last pass, as for a counter that rises from 1.
+    falls = seen.falls or (0 < first.low - seen.low <= MAX_STEP and not is_rounded)
     low = first.low if falls and first.low - seen.low <= MAX_STEP else seen.low
     high = first.high if rises and seen.high - first.high <= MAX_STEP else seen.high
     low = next((end for end in _LOWS if end <= low), INT64.low)

@@ -14,11 +14,12 @@ from dy2st.host.memory_order import Order, in_native_order, in_order, order_of, 
 from dy2st.ir import widths
 from dy2st.ir.arrays import cast
 from dy2st.ir.jax_compat import Tracer
-from dy2st.ir.sizes.examples import example_size
+from dy2st.ir.sizes.examples import example_size, making_a_view
 from dy2st.ir.sizes.indices import as_eager
 from dy2st.values import operations
 from dy2st.values.lazy import force
 from dy2st.values.protocol import Compound, Contents, Examples, Forms, StandIn, Subscriptable
+from dy2st.values.scalars import FreeSize
 
 view_data = operations.Operation(StandIn.concrete)
 """The elements that a `NumpyView` shows now."""
@@ -180,13 +181,14 @@ class NumpyView(NumpyArray):
         return cls(parts["base"], layout[0], parts["indices"], layout[1])
 
     def example(self, examples: Examples) -> Any:
-        return self.select(
-            examples.of(self.base), *map(as_eager, examples.of(self.indices, fill=0))
-        )
+        base, indices = examples.of(self.base), examples.of(self.indices, fill=0)
+        with making_a_view():
+            return self.select(base, *map(as_eager, indices))
 
     def on_host(self, forms: Forms) -> Form:
         indices = Applied(_with_slices, forms.plain(self.indices))
-        return Applied(self.select, forms.of(self.base), Spliced(indices))
+        sizes = [forms.plain(FreeSize(size)) for size in getattr(self.select, "sizes", ())]
+        return Applied(self.select, forms.of(self.base), Spliced(indices), *sizes)
 
 
 def _with_slices(indices: tuple[Any, ...]) -> list[Any]:

@@ -202,3 +202,28 @@ def test_a_rolled_loop_that_reads_what_some_trips_appended(static):
         return total
 
     return each(f, jnp.arange(40.0) - 9)
+
+
+@compiles
+def test_a_counter(static):
+    @static
+    def count(labels):
+        counts = collections.Counter()
+        for label in labels:
+            counts[int(label)] += 1
+        return counts.most_common(2), counts[77], counts
+
+    return [count(jnp.arange(20) ** 2 % modulus) for modulus in (3, 5, 7)]
+
+
+@compiles
+def test_a_key_that_only_some_paths_have_is_set_again(static):
+    @static
+    def best(x):
+        found = {}
+        for place, key in enumerate((0, 1, 0)):
+            if x[place] > 0:
+                found[key] = float(x[place])
+        return found
+
+    return [best(jnp.array(x)) for x in ([1.0, 2, 3], [-1.0, 2, 3], [-1.0, -2, -3])]

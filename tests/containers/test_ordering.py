@@ -1,5 +1,6 @@
 """Sorting, extremes and heaps by keys that depend on arrays."""
 
+import functools
 import heapq
 
 import jax.numpy as jnp
@@ -123,3 +124,9 @@ def test_a_star_with_dicts_and_a_set(static):
     h = g.copy()
     h[1, 3] = True
     return astar(g, (3, 0)), astar(h, (3, 0))
+
+
+@compiles
+def test_a_comparison_function_on_constants(static):
+    backwards = static(lambda: sorted([3, 1, 2], key=functools.cmp_to_key(lambda a, b: b - a)))
+    return backwards()

@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 
 from dy2st.ir import interrupts
+from dy2st.ir.passes.stoppable import may_never_end
+from tests.modes import compiles, each
 
 SCRIPT = """
 import os, signal, threading, types
@@ -78,3 +81,24 @@ def test_ctrl_c_stops_a_loop_and_changes_nothing(tmp_path):
     assert done.stdout.splitlines() == [
         stopped, "after 1.0", stopped, "after 1.0", stopped, "handled 2"
     ]  # fmt: skip
+
+
+@compiles
+def test_a_loop_in_an_arm_that_the_function_differentiates(static):
+    def loss(x):
+        if x > 1:
+            while x > 1:
+                x = x * 0.5
+        return x * x
+
+    return each(static(lambda x: jax.value_and_grad(loss)(x)), 9.0, 0.5)
+
+
+def test_a_counted_while_is_not_waited_for():
+    def ends(loop):
+        return not may_never_end(jax.make_jaxpr(loop)(3).jaxpr)
+
+    assert ends(lambda n: jax.lax.fori_loop(0, n, lambda i, x: x * 2, 1))
+    assert not ends(lambda n: jax.lax.while_loop(lambda i: i < n, lambda i: i * 2, 0))
+    chase = lambda s: (s[0] + 1, s[1] + 1)  # noqa: E731
+    assert not ends(lambda n: jax.lax.while_loop(lambda s: s[0] < s[1], chase, (0, n)))

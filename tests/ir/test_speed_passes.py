@@ -68,7 +68,7 @@ def test_only_checks_that_cannot_hold_are_dropped(test, is_needed):
     assert ("sin" in names_left(count_if(test), jnp.float32(1))) == is_needed
 
 
-def test_a_loop_that_cannot_stop_becomes_a_scan():
+def test_a_loop_that_cannot_stop_tests_only_its_index():
     def function(x):
         def trip(i, _, __, carries):
             failed = carries[0] | (i > 7)
@@ -77,7 +77,7 @@ def test_a_loop_that_cannot_stop_becomes_a_scan():
         return control.loop(trip, [jnp.bool_(False), x], INDEX, 8)
 
     names = names_left(function, floats(8))
-    assert "scan" in names and not {"while", "select_n", "or"} & {*names}
+    assert "while" in names and not {"and", "select_n", "or"} & {*names}
 
 
 def test_a_conditional_update_selects_only_what_it_writes():

@@ -108,6 +108,12 @@ def test_device_put_with_a_sharding(static):
     return placed(static(lambda x: jax.device_put(x * 2, sharding))(jnp.asarray(ROWS)))
 
 
+@compiles
+def test_a_constraint_on_a_mesh_of_one_device(static):
+    sharding = NamedSharding(Mesh(np.array(jax.devices()[2:3]), ("data",)), P())
+    return placed(static(lambda x: jax.lax.with_sharding_constraint(x * 2, sharding))(jnp.ones(2)))
+
+
 @falls_back
 def test_device_put_moves_the_result(static):
     target = jax.devices()[2]

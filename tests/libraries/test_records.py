@@ -3,12 +3,16 @@
 import os.path
 import time
 
+import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
+from jax.experimental.compilation_cache import compilation_cache
 
 import dy2st
+from dy2st.runtime.foreign import sized_calls
 from dy2st.state import libraries
 from dy2st.state.adapters.base import Adapter
 from dy2st.state.provenance import describe
@@ -117,3 +121,30 @@ def test_its_impure_functions_run_on_each_call(tallies):
 )
 def test_messages_use_the_name_that_a_user_would_write(function, name):
     assert describe(function) == name
+
+
+def test_the_record_of_jax_finds_its_functions_where_it_expects_them():
+    record = libraries.BY_PACKAGE["jax"]
+    outside = jax.profiler.start_trace, jax.distributed.initialize, jax.monitoring.record_event
+    assert not any(map(record.is_pure, (*outside, compilation_cache.set_cache_dir)))
+    assert not any(map(record.computes, (jax.tree.map, jax.tree_util.tree_leaves)))
+    assert record.is_pure(jax.lax.scan) and record.computes(jax.lax.scan)
+    housekeepers = jax.devices, jax.extend.backend.get_compile_options
+    assert all(record.is_housekeeping(function.__module__) for function in housekeepers)
+
+
+def test_a_slip_of_our_own_is_not_taken_for_the_users_error(monkeypatch):
+    slip = eval("lambda value: value.missing", {"__name__": sized_calls.__name__})
+    monkeypatch.setattr(sized_calls, "_holds_integer", slip)
+
+    def scenario(static):
+        @static
+        def ones(count):
+            try:
+                return jnp.eye(count.sum())
+            except AttributeError:
+                return None
+
+        return ones(jnp.array([1, 2]))
+
+    check_falls_back(scenario)

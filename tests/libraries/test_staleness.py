@@ -8,12 +8,14 @@ import decimal
 import functools
 import gc
 import inspect
+import math
 import os
 import sys
 import threading
 import typing
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import flax
 import flax.linen as nn
@@ -332,3 +334,37 @@ def test_a_schedule_that_casts_its_own_setting(static):
     rate = optax.cosine_decay_schedule(0.1, 10)
     f = static(lambda step: rate(step))
     return f(jnp.array(1)), f(jnp.array(5))
+
+
+@pytest.mark.parametrize("is_patched_first", [False, True])
+@pytest.mark.parametrize(
+    "module, name, stand_in",
+    [
+        (jnp, "sin", jnp.cos),
+        (jnp.linalg, "norm", lambda x: x.sum()),
+        (np, "sqrt", np.square),
+        (math, "pi", 3.0),
+        (optax, "l2_loss", lambda x: -x),
+    ],
+)
+def test_a_name_in_a_library_is_patched(module, name, stand_in, is_patched_first):
+    def mixed(x):
+        return jnp.sin(x) * jnp.linalg.norm(x) + float(np.sqrt(2.0)) * math.pi + optax.l2_loss(x)
+
+    def scenario(static):
+        function = static(mixed)
+        results = [] if is_patched_first else [function(X)]
+        with mock.patch.object(module, name, stand_in):
+            results.append(function(X))
+        return [*results, function(X)]
+
+    check_compiles(scenario)
+
+
+@compiles
+def test_what_a_patch_closes_over_changes(static):
+    box, function = Box(scale=2.0), static(lambda x: jnp.sinh(x))
+    with mock.patch.object(jnp, "sinh", lambda x: x * box.scale):
+        first = function(X)
+        box.scale = 5.0
+        return first, function(X)

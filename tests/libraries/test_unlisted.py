@@ -16,7 +16,7 @@ from tests.modes import check_agrees, check_compiles, check_falls_back
 X = jnp.array([1.0, -2.0, 4.0])
 SOURCE = """
 import contextlib, inspect, itertools, os, random, sys, threading, time
-import jax, jax.numpy as jnp
+import jax, jax.numpy as jnp, numpy
 
 scale, options, calls, cache = 2.0, {"shift": 0.0}, 0, {}
 serials, local = itertools.count(), threading.local()
@@ -70,6 +70,24 @@ def shout(x):
 def read(x):
     with open(options["path"]) as file:
         return x * float(file.read())
+
+class Tag:
+    def __init__(self, weight):
+        self.weight = weight
+
+NEGATED, WITH_PARTS = Tag(1.0), Tag([1.0])
+
+def tagged(x, tag):
+    unconvertible()
+    return -x * tag.weight if tag is NEGATED else x * NEGATED.weight
+
+def tagged_with_parts(x, tag):
+    return -x if tag is WITH_PARTS else x
+
+class Positive:
+    def __init__(self, value):
+        unconvertible()
+        self.value = (jnp if isinstance(value, jax.Array) else numpy).abs(value)
 
 class Mean:
     rate = 0.5
@@ -240,3 +258,24 @@ def test_a_profiler_is_put_back(install):
         assert sys.getprofile() is profiler
     finally:
         sys.setprofile(before)
+
+
+def test_its_tags_keep_their_identity(install):
+    def scenario(static):
+        package = install()
+        f = static(lambda x, tag: (package.tagged(x, package.NEGATED), package.tagged(x, tag)))
+        results = [f(X, package.NEGATED), f(X, package.Tag(5.0))]
+        package.NEGATED.weight = 3.0
+        results += [f(X, package.NEGATED), f(X, None)]
+        return results, static(lambda x: package.tagged_with_parts(x, package.WITH_PARTS))(X)
+
+    check_compiles(scenario)
+
+
+def test_a_constructor_computes_with_a_number_that_an_array_decides(install):
+    def scenario(static):
+        package = install()
+        f = static(lambda x: x * package.Positive(-2.0 if x[0] > 0 else 3.0).value)
+        return f(X), f(-X)
+
+    check_compiles(scenario)

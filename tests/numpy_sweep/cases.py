@@ -260,6 +260,7 @@ FAMILIES = {
         np.arange(abs(i) % 4, dtype={wide}) ¦ np.repeat(idx, abs(idx) % 3, axis=0) ¦ v[w > 0]
         bool(v[v == v.max()][:1]) ¦ v[v == v.max()][:1].item()
         np.median(np.unique(v * 1.0), axis=0) ¦ np.argsort(np.unique(v * 1.0), axis=0)
+        np.roll(np.unique(v * 1.0), {n}, axis=0)
         np.quantile(np.unique(v * 1.0), 0.5, axis=0) ¦ np.percentile(np.unique(v * 1.0), 50, axis=0)
         np.searchsorted(np.unique(v * 1.0), w * 1.0, side="right")
         """),

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dy2st
-from tests.modes import Box, check_agrees, check_compiles, compiles, primitives
+from tests.modes import Box, check_agrees, check_compiles, compiles, each, primitives
 
 
 @compiles
@@ -172,3 +172,16 @@ def test_an_integer_has_the_range_of_every_way_out_of_a_trip():
         return [function(jnp.array(row, float), jnp.array(-2)) for row in rows]
 
     check_compiles(scenario)
+
+
+@pytest.mark.filterwarnings("ignore::dy2st.FallbackWarning")
+def test_an_integer_may_overflow_while_an_error_is_handled():
+    def f(x):
+        if x > 1:
+            try:
+                raise ValueError(x * 2)
+            except ValueError:
+                return int(x) * 2**40 * int(x)
+        return 0
+
+    check_agrees(lambda static: each(static(f), 8, 0, 2**20))

@@ -6,8 +6,10 @@ import decimal
 import functools
 import operator
 import random
+import re
 import statistics
 import types
+import typing
 
 import equinox as eqx
 import jax
@@ -277,3 +279,61 @@ def test_a_changing_number_in_a_derivative_rule(static):
     for settings.scale in (1.0, 2.0, 3.0):
         gradients.append(jax.grad(f)(jnp.array(1.0)))
     return gradients
+
+
+def scaled(x: float, by: "int" = 2) -> float:
+    return x * by
+
+
+@compiles
+def test_a_function_keeps_its_annotations(static):
+    @static
+    def look(x):
+        def inner(a: int):
+            """Documented."""
+
+        wrapper = functools.wraps(scaled)(lambda: None)
+        return typing.get_type_hints(scaled), wrapper.__annotations__, scaled.__closure__, inner
+
+    *seen, inner = look(jnp.ones(2))
+    return seen, inner.__annotations__, inner.__doc__
+
+
+@compiles
+def test_closures_that_differ_only_in_their_descriptions(static):
+    def named(name, text):
+        def metric(x):
+            return x.sum()
+
+        metric.__name__, metric.__doc__ = name, text
+        return metric
+
+    report = static(lambda metric, x: {metric.__name__: metric(x), "about": metric.__doc__})
+    return [report(named(*pair), jnp.ones(2)) for pair in ("ab", "cb", "cd")]
+
+
+@compiles
+def test_descriptors_that_only_set_or_only_delete(static):
+    class OnlySets:
+        def __set__(self, obj, value):
+            vars(obj)["scale"] = value * 2
+
+    class NeverSets:
+        def __get__(self, obj, owner):
+            return 5
+
+        def __delete__(self, obj):
+            pass
+
+    class Layer:
+        scale, shift = OnlySets(), NeverSets()
+
+    layer = Layer()
+    layer.scale, vars(layer)["shift"] = 3, 0
+    return static(lambda x: x * layer.scale + layer.shift)(jnp.ones(2))
+
+
+@compiles
+def test_a_compiled_pattern(static):
+    layer = re.compile(r"w(\d+)")
+    return static(lambda x, name: x * int(layer.match(name).group(1)))(jnp.ones(2), "w3")

@@ -375,3 +375,11 @@ def test_a_refusal_inside_an_nnx_list_names_the_users_line():
     check_falls_back(lambda static: each(static(f), ([1.0, 2.0], 1), ([1.0, 2.0], 2)))
     with pytest.raises(dy2st.ConversionError, match=r"test_libraries.py.*\n.*int\(pick\)"):
         dy2st.to_static(f, full_graph=True)(jnp.ones(2), jnp.array(1))
+
+
+@compiles
+def test_a_jitted_function_gets_the_very_object_as_a_static_argument(static):
+    chosen, other = Box(scale=2.0), Box(scale=3.0)
+    scaled = jax.jit(lambda x, box: x * box.scale if box is chosen else -x, static_argnums=1)
+    call = static(lambda x, box: scaled(x, box))
+    return [call(X, box) for box in (chosen, other, chosen)]

@@ -14,9 +14,8 @@ W = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
 KERNEL = np.random.default_rng(1).normal(size=(3, 4, 2)).astype(np.float32)
 SOME = np.array([0, 3, -1, 1, 20])
 FUNCTIONS = {}
-REFUSED = {"numpy.cov", "numpy.corrcoef", "numpy.vander(vector)", "numpy.diagflat(vector)"}
-REFUSED |= {"numpy.interp", "numpy.linspace", "index.mask(rows)"}
-"""JAX needs their sizes as Python integers, or takes another course when there are no rows."""
+REFUSED = {"numpy.cov", "numpy.corrcoef", "numpy.vander(vector)"}
+"""JAX needs their sizes as Python integers."""
 
 
 def add(module, names, use=lambda f, x: f(x), suffix=""):

@@ -242,3 +242,33 @@ def test_explain_names_the_bounded_axis():
     static = whole(lambda x: x[x > 0].sum())
     static(X)
     assert "axis 0 is bounded by 8: an array decides its size" in static.explain()
+
+
+@compiles
+def test_a_gradient_inside_through_a_strided_slice(static):
+    slope = static(lambda x, limit: jax.grad(lambda y: (y[::2] ** 2).sum())(x[x > limit]))
+    return above(slope)
+
+
+@compiles
+def test_a_derivative_rule_tests_a_length_after_the_trace(static):
+    @jax.custom_vjp
+    def clipped(x):
+        return x
+
+    def backward(_, slope):
+        return (slope * 2 if slope.shape[0] > 4 else -slope,)
+
+    clipped.defvjp(lambda x: (x, None), backward)
+    loss = static(lambda x, stop: (clipped(x[:stop]) ** 2).sum())
+    return [jax.grad(loss)(X, stop) for stop in (2, 3, 6, 4, 7, 1)]
+
+
+@compiles
+def test_a_selection_from_one_item_can_be_reordered(static):
+    @static
+    def reorder(x, limit):
+        kept = x[x > limit]
+        return jnp.roll(kept, 1), kept[jnp.argsort(kept)], jnp.array_split(kept, 2)
+
+    return [reorder(X[:1], jnp.array(limit)) for limit in LIMITS]

@@ -1,3 +1,5 @@
+import contextlib
+import inspect
 import itertools
 import operator
 import random
@@ -87,3 +89,21 @@ def test_cases_cover_each_value_once_and_settle_the_question(test):
         renamed = case.renamed(n), case.renamed(m)
         assert [value(size, known) for size in renamed] == [x, y]
         assert test(*renamed) is test(x, y)
+
+
+@pytest.mark.parametrize(
+    ("function", "acts"),
+    [
+        (jax.numpy.sum, True),
+        (jax.nn.softmax, True),
+        (jax.scipy.special.entr, True),
+        (jax.image.resize, True),
+        (jax.scipy.interpolate.RegularGridInterpolator.__call__, True),
+        (jax.lax.slice, False),
+    ],
+)
+def test_jax_keeps_the_code_that_acts_on_sizes_where_it_is_expected(function, acts):
+    module = inspect.unwrap(function).__globals__["__name__"]
+    compare = eval("lambda size: size == 2", {"__name__": module})
+    with pytest.raises(Undecided) if acts else contextlib.nullcontext():
+        assert not compare(new_size(5))

@@ -12,6 +12,9 @@ SAMPLE = [
     "nn.softplus",
     "lax.conv",
     "random.normal(columns)",
+    "random.categorical",
+    "jax.custom_vjp",
+    "index.mask(rows)",
 ]
 
 

@@ -119,3 +119,78 @@ def test_libraries_that_keep_or_filter_numbers(static):
         return gradients, eqx.is_array(rate), kept * 10**10, Scale(step).apply({}, x)
 
     return [f(jnp.array(1.0), step, step / 3) for step in range(1, 5)]
+
+
+def counted(box, x):
+    for _ in range(20):
+        box.calls += 1
+        x = x * 0.5 + 0.9 ** (2 * (box.calls + 1))
+    return x
+
+
+def counted_in_a_nest(box, x):
+    for _ in range(20):
+        for _ in range(30):
+            box.calls = 1 + box.calls
+            x = x * 0.5 + box.calls % 7
+        box.calls -= 3
+    return x
+
+
+def timed(box, x):
+    for _ in range(50):
+        box.time += box.calls * 0.001
+        box.calls += 1
+        x = x * 0.5 + math.sin(box.time)
+    return x
+
+
+def summed(box, x):
+    total = 0
+    for _ in range(20):
+        box.calls += 2
+        total += box.calls
+        x = x * 0.5 + total
+    return x, total
+
+
+def counted_until(box, x):
+    for _ in range(40):
+        box.calls += 1
+        x = x * 1.5
+        if x.sum() > box.calls:
+            break
+    return x
+
+
+def counted_aloud(box, x):
+    ring = np.arange(200.0)
+    for _ in range(20):
+        box.calls += 1
+        print(f"step {box.calls}", box.calls * 2**40, box.calls / 3)
+        x = x + np.float64(2) * box.calls + ring[box.calls] + ring[box.calls : box.calls + 2].sum()
+    return x
+
+
+def counted_in_a_while(box, x):
+    trips = 0
+    while trips < 40:
+        trips, box.calls = trips + 1, box.calls + 1
+        x = x * 0.5 + box.calls
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [counted, counted_in_a_nest, timed, summed, counted_until, counted_aloud, counted_in_a_while],
+)
+def test_a_rolled_loop_goes_on_from_the_last_calls_counter(function):
+    static = dy2st.to_static(function, full_graph=True)
+
+    def scenario(f):
+        box = Box(calls=0, time=0.0)
+        return [(f(box, jnp.ones(2)), box.calls, box.time) for _ in range(8)]
+
+    assert_same(observe(scenario, function), observe(scenario, static))
+    assert static.trace_count <= 3
+    assert "unrolled" not in static.explain()

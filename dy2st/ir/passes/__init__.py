@@ -11,9 +11,10 @@ from dy2st.ir.jaxprs import Jaxpr
 from dy2st.ir.passes.bit_operations import use_bit_operations
 from dy2st.ir.passes.independent_trips import vectorize_independent_trips
 from dy2st.ir.passes.kernels import fuse_small_loops
-from dy2st.ir.passes.loop_lowering import lower_loops
+from dy2st.ir.passes.loop_lowering import lower_loops, lower_loops_to_run
 from dy2st.ir.passes.point_scatters import update_slices
 from dy2st.ir.passes.ranges import drop_needless_checks
+from dy2st.ir.passes.rare_host_calls import hoist_rare_host_calls
 from dy2st.ir.passes.selects import select_arms, select_masked_arms
 from dy2st.ir.passes.small_algebra import expand_small_algebra
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
@@ -48,8 +49,10 @@ PASSES: list[tuple[Pass, Use]] = [
     (jaxprs.without_dead_code, _ALWAYS),
     (vectorize_independent_trips, Use.RUN | Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
+    (hoist_rare_host_calls, Use.RUN_ON_CPU),
     (fuse_small_loops, Use.RUN_ON_CPU),
-    (lower_loops, _ALWAYS),
+    (lower_loops_to_run, Use.RUN | Use.RUN_ON_CPU),
+    (lower_loops, Use.TRANSFORMED | Use.REPEATED),
 ]
 
 

@@ -16,7 +16,7 @@ from jax.interpreters import mlir
 
 from dy2st.ir import jaxprs, widths
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
-from dy2st.ir.passes.loop_lowering import lower_loops
+from dy2st.ir.passes.loop_lowering import lower_loops_to_run
 from dy2st.ir.passes.small_algebra import product_sizes
 from dy2st.ir.primitives.loop import loop_p
 from dy2st.ir.rewriting import Builder, rewrite
@@ -50,7 +50,7 @@ def is_plain_arithmetic(equation: Equation) -> bool:
 def _fits(equation: Equation) -> bool:
     name = equation.primitive.name
     if name in _CALLS:
-        return all(map(_all_fit, jaxprs.inner_jaxprs(equation)))
+        return all(map(fits_a_kernel, jaxprs.inner_jaxprs(equation)))
     if name == "dynamic_update_slice":
         return _size(equation.invars[1]) <= _MAX_ELEMENTS
     if name == "dot_general":
@@ -70,7 +70,7 @@ def _product_fits(equation: Equation) -> bool:
 
 
 @jaxprs.once_per_jaxpr
-def _all_fit(jaxpr: Jaxpr) -> bool:
+def fits_a_kernel(jaxpr: Jaxpr) -> bool:
     return all(map(_fits, jaxpr.eqns))
 
 
@@ -99,7 +99,7 @@ mlir.register_lowering(_keeping_p, lambda _, *operands, count: operands[:count])
 def _as_kernel(like: Jaxpr, builder: Builder, equation: Equation) -> list[Atom] | None:
     if equation.primitive.name in _LOOPS and not equation.effects and _fits(equation):
         inputs = jaxprs.variables(equation.invars)
-        alone = lower_loops(jaxprs.build(inputs, equation.outvars, [equation], like))
+        alone = lower_loops_to_run(jaxprs.build(inputs, equation.outvars, [equation], like))
         return builder.replace(equation, functools.partial(_call_kernel, alone), inputs)
     inner = jaxprs.with_inner(equation, fuse_small_loops)
     if inner is equation:

@@ -1,17 +1,22 @@
-"""Turning loop nodes into `scan`, where the trips are known, or else the reversible `while`."""
+"""Turning loop nodes into JAX's own loops.
+
+One that may be differentiated becomes a `scan`, where its trips are known, or else the reversible
+`while`. One that is only run becomes a plain `while`, which is much quicker to make.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
+from jax.extend import core
 
-from dy2st.ir import widths
+from dy2st.ir import jaxprs, widths
 from dy2st.ir.arrays import is_free, select, zeros
-from dy2st.ir.jaxprs import Atom, Equation
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.primitives.reversible_while import while_loop
-from dy2st.ir.rewriting import Builder, everywhere, value_of
+from dy2st.ir.rewriting import Builder, everywhere, literal, value_of
 
 
 def run_loop(loop: Loop, is_entered: bool) -> list[Any]:
@@ -27,7 +32,7 @@ def _on_index(function: Callable[..., Any], index: Any, *others: Any) -> Any:
 
 
 def _following(index: Any) -> Any:
-    return _on_index(lambda i: lax.add(i, lax.full_like(i, 1)), index)
+    return _on_index(_step, index)[0]
 
 
 def _as_scan(loop: Loop, makes_all_trips: bool) -> list[Any]:
@@ -71,4 +76,61 @@ def _lower(builder: Builder, equation: Equation) -> list[Atom] | None:
     return builder.replace(equation, lambda *x: run_loop(Loop.of(x, equation.params), is_entered))
 
 
-lower_loops = everywhere(_lower)
+def _step(index: Any) -> list[Any]:
+    return [lax.add(index, lax.full_like(index, 1))]
+
+
+def _is_below(index: Any, count: Any) -> list[Any]:
+    return [lax.lt(index, count)]
+
+
+def _goes_on_below(going: Any, index: Any, count: Any) -> list[Any]:
+    return [lax.bitwise_and(going, lax.lt(index, count))]
+
+
+def _test(loop: Loop, state: list[Atom], makes_all_trips: bool) -> tuple[Jaxpr, list[Atom]]:
+    """The `while`'s condition and its constants. XLA counts the trips of a bare comparison."""
+    builder, (going, index, *_) = Builder(), state
+    constants = jaxprs.variables([loop.count])
+    inputs = [core.Var(var.aval) for var in constants]
+    count = inputs[0] if inputs else loop.count
+    if count is not None and makes_all_trips:
+        [going] = builder.emit_pure(_is_below, index, count)
+    elif count is not None:
+        [going] = builder.emit_pure(_goes_on_below, going, index, count)
+    return jaxprs.build([*inputs, *state], [going], builder.equations, loop.body), constants
+
+
+def _is_on_a_mesh(loop: Loop) -> bool:
+    """Then types say more, and `lax` must make those of the index and the test agree."""
+    return not all(var.aval.sharding.mesh.empty for var in loop.body.invars)
+
+
+def _lower_to_run(builder: Builder, equation: Equation) -> list[Atom] | None:
+    if equation.primitive is not loop_p:
+        return None
+    loop = Loop.of(equation.invars, equation.params)
+    if loop.rows or _is_on_a_mesh(loop):
+        return _lower(builder, equation)
+    _, going, _ = loop.trip_inputs
+    yes, inner = literal(True, going.aval), Builder()
+    state = [core.Var(var.aval) for var in (going, loop.index, *loop.carry_inputs)]
+    constants = [core.Var(var.aval) for var in loop.constant_inputs]
+    again, *carries = inner.inline(loop.body, [*constants, state[1], state[0], yes, *state[2:]])
+    outputs = [again, *inner.emit_pure(_step, state[1]), *carries]
+    body = jaxprs.build([*constants, *state], outputs, inner.equations, loop.body)
+    makes_all_trips = value_of(loop.enters) is True and not loop.may_stop
+    test, bounds = _test(loop, [core.Var(var.aval) for var in state], makes_all_trips)
+    params = {
+        "cond_jaxpr": core.ClosedJaxpr(test, []),
+        "cond_nconsts": len(bounds),
+        "body_jaxpr": core.ClosedJaxpr(body, []),
+        "body_nconsts": len(constants),
+    }
+    operands = [*bounds, *loop.constants, loop.enters, literal(0, loop.index.aval), *loop.carries]
+    results = [*(core.Var(var.aval) for var in state[:2]), *equation.outvars]
+    builder.add(equation.replace(operands, results, core.primitives.while_p, params))
+    return list(equation.outvars)
+
+
+lower_loops, lower_loops_to_run = everywhere(_lower), everywhere(_lower_to_run)

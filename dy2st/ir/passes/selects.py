@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import primitives
 
-from dy2st.ir import jaxprs, widths
+from dy2st.ir import jaxprs
 from dy2st.ir.arrays import select
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.updates import select_what_is_written, updates_behind
-from dy2st.ir.rewriting import Builder, Pass, rewrite
+from dy2st.ir.rewriting import Builder, Pass, constants_of, literal, rewrite
 
 _MAX_CHEAP_ELEMENTS, _MAX_CHEAP_EQUATIONS = 1024, 96
 LONGEST_CHAIN = 32
@@ -89,24 +89,25 @@ def _longest_chain(jaxpr: Jaxpr) -> int:
     return max(depths.values(), default=0)
 
 
-def _selected(arms: Any, masks: bool, index: Any, *operands: Any) -> list[Any]:
-    results = []
-    for number, arm in enumerate(arms):
-        inputs = _masked(arm.jaxpr, index, number, operands) if masks else operands
-        results.append(widths.run(jaxprs.opened(arm.jaxpr), *arm.consts, *inputs))
-    return [lax.select_n(index, *cases) for cases in zip(*results, strict=True)]
+def _selected(count: int, index: Any, *results: Any) -> list[Any]:
+    """`results` has the `count` results of each arm in turn."""
+    return [lax.select_n(index, *results[place::count]) for place in range(count)]
 
 
-def _masked(arm: Jaxpr, index: Any, number: int, operands: Any) -> list[Any]:
+def _masked(builder: Builder, arm: Jaxpr, number: int, index: Atom, *operands: Atom) -> list[Atom]:
     """An arm that is not taken gets no gradient, so that it cannot contribute a NaN."""
     read = set(jaxprs.variables([atom for e in arm.eqns for atom in e.invars]))
-    is_taken = functools.cache(lambda: index == index.dtype.type(number))
+    taken = literal(number, index.aval)
     return [
-        select(is_taken(), x, lax.stop_gradient(x))
-        if var in read and jnp.issubdtype(x.dtype, jnp.inexact)
+        builder.emit_pure(_stopped_unless_equal, index, taken, x)[0]
+        if var in read and jnp.issubdtype(x.aval.dtype, jnp.inexact)
         else x
         for var, x in zip(arm.invars, operands, strict=True)
     ]
+
+
+def _stopped_unless_equal(index: Any, taken: Any, x: Any) -> list[Any]:
+    return [select(lax.eq(index, taken), x, lax.stop_gradient(x))]
 
 
 def _as_select(
@@ -122,7 +123,12 @@ def _as_select(
     maker = builder.maker(index)
     if maker and maker.primitive.name == "convert_element_type" and len(arms) == 2:
         index = maker.invars[0] if maker.invars[0].aval.dtype == bool else index
-    return builder.replace(equation, functools.partial(_selected, arms, masks), [index, *operands])
+    results = []
+    for number, arm in enumerate(arms):
+        inputs = _masked(builder, arm.jaxpr, number, index, *operands) if masks else operands
+        results += builder.inline(arm.jaxpr, [*constants_of(arm), *inputs])
+    choose = functools.partial(_selected, len(equation.outvars))
+    return builder.replace(equation, choose, [index, *results])
 
 
 def _selecting(masks: bool) -> Pass:

@@ -15,11 +15,11 @@ from jax.extend import core
 
 from dy2st.ir import jaxprs, widths
 from dy2st.ir.arrays import cast, spec
+from dy2st.ir.interrupts import PAGE_SIZE
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, constants_of, rewrite
 
-PAGE_SIZE = 4096
 PAGE = spec((PAGE_SIZE,), np.uint8)
 
 
@@ -37,7 +37,22 @@ def _is_unbounded(equation: Equation) -> bool:
     if equation.primitive is loop_p:
         return not equation.params["is_counted"]
     is_while = equation.primitive.name == "while"
-    return is_while and not equation.params["cond_jaxpr"].out_avals[0].shape
+    is_scalar = is_while and not equation.params["cond_jaxpr"].out_avals[0].shape
+    return is_scalar and not _counts_up(equation.params)
+
+
+def _counts_up(params: dict[str, Any]) -> bool:
+    """Whether a `while` has the form that `lax.fori_loop` gives it."""
+    test, body = params["cond_jaxpr"].jaxpr, params["body_jaxpr"].jaxpr
+    if [(e.primitive.name, e.outvars) for e in test.eqns] != [("lt", test.outvars)]:
+        return False
+    carries = zip(body.invars[params["body_nconsts"] :], body.outvars, strict=True)
+    changes = dict(zip(test.invars[params["cond_nconsts"] :], carries, strict=True))
+    index, limit = (changes.get(v) if type(v) is core.Var else None for v in test.eqns[0].invars)
+    if index is None or (limit and limit[0] is not limit[1]) or index[0].aval.dtype.kind != "i":
+        return False
+    steps = [e.invars for e in body.eqns if e.primitive.name == "add" and e.outvars[0] is index[1]]
+    return any(a is index[0] and type(b) is core.Literal and b.val == 1 for a, b in steps)
 
 
 @jaxprs.once_per_jaxpr
@@ -83,7 +98,7 @@ def _stop(page: Atom, builder: Builder, equation: Equation) -> list[Atom] | None
         run = functools.partial(_while, equation.params)
         return builder.replace(equation, run, [page, *equation.invars])
     if name == "cond":
-        arms = tuple(core.ClosedJaxpr(stoppable(a.jaxpr), []) for a in equation.params["branches"])
+        arms = tuple(map(_stoppable_arm, equation.params["branches"]))
         builder.add(
             equation.replace([*equation.invars, page], params=equation.params | {"branches": arms})
         )
@@ -93,12 +108,19 @@ def _stop(page: Atom, builder: Builder, equation: Equation) -> list[Atom] | None
     return list(equation.outvars)
 
 
+def _stoppable_arm(arm: Jaxpr) -> Jaxpr:
+    """An arm that JAX has differentiated may have constants attached."""
+    builder, inputs = Builder(), [core.Var(aval) for aval in (*arm.in_avals, PAGE)]
+    outputs = builder.inline(stoppable(arm.jaxpr), [*constants_of(arm), *inputs])
+    return core.ClosedJaxpr(jaxprs.build(inputs, outputs, builder.equations, arm.jaxpr), [])
+
+
 def _loop(loop: Loop, page: Atom) -> Loop:
     body, builder = stoppable(loop.body), Builder()
     *inputs, inner_page = body.invars
     again, *outputs = body.outvars
     if loop.count is None:
-        [again] = builder.emit(_goes_on, [inner_page, loop.index, again])
+        [again] = builder.emit_pure(_goes_on, inner_page, loop.index, again)
     equations = [*body.eqns, *builder.equations]
     body = jaxprs.build([inner_page, *inputs], [again, *outputs], equations, body)
     return replace(loop, body=body, constants=[page, *loop.constants])

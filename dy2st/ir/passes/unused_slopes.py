@@ -28,6 +28,7 @@ from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.primitives.gates import finish_p, gate_p
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, everywhere, literal, renamed
+from dy2st.ir.sizes.size import is_bounded
 
 _TOKEN = spec((), np.float32)
 _NO_TOKEN = literal(0, _TOKEN)
@@ -258,7 +259,8 @@ class _Threader(Builder):
 
 def gate_unused_slopes(jaxpr: Jaxpr) -> Jaxpr:
     has_forks = any(e.primitive is loop_p or paths.is_mark(e) for e in jaxpr.eqns)
-    if not has_forks or not _tokens_can_follow(jaxpr):
+    is_unpadded = any(is_bounded(getattr(var.aval, "shape", ())) for var in jaxpr.invars)
+    if not has_forks or is_unpadded or not _tokens_can_follow(jaxpr):
         return jaxpr
     threader = _Threader(jaxpr, [False] * len(jaxpr.outvars), _NO_TOKEN)
     threader.copy()

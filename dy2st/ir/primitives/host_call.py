@@ -19,8 +19,8 @@ from jax.interpreters import ad, batching, mlir
 
 from dy2st.ir import interrupts, widths
 
-_host_call = Primitive("dy2st_host_call")
-_host_call.multiple_results = True
+host_call_p = Primitive("dy2st_host_call")
+host_call_p.multiple_results = True
 
 
 class Order(enum.Enum):
@@ -39,7 +39,7 @@ def call_on_host(
 
     A 64-bit value arrives as a NumPy array, unless the user has turned `jax_enable_x64` on.
     """
-    bind = functools.partial(_host_call.bind, action=action, order=order)
+    bind = functools.partial(host_call_p.bind, action=action, order=order)
     widths.compute_as([jax.typeof(value).dtype for value in values], bind, mask, *values)
 
 
@@ -114,11 +114,11 @@ def _row(batch: Any, index: np.intp) -> Any:
     return jax.device_put(np.asarray(batch)[index, ...], batch.sharding)
 
 
-_host_call.def_impl(_run)
-_host_call.def_effectful_abstract_eval(lambda *_, action, order: ([], _callback_effects(order)))
-mlir.register_lowering(_host_call, mlir.lower_fun(_run_unless_masked, multiple_results=True))
-batching.primitive_batchers[_host_call] = _each_row
-ad.primitive_jvps[_host_call] = lambda values, _, **options: (
-    _host_call.bind(*values, **options),
+host_call_p.def_impl(_run)
+host_call_p.def_effectful_abstract_eval(lambda *_, action, order: ([], _callback_effects(order)))
+mlir.register_lowering(host_call_p, mlir.lower_fun(_run_unless_masked, multiple_results=True))
+batching.primitive_batchers[host_call_p] = _each_row
+ad.primitive_jvps[host_call_p] = lambda values, _, **options: (
+    host_call_p.bind(*values, **options),
     [],
 )

@@ -59,11 +59,16 @@ class SizeBook:
     def is_visible(self, dim: Dim) -> bool:
         """Whether the graphs that define it are the current one, or are around it."""
         unknowns = dim.polynomial.original.unknowns if type(dim) is Size else ()
-        missing, around = {self._homes[unknown] for unknown in unknowns}, current_jax_trace()
+        missing = {self._homes[unknown] for unknown in unknowns if unknown in self._homes}
+        around = current_jax_trace()
         while missing and around is not None:
             missing.discard(around)
             around = getattr(around, "parent_trace", None)
         return not missing
+
+    def is_callers(self, dim: Dim) -> bool:
+        """Whether it came with an argument, as when JAX calls a derivative rule."""
+        return type(dim) is Size and self._homes.keys().isdisjoint(dim.polynomial.original.unknowns)
 
     def remembered(self, key: Hashable, make: Callable[[], Dim], held: Any = None) -> Dim:
         """`held` keeps alive whatever `key` knows by its `id`."""

@@ -65,6 +65,13 @@ class Renaming:
         self._given: dict[Size, None] = {}
         self.fixed: set[int] = set()
         """The operands' other sizes."""
+        self.numbers: set[int] = set()
+        """The integers that the call is given, such as the sizes of a new shape."""
+        self.divides = False
+        """Whether a size may be any multiple of such a number, as for `reshape(-1, 3)`."""
+        self.trial_sizes: list[dict[Unknown, int]] = []
+        """If the attempt may call the host, made-up sizes with which to try that."""
+        self._totals: dict[Size, None] = {}
 
     def size(self, dim: Dim) -> Dim:
         if type(dim := original(dim)) is Size:
@@ -76,14 +83,23 @@ class Renaming:
 
     def array(self, array: Array) -> Array:
         self.fixed.update(dim for dim in array.shape if type(dim) is int)
-        return resize(array, [*map(self.size, array.shape)]) if is_bounded(array.shape) else array
+        if not is_bounded(array.shape):
+            return array
+        shape = [*map(self.size, array.shape)]
+        self._totals |= {total: None} if type(total := math.prod(shape)) is Size else {}
+        return resize(array, shape)
 
     def coincidences(self) -> list[Question]:
         """Each equality among the operands' sizes that an operation might need."""
         sizes = [size.polynomial for size in self.sizes]
         others = [*sizes, *map(Polynomial.of, sorted(self.fixed | {0, 1}))]
         pairs = ((size, other) for at, size in enumerate(sizes) for other in others[at + 1 :])
-        return [Question(size - other, True) for size, other in pairs]
+        differences = [size - other for size, other in pairs]
+        for size, number in itertools.product(self.sizes | self._totals, sorted(self.numbers)):
+            whole = size.polynomial
+            match = whole.quotient(number) * number if self.divides else Polynomial.of(number)
+            differences.append(whole - match)
+        return [Question(difference, True) for difference in differences]
 
     def given(self) -> list[Size]:
         """The sizes under their own names."""

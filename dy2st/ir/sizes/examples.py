@@ -5,16 +5,30 @@ import random
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 
-from dy2st.ir.sizes.cases import Case
-from dy2st.ir.sizes.polynomials import Free, Unknown
+import numpy as np
+
+from dy2st.ir.sizes.cases import Case, Renaming
+from dy2st.ir.sizes.polynomials import Bound, Free, Unknown
 from dy2st.ir.sizes.size import Dim, Size
 
 Assignment = dict[Unknown, int]
 
 _TRIES, _ENOUGH = 400, 24
-_LARGEST = 2**16
+_AMPLE, _LARGEST = 64, 2**16
 _chosen: ContextVar[Assignment | None] = ContextVar("dy2st_example_sizes", default=None)
 _step = ContextVar("dy2st_example_step", default=2)
+
+
+class BadExample(Exception):
+    """The made-up sizes do not fit a view that the true ones are known to fit."""
+
+
+@contextlib.contextmanager
+def making_a_view() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, IndexError) as error:
+        raise BadExample from error
 
 
 def example_size(dim: Dim) -> int:
@@ -66,7 +80,8 @@ def typical(sizes: Sequence[Size], holding: Sequence[Case]) -> Assignment:
     if not holding and plain_sizes({}) == 2 * len(sizes):
         return {}
     unknowns = {unknown for size in sizes for unknown in size.polynomial.original.unknowns}
-    return max(_candidates(unknowns, holding, ()), key=plain_sizes, default={})
+    found = _candidates(unknowns, holding, (), [onset for onset in map(_onset, sizes) if onset > 1])
+    return max(found, key=plain_sizes, default={})
 
 
 def assignments(
@@ -79,12 +94,57 @@ def assignments(
     return [first, max(found, key=lambda other: sum(other[u] != first[u] for u in unknowns))]
 
 
+def largest(sizes: Sequence[Size], holding: Sequence[Case]) -> Assignment:
+    """One in which the cases hold, and the sizes are about as large as they can be."""
+    unknowns = {unknown for size in sizes for unknown in size.polynomial.original.unknowns}
+    found = _candidates(unknowns, holding, (), [min(u.high, _LARGEST - 1) for u in unknowns])
+    return max(found, key=lambda tried: sum(tried.values()), default={})
+
+
+def ample(renaming: Renaming) -> list[Assignment]:
+    """Three that differ and are long enough for most functions, or else none."""
+    unknowns = renaming.unknowns()
+    tried = [
+        {u: int(max(min(u.high, max(u.low, 0) + _AMPLE) - less, u.low)) for u in unknowns}
+        for less in (0, 1, 3)
+    ]
+    are_usable = tried[0] != tried[1] and all(_fits(t, renaming.cases, ()) for t in tried)
+    return tried if are_usable else []
+
+
+def spread(renaming: Renaming, failing: Sequence[Case]) -> list[Assignment]:
+    """Many that differ, on which to try a belief: wherever a size is small, large or a number."""
+    unknowns, holding = renaming.unknowns(), renaming.cases
+    onsets = {0, *(_onset(size) for size in renaming.given())}
+    centres = [onset + number for onset in onsets for number in (0, *renaming.numbers)]
+    centres += [int(unknown.high) for unknown in unknowns if unknown.high < _LARGEST]
+    found = _candidates(unknowns, holding, failing, centres) if len(unknowns) > 1 else []
+    for value in sorted({centre + offset for centre in centres for offset in range(-2, 7)}):
+        tried = {u: int(min(max(value, u.low), u.high)) for u in unknowns}
+        found += [tried] if _fits(tried, holding, failing) else []
+    return list({frozenset(tried.items()): tried for tried in found}.values())
+
+
+def _onset(size: Size) -> int:
+    """How large its unknowns must be for it to be above 0, as that of `x[25:]` is from 26 on."""
+    evaluate = size.polynomial.original.evaluate
+    values = np.arange(_LARGEST)
+    return int(np.argmax(evaluate(lambda f: 2 if isinstance(f, Free) else values, np.maximum) > 0))
+
+
+def _fits(tried: Assignment, holding: Sequence[Case], failing: Sequence[Case]) -> bool:
+    return all(_holds(c, tried) for c in holding) and not any(_holds(c, tried) for c in failing)
+
+
 def _candidates(
-    unknowns: Collection[Unknown], holding: Sequence[Case], failing: Sequence[Case]
+    unknowns: Collection[Unknown],
+    holding: Sequence[Case],
+    failing: Sequence[Case],
+    around: Sequence[Bound] = (),
 ) -> list[Assignment]:
     draw, found = random.Random(0), list[Assignment]()
     ends = [end for case in (*holding, *failing) for end in (case.low, case.high)]
-    centres = [0, 0, *(int(end) for end in ends if abs(end) < _LARGEST)]
+    centres = [0, 0, *(int(end) for end in (*ends, *sorted(around)) if abs(end) < _LARGEST)]
     ordered = sorted(unknowns, key=lambda unknown: unknown.number)
     for _ in range(_TRIES):
         centre = draw.choice([*centres, *(u.low for u in ordered if 0 < u.low < _LARGEST)])
@@ -92,8 +152,9 @@ def _candidates(
             u: draw.choice([centre, draw.choice(centres)]) + draw.randint(-2, 9) for u in ordered
         }
         tried = {u: int(min(max(value, u.low), u.high)) for u, value in near.items()}
-        if all(_holds(c, tried) for c in holding) and not any(_holds(c, tried) for c in failing):
+        if _fits(tried, holding, failing):
             found.append(tried)
             if len(found) == _ENOUGH:
                 break
-    return found
+    tops = [unknown.high for unknown in ordered]
+    return found if found or around or not tops else _candidates(unknowns, holding, failing, tops)

@@ -4,6 +4,7 @@ need a size as a Python integer. Each takes a `SizeBook` and then the original's
 One that raises `NotImplementedError` does not cover those arguments.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -180,13 +181,35 @@ def linspace(book: SizeBook, start: Any, stop: Any, num: Dim = 50, endpoint: boo
     return jnp.asarray(start, dtype) * (1 - share) + jnp.asarray(stop, dtype) * share
 
 
+def interp(book: SizeBook, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
+    """Each `x` is given to the original with just the two points around it."""
+    x, xp, fp = map(jnp.asarray, (x, xp, fp))
+    _covers(xp.ndim == fp.ndim == 1 and not (np.ndim(left) or np.ndim(right)))
+    _covers(x.dtype.kind != "c" and xp.dtype.kind != "c" and xp.shape == fp.shape)
+    if not xp.shape[0] >= 1:
+        raise IndexError("there are no points")
+    dtype, last = jnp.result_type(x, xp, float), length(xp.shape[0]) - 1
+    after = searchsorted(book, lax.stop_gradient(xp.astype(dtype)), x.astype(dtype), "right")
+    after = jnp.minimum(jnp.maximum(_flat(after), 1), last)
+    pairs = jnp.stack([jnp.maximum(after - 1, 0), after], axis=1)
+    around = (jnp.take(buffer_of(points), pairs, mode="clip") for points in (xp, fp))
+    each = functools.partial(jnp.interp, left=left, right=right)
+    return lax.reshape(jax.vmap(each)(_flat(x), *around), x.shape)
+
+
+def diagflat(book: SizeBook, v: Any, k: int = 0) -> Array:
+    return jnp.diag(_flat(v), k)
+
+
 REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     jnp.argwhere: argwhere,
     jnp.compress: compress,
     jnp.convolve: convolve,
     jnp.correlate: correlate,
+    jnp.diagflat: diagflat,
     jnp.extract: extract,
     jnp.flatnonzero: flatnonzero,
+    jnp.interp: interp,
     jnp.linspace: linspace,
     jnp.nonzero: nonzero,
     jnp.roll: roll,

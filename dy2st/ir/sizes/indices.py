@@ -67,7 +67,7 @@ def rank_of(part: Any) -> int:
         return int(np.ndim(part)) if all(type(item) is bool for item in part[:1]) and part else 1
     if part is None or part is ... or type(part) is bool:
         return 0
-    return int(part.ndim) if getattr(part, "dtype", None) == np.dtype(bool) else 1
+    return getattr(part, "ndim", 0) if getattr(part, "dtype", None) == np.dtype(bool) else 1
 
 
 def with_axes(rank: int, parts: Sequence[Any]) -> list[tuple[Any, int]] | None:

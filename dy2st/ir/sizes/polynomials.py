@@ -23,7 +23,7 @@ _MAX_CASES = 7
 _numbers = itertools.count(1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Unknown:
     """An integer between `low` and `high` that a program works out as it runs."""
 

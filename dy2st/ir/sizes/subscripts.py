@@ -7,6 +7,7 @@ applied to that window by JAX, which so decides on shapes, types and errors.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any
 
 import jax
@@ -95,6 +96,7 @@ class _Window:
     @staticmethod
     def of(array: Array, index: Index, clamps: bool, is_in_range: bool) -> "_Window":
         window, rest = _Window([0] * array.ndim, list(array.shape), index), []
+        has_mask = any(type(part) is Masked for part in index)
         for part, axis in with_axes(array.ndim, index) or ():
             if type(part) is Span:
                 window.starts[axis], window.sizes[axis] = part.start, part.size
@@ -102,6 +104,8 @@ class _Window:
                 part = WHOLE
             elif _is_integer(part) and (is_in_range or array.shape[axis] >= 1):
                 part = window._narrow_to_item(axis, part, clamps)
+            elif type(part) is slice and has_mask:  # The mask may then be all that is left.
+                part = window._narrow_to_slice(axis, part)
             is_whole = type(part) is slice and part in (WHOLE, slice(None, None, 1))
             rest.append(WHOLE if is_whole else part)
         window.rest = tuple(rest) or index
@@ -122,6 +126,15 @@ class _Window:
         # An index that is out of range stays so, for JAX to drop or fill.
         return 0 if clamps else ((position < 0) | (position >= length(size))).astype(LENGTH)
 
+    def _narrow_to_slice(self, axis: int, part: slice) -> slice:
+        size, ends = self.sizes[axis], (part.start, part.stop)
+        is_fixed = type(size) is int and all(type(end) in (int, NoneType) for end in ends)
+        if not is_fixed or part.step is not None:
+            return part
+        places = range(size)[part]
+        self.starts[axis], self.sizes[axis] = places.start, len(places)
+        return WHOLE
+
     def _corner(self) -> list[Any]:
         return [np.int32(x) if isinstance(x, int | np.integer) else length(x) for x in self.starts]
 
@@ -136,7 +149,7 @@ class _Window:
     def read(self, array: Array) -> Array:
         part = self._turned(self._box(array))
         for axis, step in self.steps.items():
-            part = lax.slice_in_dim(part, 0, None, abs(step), axis) if abs(step) > 1 else part
+            part = _strided(part, axis, abs(step)) if abs(step) > 1 else part
         return part
 
     def write(self, array: Array, part: Array) -> Array:
@@ -150,6 +163,16 @@ class _Window:
                 )
         part = self._turned(part)
         return part if part.shape == array.shape else write_box(array, self._corner(), part)
+
+
+def _strided(array: Array, axis: int, step: int) -> Array:
+    """JAX's derivative of a slice needs proof that it has an item, so it gets a spare one."""
+    size: Dim = array.shape[axis]
+    if type(size) is not Size:
+        return lax.slice_in_dim(array, 0, None, step, axis)
+    before, count, after = array.shape[:axis], (size + step - 1) // step, array.shape[axis + 1 :]
+    longer = resize(array, (*before, count * step + 1, *after))
+    return resize(lax.slice_in_dim(longer, 0, None, step, axis), (*before, count, *after))
 
 
 def _count(masked: Masked) -> Dim:

@@ -5,6 +5,7 @@ form (`forms.py`), or failing that from a call on the host (`host.py`).
 """
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.ir import widths
+from dy2st.ir.sizes.examples import Assignment
 from dy2st.ir.sizes.size import acting_on_sizes, is_bounded
 from dy2st.libraries.numpy import (  # noqa: F401 (each adds its forms to the table)
     arranging,
@@ -29,6 +31,7 @@ from dy2st.libraries.numpy import (  # noqa: F401 (each adds its forms to the ta
     statistics,
     ufuncs,
 )
+from dy2st.libraries.numpy.bounded_host import BoundedHostCall
 from dy2st.libraries.numpy.forms import Call, Check, Form, Function, NoForm, form_for, require
 from dy2st.libraries.numpy.host import HostCall
 from dy2st.libraries.numpy.operands import Array, Operand
@@ -93,9 +96,20 @@ def only_reads(function: Function, args: Operand, kwargs: dict[str, Operand]) ->
 
 
 def on_host(
-    function: Function, args: Operand, kwargs: dict[str, Operand], name: str, is_reached: Any
+    function: Function,
+    args: Operand,
+    kwargs: dict[str, Operand],
+    name: str,
+    is_reached: Any,
+    sizes: Sequence[Assignment] = (),
 ) -> Outcome:
-    """Raises `NoForm`. The function is called only where `is_reached` is true."""
+    """Raises `NoForm`. The function is called only where `is_reached` is true.
+
+    Bounded operands need made-up `sizes`, of which their examples have the first.
+    """
+    if sizes:
+        bounded = BoundedHostCall.plan(function, args, kwargs, name, sizes)
+        return _outcome(bounded.first.trial, lambda call: bounded.stage(call, is_reached))
     plan = HostCall.plan(function, args, kwargs, name)
     return _outcome(plan.trial, lambda call: plan.stage(call, is_reached))
 

@@ -8,7 +8,7 @@ import functools
 import operator
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import Any
@@ -36,17 +36,21 @@ class UnknownShape(NoForm):
     """The shape or type of the result depends on the data."""
 
 
-def outline(result: Any) -> Any:
-    """All that a program must know of a result beforehand. Raises `NoForm` for other objects."""
+def outline(result: Any, sizes: Iterator[int] | None = None) -> Any:
+    """All that a program must know of a result beforehand. Raises `NoForm` for other objects.
+
+    With `sizes`, its axes take their lengths from there, in order.
+    """
     is_record = isinstance(result, tuple) and not getattr(result, "__dict__", None)
     if is_record or type(result) is list:
-        return type(result), [outline(part) for part in result]
+        return type(result), [outline(part, sizes) for part in result]
     if result is None:
         return None
     is_data = type(result) in (*_NUMBERS, np.ndarray) or isinstance(result, np.generic)
     if not is_data or not operands.is_stageable(operands.dtype_of(result)):
         raise NoForm
-    return type(result), np.shape(result), operands.dtype_of(result)
+    shape = tuple(size if sizes is None else next(sizes) for size in np.shape(result))
+    return type(result), shape, operands.dtype_of(result)
 
 
 @dataclass
@@ -67,7 +71,7 @@ class HostCall:
     def plan(
         cls, function: Function, args: Operand, kwargs: dict[str, Operand], name: str
     ) -> "HostCall":
-        leaves = _distinct(args, kwargs)
+        leaves = distinct(args, kwargs)
         if function in _ABOUT_MEMORY or not all(map(_can_be_sent, leaves)):
             raise NoForm
         changed: set[int] = set()
@@ -88,20 +92,21 @@ class HostCall:
         returned = _operands_among(good[0], leaves)
         for trial in good:
             require(all(map(operator.is_, _operands_among(trial, leaves), returned)))
-            pairs = zip(_arrays(trial.result), returned, strict=True)
+            pairs = zip(arrays_in(trial.result), returned, strict=True)
             new = [part for part, operand in pairs if operand is None]
             require(not any(_overlap(part, trial.example(v)) for part in new for v in leaves))
         return cls(function, args, kwargs, name, good[-1], written, returned)
 
     def stage(self, call: Call, is_reached: Array | bool) -> list[Array]:
         """The arrays of the result. Errors and writes are reported to `call`."""
-        traced = [leaf for leaf in _distinct(self.args, self.kwargs) if isinstance(leaf, Traced)]
-        examples = _arrays([self.trial.result, [self.trial.example(v) for v in self.written]])
-        types = [jax.ShapeDtypeStruct(np.shape(e), operands.dtype_of(e)) for e in examples]
-        run = _Run(self, traced, types)
-        status = jax.ShapeDtypeStruct((), np.dtype(np.uint32))
-        inputs = [is_reached, *(leaf.data for leaf in traced)]
-        outcome, text, *arrays = compute_on_host(run, [status, status, *types], inputs, self.name)
+        return self.stage_run(call, Run(self), [is_reached, *(v.data for v in self.traced())])
+
+    def traced(self) -> list[Traced]:
+        return [leaf for leaf in distinct(self.args, self.kwargs) if isinstance(leaf, Traced)]
+
+    def stage_run(self, call: Call, run: "Run", inputs: list[Any]) -> list[Array]:
+        types = [jax.ShapeDtypeStruct((), np.dtype(np.uint32))] * 2 + run.types
+        outcome, text, *arrays = compute_on_host(run, types, inputs, self.name)
         call.give_up_if(outcome == 1, f"gets an unforeseen error or shape from {self.name}")
         for code, error in enumerate(run.errors, 2):
             call.checks.append(Check(outcome == code, error, _message, (text,)))
@@ -131,17 +136,19 @@ class _Input:
         return copy.transpose(np.argsort(self.axes))
 
 
-class _Run:
+class Run:
     """What the host does each time that the program gets here. It keeps nothing of the trace."""
 
-    def __init__(self, plan: HostCall, traced: list[Traced], types: list[Any]) -> None:
-        inputs = {id(leaf): _input(position, leaf) for position, leaf in enumerate(traced)}
+    def __init__(self, plan: HostCall) -> None:
+        inputs = {id(leaf): _input(position, leaf) for position, leaf in enumerate(plan.traced())}
         self.arguments, self.written, self.returned = operands.map_leaves(
             lambda leaf: inputs.get(id(leaf), leaf),
             ((plan.args, plan.kwargs), plan.written, plan.returned),
         )
-        self.arrays = [v for v in _distinct(*self.arguments) if isinstance(v, _Input | np.ndarray)]
-        self.function, self.types = plan.function, types
+        self.arrays = [v for v in distinct(*self.arguments) if isinstance(v, _Input | np.ndarray)]
+        examples = arrays_in([plan.trial.result, [*map(plan.trial.example, plan.written)]])
+        self.types = [jax.ShapeDtypeStruct(np.shape(e), operands.dtype_of(e)) for e in examples]
+        self.function = plan.function
         self.outline, self.settings = outline(plan.trial.result), np.geterr()
         is_algebra = "linalg" in (getattr(plan.function, "__module__", None) or "")
         self.errors = (ValueError, np.linalg.LinAlgError if is_algebra else IndexError)
@@ -150,14 +157,14 @@ class _Run:
         code = checksum = 0
         try:
             if is_reached:
-                return [np.zeros((), np.uint32)] * 2 + self._results(arrays)
+                return [np.zeros((), np.uint32)] * 2 + self.results(arrays)
         except Exception as error:
             code = 2 + self.errors.index(type(error)) if type(error) in self.errors else 1
             checksum = _remembered(str(error))
         blanks = [np.zeros(result.shape, result.dtype) for result in self.types]
         return [np.array(code, np.uint32), np.array(checksum, np.uint32), *blanks]
 
-    def _results(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    def results(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         given = {
             id(leaf): leaf.value(arrays) if isinstance(leaf, _Input) else leaf.copy("K")
             for leaf in self.arrays
@@ -169,10 +176,10 @@ class _Run:
         written = [given[id(leaf)] for leaf in self.written]
         if outline(result) != self.outline or changed - set(map(id, written)):
             raise UnknownShape
-        parts = zip(_arrays(result), self.returned, strict=True)
+        parts = zip(arrays_in(result), self.returned, strict=True)
         if any(leaf is not None and part is not given[id(leaf)] for part, leaf in parts):
             raise UnknownShape
-        pairs = zip(_arrays([result, written]), self.types, strict=True)
+        pairs = zip(arrays_in([result, written]), self.types, strict=True)
         return [np.asarray(part, kind.dtype) for part, kind in pairs]
 
 
@@ -198,7 +205,7 @@ def _noting_changes(function: Function, changed: set[int], /, *args: Any, **kwar
     return result
 
 
-def _distinct(args: Operand, kwargs: dict[str, Operand]) -> list[Any]:
+def distinct(args: Operand, kwargs: dict[str, Operand]) -> list[Any]:
     return list({id(leaf): leaf for leaf in operands.leaves((args, kwargs))}.values())
 
 
@@ -226,13 +233,13 @@ def is_plain_function(function: object) -> bool:
     return isinstance(function, _CODE) and "<locals>" not in getattr(function, "__qualname__", "")
 
 
-def _arrays(result: Any) -> list[Any]:
+def arrays_in(result: Any) -> list[Any]:
     return [leaf for leaf in operands.leaves(result) if leaf is not None]
 
 
 def _operands_among(trial: Trial, leaves: list[Any]) -> list[Operand]:
     arrays = {id(e): leaf for leaf in leaves if isinstance(e := trial.example(leaf), np.ndarray)}
-    return [arrays.get(id(part)) for part in _arrays(trial.result)]
+    return [arrays.get(id(part)) for part in arrays_in(trial.result)]
 
 
 def _overlap(a: Any, b: Any) -> bool:

@@ -122,12 +122,17 @@ def argsort(a: Any, axis: int = -1) -> Any:
     return np.argsort(a, axis)
 
 
+def roll(a: Any, shift: Any, axis: int | None = None) -> Any:
+    return np.roll(a, shift, axis)
+
+
 FOR_BOUNDED: dict[Any, Callable[..., Any]] = {
     np.quantile: quantile,
     np.percentile: percentile,
     np.median: median,
     np.argsort: argsort,
     np.ndarray.argsort: argsort,
+    np.roll: roll,
     np.searchsorted: searchsorted,
 }
 """Other names for functions whose usual forms need the length of their first argument."""
@@ -173,6 +178,12 @@ def _searchsorted(call: Call, a: Array, v: Array, side: str = "left") -> Array:
     require(common.kind in "iuf")
     call.give_up_if(~((a[:-1] <= a[1:]) | (a[1:] != a[1:])), "searches an array that is not sorted")
     return functions.searchsorted(_book(), a.astype(common), v.astype(common), side)
+
+
+@form(roll)
+def _roll(call: Call, a: Array, shift: Array, axis: int | None = None) -> Array:
+    require_kinds("i", shift)
+    return functions.roll(_book(), a, shift, axis)
 
 
 @form(operator.truth)

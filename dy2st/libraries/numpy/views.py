@@ -1,5 +1,7 @@
 """Views that functions make, such as `a.T` and `a.reshape(-1)`, and writing through them."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dy2st.ir.arrays import is_free
+from dy2st.ir.sizes.examples import example_size
+from dy2st.ir.sizes.size import Dim
 from dy2st.libraries.numpy.forms import Call, Function, require
-from dy2st.libraries.numpy.operands import Array, Operand
+from dy2st.libraries.numpy.operands import Array, Operand, leaves, map_leaves
 
 _RESHAPES = (
     *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.array, np.asarray, np.asanyarray),
@@ -42,8 +47,20 @@ class Selector:
     ) -> "Selector":
         return cls(function, _hashable(args), _hashable(list(kwargs.items())), part, before)
 
-    def __call__(self, array: Any) -> Any:
-        result = self.function(*self.before, array, *self.args, **dict(self.options))
+    @functools.cached_property
+    def sizes(self) -> list[Dim]:
+        """Those among its arguments that are not fixed, as in `a.reshape(b.shape)`."""
+        return [*filter(is_free, leaves((self.args, self.options)))]
+
+    def arguments(self, array: Any, values: Sequence[Any]) -> tuple[Operand, dict[str, Operand]]:
+        """With these in place of its `sizes`."""
+        rest, given = iter(values), (self.args, self.options)
+        args, options = map_leaves(lambda leaf: next(rest) if is_free(leaf) else leaf, given)
+        return (*self.before, array, *args), dict(options)
+
+    def __call__(self, array: Any, *values: int) -> Any:
+        args, options = self.arguments(array, values or [*map(example_size, self.sizes)])
+        result = self.function(*args, **options)
         return result if self.part is None else result[self.part]
 
     def written(self, array: Operand, view: Array) -> Array:

@@ -5,8 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from dy2st.ir.arrays import has_kind
 from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.sizes.size import is_bounded
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.kinds import bounded_lists, ordering, tables
 from dy2st.runtime.kinds.histories import History
@@ -30,6 +33,8 @@ def _extreme(
 ) -> Any:
     if not args or (args[1:] and default is not UNBOUND):
         return DECLINED
+    if not args[1:] and key is None and _is_bounded_vector(args[0]):
+        return _extreme_of_vector(which, args[0], default)
     if not args[1:]:
         args = (tables.listed(trace, args[0], in_any_order=key is None),)
         if key is None and (history := History.of(trace, args[0])):
@@ -69,6 +74,27 @@ def _extreme_of_bounded(which: Any, trace: Trace, items: Any, key: Any, default:
     return choose(items, find, lambda: which(()) if default is UNBOUND else default)
 
 
+def _is_bounded_vector(value: Any) -> bool:
+    data = value.data if isinstance(value, NumpyArray) else value
+    is_vector = isinstance(data, Tracer) and data.ndim == 1 and is_bounded(data.shape)
+    return is_vector and has_kind(data, "iuf")
+
+
+def _call(vector: Any, name: str, **options: Any) -> Any:
+    """The function of that name from the vector's own library."""
+    module = np if isinstance(vector, NumpyArray) else jnp
+    return operations.call(getattr(module, name), (vector,), options)
+
+
+def _extreme_of_vector(which: Any, vector: Any, default: Any) -> Any:
+    def find() -> Any:
+        first, found = operations.get_item(vector, 0), _call(vector, f"nan{which.__name__}")
+        return choose(operations.binary("!=", first, first), lambda: first, lambda: found)
+
+    has_items = operations.binary(">", operations.length(vector), 0)
+    return choose(has_items, find, lambda: which(()) if default is UNBOUND else default)
+
+
 def _is_long_vector(value: Any) -> bool:
     return isinstance(value, Tracer) and value.ndim == 1 and value.shape[0] > 16
 
@@ -80,7 +106,10 @@ def _sum(trace: Trace, values: Any, /, start: Any = 0) -> Any:
     if tail_of(values := tables.listed(trace, values)) is not None:
         total = operations.binary("+", start, bounded_lists.total(trace, values))
         return choose(values, lambda: total, lambda: start)
-    if _is_long_vector(values) and values.dtype.kind == "f":
+    if _is_bounded_vector(values) and type(start) is int and not start:
+        total = _call(values, "sum", dtype=values.dtype)
+        return choose(operations.length(values), lambda: total, lambda: start)
+    if _is_long_vector(values) and has_kind(values, "f"):
         return operations.binary("+", start, values.sum())
     terms = list(operations.iterate(values))
     if all(type(term) in PLAIN for term in (start, *terms)):

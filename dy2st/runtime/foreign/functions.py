@@ -13,7 +13,7 @@ from dy2st.runtime.objects import tracking
 from dy2st.staging.trace import current
 from dy2st.state import provenance
 from dy2st.state.adapters.callables import cell_value
-from dy2st.state.provenance import is_users
+from dy2st.state.provenance import is_steady_library, is_users
 from dy2st.state.shadows import Shadows
 from dy2st.state.wrappers import leads_to_user
 from dy2st.values.plain import UNBOUND
@@ -32,13 +32,21 @@ def shadow_function(hooks: ModuleType, shadows: Shadows, real: FunctionType, sou
         return shadows.of((real.__closure__ or ())[index], place)
 
     def part(name: str) -> Any:
-        return shadows.of(getattr(real, name), reads.attribute(source, name))
+        value, place = getattr(real, name), reads.attribute(source, name)
+        if name == "__dict__":
+            reads.of_known_type.add(place)
+        return None if value is None and is_fixed else shadows.of(value, place)
 
-    # Not by identity, so that a closure made anew for each call finds its program again.
-    code = real.__code__
-    reads.guard(Code("{}.__code__ is {}", source, code), source.label, Aspect.VALUE)
-    reads.guard_type(source, FunctionType)
-    cells = cells_of(real)
+    code, cells = real.__code__, cells_of(real)
+    is_fixed = "<locals>" not in code.co_qualname and is_steady_library(real.__globals__)
+    if is_fixed:
+        reads.guard_identity(source, real)
+    else:  # Not by identity, so that a closure made anew for each call finds its program again.
+        same = "{0}.__code__ is {1} and type({0}) is {2} and {0}.__globals__ is {3}"
+        test = Code(same, source, code, FunctionType, real.__globals__)
+        reads.guard(test, source.label, Aspect.VALUE)
+    if "<locals>" in code.co_qualname:  # Its maker may name each one, and any library may ask.
+        reads.guard_value(reads.attribute(source, "__name__"), real.__name__)
     if not is_users(real):
         reads.guard_value(source, real)
         for index, name in enumerate(code.co_freevars):
@@ -55,7 +63,6 @@ def shadow_function(hooks: ModuleType, shadows: Shadows, real: FunctionType, sou
         return shadow
     if provenance.library_of(real).converts(real):
         hide_lines_of(code.co_filename)
-    reads.guard(Code("{}.__globals__ is {}", source, real.__globals__), source.label, Aspect.VALUE)
     for index, name in enumerate(code.co_freevars):
         if name != RUNTIME:
             cells[name] = cell(name, index)

@@ -11,6 +11,7 @@ from typing import Any
 
 from dy2st.runtime.foreign import library, purity
 from dy2st.runtime.statements.frames import lambda_body
+from dy2st.runtime.statements.loops import while_
 from dy2st.staging import inner_gradients
 from dy2st.staging.branches import as_one_graph
 from dy2st.staging.trace import Trace, current
@@ -26,9 +27,11 @@ _IN_REVERSE = frozenset(
 
 @operations.call_with.rule(FunctionType, Rank.USERS)
 def _differentiate(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    if not inner_gradients.is_recorded() or getattr(function, "__name__", "") not in _IN_REVERSE:
+    if getattr(function, "__name__", "") not in _IN_REVERSE or not args:
         return DECLINED
-    if not args or not callable(args[0]) or not leads_to_user(args[0]):
+    if type(args[0]) is FunctionType and while_.__name__ in args[0].__code__.co_names:
+        inner_gradients.expect_a_loop()
+    if not inner_gradients.is_recorded() or not callable(args[0]) or not leads_to_user(args[0]):
         return DECLINED
     recorded = _recorded(args[0])
     trace.journal.register(recorded)

@@ -32,6 +32,7 @@ from dy2st.state import libraries, provenance
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter
 from dy2st.state.adapters.callables import cell_value
+from dy2st.state.adapters.singletons import is_marker
 from dy2st.state.provenance import describe, is_users, library_of, package_of
 from dy2st.state.reads import compares_by_value
 from dy2st.state.walk import parts_of, reachable, replaced
@@ -207,6 +208,8 @@ class Handover:
                 return self._callback(value)
             if not purity.is_pure(value):
                 raise Refusal(Reason.IMPURE_CALL, describe(value))
+        elif is_marker(value):
+            trace.shadows.held.note(value, describe(value))
         elif trace.shadows.is_outside(value) and not compares_by_value(value):
             if not library_of(value).has_inert_objects and type(value) is not object:
                 raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
@@ -231,7 +234,8 @@ class Handover:
         if isinstance(function, GenericAlias) or package_of(type(function)) == "typing":
             return function
         self.has_callbacks = True
-        return Routed(function)
+        is_compared = "__lt__" in vars(type(function))  # As the keys of `functools.cmp_to_key` are.
+        return function if is_compared and package_of(function) == "functools" else Routed(function)
 
     def _lend(self, obj: Any, adapter: Adapter, holder: Holder) -> Any:
         trace = self.trace

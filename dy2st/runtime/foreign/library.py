@@ -5,6 +5,7 @@ import functools
 import operator
 from collections.abc import Callable
 from contextlib import nullcontext
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import jax
@@ -22,11 +23,13 @@ from dy2st.runtime.foreign.surroundings import acting_library
 from dy2st.runtime.foreign.tracer_text import shows_a_tracer, without_tracers
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.sizes import noted
+from dy2st.staging.merge import same_contents
 from dy2st.staging.raised import check_genuine
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.call_values import ExactPerCall, Pin
 from dy2st.state.provenance import describe, library_of
+from dy2st.values.lazy import force
 from dy2st.values.operations import DECLINED, Args, Kwargs, active
 
 MAX_OPERATIONS = 200_000
@@ -75,7 +78,11 @@ def call_library(
         tracking.refuse_finalizers(trace, result)
         return tracking.adopt(trace, handover.with_numbers(result))
     # What a callback into the user's code has done cannot be undone.
-    if numeric and operations == trace.budget.operations and failed is not handover.callback_error:
+    can_retry = operations == trace.budget.operations and failed is not handover.callback_error
+    if can_retry and not numeric and handover.has_numbers and acting_library(function).is_watched:
+        handover.undo()  # A constructor that computes, and so needs arrays as under `jit`.
+        return call_library(trace, function, args, kwargs)
+    if can_retry and numeric:
         needs_values = isinstance(failed, (*TRACER_ERRORS, TypeError))
         if needs_values and handover.has_constants and not gives_constants:
             handover.undo()
@@ -109,9 +116,11 @@ def _retried(handover: Handover, call: _Call, error: Exception, doubts: list[Que
     )
     eager_error = functools.partial(probes.certain_error, trace, function, args, kwargs)
     failure = Failure(trace, error, doubts, renaming, attempt, eager_error)
-    ways = [failure.by_question] if renaming.sizes else []
+    ways: list[Callable[[], Any]] = []
     if not is_retry:
         ways.append(lambda: sized_calls.by_replacement(again, function, args, kwargs))
+    ways += [failure.by_question] if renaming.sizes else []
+    if not is_retry:
         ways.append(lambda: sized_calls.by_sizes(trace, again, function, args, kwargs))
     ways += [failure.by_doubts] if renaming.given() else []
     changes = handover.undo()
@@ -138,11 +147,31 @@ def invoke(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any])
     if not (library_of(function).keeps_its_trace(function) and trace.shadows.is_outside(function)):
         return function(*args, **kwargs)
     # JAX keeps what it traces here for calls to come, so nothing of this trace may get in.
+    args = [_as_static_argument(trace, arg) for arg in args]
+    kwargs = {name: _as_static_argument(trace, arg) for name, arg in kwargs.items()}
     reset = active.set(None)
     try:
         return function(*args, **kwargs)
     finally:
         active.reset(reset)
+
+
+def _is_hashed_by_identity(value: object) -> bool:
+    return not any("__hash__" in vars(base) for base in type(value).__mro__[:-1])
+
+
+def _as_static_argument(trace: Trace, value: Any) -> Any:
+    """JAX's cache, and the jitted code too, know the caller's object by its identity."""
+    origin = trace.shadows.origins.get(id(value))
+    if origin is None or type(value) is FunctionType or not _is_hashed_by_identity(value):
+        return value
+    is_changed = id(value) in trace.root.start.saved and not same_contents(
+        {key: force(part) for key, part in origin.initial.items()}, trace.journal.read(value)
+    )
+    if is_changed or not jax.tree_util.all_leaves([origin.real]):
+        return value
+    trace.shadows.reads.guard_identity(origin.source, origin.real)
+    return origin.real
 
 
 def _explain(

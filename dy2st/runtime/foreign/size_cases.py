@@ -17,13 +17,16 @@ import jax
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir.primitives.bounded import resize
+from dy2st.ir.arrays import is_free
+from dy2st.ir.primitives.bounded import length, resize
 from dy2st.ir.sizes import cases, examples
 from dy2st.ir.sizes.cases import Case, Renaming
-from dy2st.ir.sizes.size import Question, Size, Undecided, is_known_on_host, original
+from dy2st.ir.sizes.polynomials import Free, Polynomial
+from dy2st.ir.sizes.size import Question, Size, Undecided, as_dim, is_known_on_host, original
 from dy2st.staging.branches import branch, branch_value
 from dy2st.staging.exits import NORMAL, Jump, Raised
 from dy2st.staging.merge import same_contents
+from dy2st.staging.redo import redo_in_python_if, redo_maker
 from dy2st.staging.regions import trace_region
 from dy2st.staging.trace import Trace
 from dy2st.state.walk import parts_of, replaced
@@ -49,6 +52,22 @@ class Failure:
     """Makes another one, in which these cases hold."""
     eager_error: Callable[[], Exception | None]
     """What the operation raises on examples, whatever they hold."""
+
+    def __post_init__(self) -> None:
+        self.doubts = [*filter(self._concerns_the_attempt, self.doubts)]
+
+    def _concerns_the_attempt(self, doubt: Question) -> bool:
+        """JAX's caches also compare sizes with those of other graphs, whenever hashes collide."""
+        book, difference = self.trace.sizes, doubt.difference.original
+        others = map(as_dim, difference.unknowns - self.renaming.unknowns())
+        if any(book.is_callers(size) or not book.is_visible(size) for size in others):
+            return False
+        scopes = {factor.size.scope for factor in difference.factors() if isinstance(factor, Free)}
+        return not scopes or scopes <= self._scopes_of_inputs()
+
+    def _scopes_of_inputs(self) -> set[jax.export.SymbolicScope]:
+        dims = (dim for given in self.trace.shadows.inputs.values() for dim in given.tracer.shape)
+        return {dim.scope for dim in dims if is_free(dim) and type(dim) is not Size}
 
     def by_question(self) -> Any:
         """The result, or `DECLINED` if no question stopped the attempt."""
@@ -96,7 +115,8 @@ class Failure:
                 empty.append((case, shapes))
             else:
                 others.append(case)
-        if others:
+        # A general case of one size gives a fixed shape, which could not stand for an empty one.
+        if others or general.name.constant is not None:
             others, empty = [*others, *(case for case, _ in empty)], []
         result = self._branches(others, functools.partial(self._under, general))
         # Where a result has no items, it does not matter how they are computed.
@@ -152,7 +172,7 @@ class Failure:
         """For those of the doubts that a case can settle."""
         found: dict[Hashable, Case] = {}
         for doubt in dict.fromkeys(doubts):
-            if doubt.difference.unknowns and doubt.difference.low <= 0 <= doubt.difference.high:
+            if _may_hold(doubt):
                 case = cases.equality(doubt, [*self.renaming.sizes])
                 if case and self._is_new(case):
                     difference = case.subject - case.name
@@ -199,18 +219,45 @@ class Failure:
                 values.append([str(examples.example_size(size)) for size in sizes])
         if not errors or errors[0] is None or type(errors[0]) is not type(errors[1]):
             return None
+        if not self._always_fails(failing, type(errors[0])):
+            return None
         error, texts = errors[0], [str(error) for error in errors]
         template = _template(texts, dict(zip(zip(*values, strict=True), sizes, strict=True)))
         if template is None or (template[1] and error.args != (texts[0],)):
             return None
 
         def throw() -> Any:
+            for difference in self._unsettled():
+                is_equal = length(as_dim(difference)) == 0
+                redo_in_python_if(self.trace, is_equal, "depends on two sizes being equal")
+            if isinstance(error, examples.BadExample):
+                raise redo_maker(self.trace, "reads a view of a size that was not foreseen")()
             if template[1]:
                 error.args = (Deferred(operator.mod, [template[0], template[1]]),)
             self.trace.errors.from_libraries.pop(id(error), None)
             raise error
 
         return throw
+
+    def _always_fails(self, failing: list[Case], kind: type) -> bool:
+        """Two examples may fail by chance, say as both are too short."""
+        for tried in examples.spread(self.renaming, failing):
+            with examples.assuming(tried):
+                if type(self.eager_error()) is not kind:
+                    return False
+        return True
+
+    def _unsettled(self) -> list[Polynomial]:
+        """The doubts for which there is no case. Where one is 0, eager mode may well succeed."""
+        return [
+            doubt.difference
+            for doubt in dict.fromkeys(filter(_may_hold, self.doubts))
+            if not cases.equality(doubt, [*self.renaming.sizes])
+        ]
+
+
+def _may_hold(doubt: Question) -> bool:
+    return bool(doubt.difference.unknowns) and doubt.difference.low <= 0 <= doubt.difference.high
 
 
 def _is_known(case: Case) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from dy2st.errors import Escape
+from dy2st.ir.arrays import has_kind
 from dy2st.ir.sizes import origins
 from dy2st.ir.sizes.functions import REPLACEMENTS
 from dy2st.runtime.objects.sizes import Rooms, as_size, is_traced_integer
@@ -76,7 +77,7 @@ def _holds_integer(value: object) -> bool:
 
 def _constant_shape(value: object) -> tuple[int, ...] | None:
     """What `jnp` computed from constants, as in `reshape(jnp.array(x.shape) // 2)`."""
-    is_short = isinstance(value, jax.core.Tracer) and value.ndim == 1 and value.dtype.kind == "i"
+    is_short = isinstance(value, jax.core.Tracer) and value.ndim == 1 and has_kind(value, "i")
     constant = origins.constant_value(value) if is_short else None
     return None if constant is None else tuple(map(operator.index, constant))
 

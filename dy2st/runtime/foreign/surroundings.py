@@ -48,7 +48,8 @@ def running_objects(trace: Trace, function: object, args: tuple[object, ...]) ->
 
 def refuse_moves(function: object, args: list[object]) -> None:
     """Inside a program, JAX would ignore the one device that an array is sent to."""
-    for arg in args if library_of(function).takes_arrays else ():
+    may_move = function is not jax.lax.with_sharding_constraint  # A program eagerly too.
+    for arg in args if may_move and library_of(function).takes_arrays else ():
         devices = [*arg.device_set] if isinstance(arg, jax.sharding.Sharding) else [arg]
         if isinstance(devices[0], jax.Device) and not devices[1:] and devices != jax.devices():
             subject = f"giving one device to {describe(function)}"

@@ -23,6 +23,7 @@ from dy2st.runtime.foreign.purity import GlobalStreams
 from dy2st.runtime.objects.lookups import note_class_data
 from dy2st.staging.trace import Trace
 from dy2st.state import provenance, unlisted
+from dy2st.state.adapters import adapter_for
 from dy2st.state.libraries import OWN_PACKAGE, Library
 from dy2st.state.provenance import describe, library_in, library_of
 from dy2st.values.operations import active
@@ -184,6 +185,12 @@ def _settle(trace: Trace, watch: Watch) -> None:
         )
     written = [
         o.source.label for o in shadows.origins.values() if o.is_written and held.holds(o.real)
+    ]
+    # The library was handed a copy of its own global, and may have compared the two.
+    written += [
+        o.source.label
+        for o in shadows.origins.values()
+        if o.identity_matters and id(o.real) in held.roots and adapter_for(o.real)
     ]
     for variable in shadows.variables.values():
         if id(variable.cell) in trace.root.start.saved:

@@ -219,22 +219,25 @@ class _Call:
         return self._taken_in(outcome.trial.result, iter(outcome.arrays), made)
 
     def _outcome(self) -> Outcome:
+        renaming = self.operands.renaming
         try:
-            with checking_reshapes() if self.operands.renaming.sizes else nullcontext():
+            if renaming.trial_sizes:  # Its form has been tried.
+                raise NoForm
+            with checking_reshapes() if renaming.sizes else nullcontext():
                 return evaluation.by_form(self.function, self.given, self.options)
         except NoForm as error:
             is_axis = form_for(self.function) and self._changing_integers()
             if (
                 isinstance(error, LeftToJax)
-                or self.operands.renaming.sizes
+                or (renaming.sizes and not renaming.trial_sizes)
                 or is_axis
                 or self.function in _SUBSCRIPTS
             ):
                 raise
-        reached = self.trace.reached(replays=True)
+        is_reached = (reached := self.trace.reached(replays=True)) is None or reached
         with purity.without_random_draws(self.function):
             return evaluation.on_host(
-                self.function, self.given, self.options, self.name, reached is None or reached
+                self.function, self.given, self.options, self.name, is_reached, renaming.trial_sizes
             )
 
     def _changing_integers(self) -> set[str]:

@@ -3,6 +3,7 @@
 import operator
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import jax
@@ -14,8 +15,9 @@ from dy2st.ir import widths
 from dy2st.ir.jax_compat import Tracer, current_jax_trace
 from dy2st.ir.primitives.bounded import length, resize
 from dy2st.ir.sizes.cases import Renaming
-from dy2st.ir.sizes.examples import example_size
+from dy2st.ir.sizes.examples import example_size, making_a_view
 from dy2st.ir.sizes.indices import Masked, Span
+from dy2st.ir.sizes.reshapes import checking_reshapes
 from dy2st.ir.sizes.size import is_bounded, room
 from dy2st.libraries.numpy import evaluation
 from dy2st.libraries.numpy.forms import NoForm
@@ -169,7 +171,8 @@ class Operands:
         indices = tuple(self.index(base, index) for index in array.indices)
         if is_constant((base, indices)):
             return array.select(base, *indices)
-        example = array.select(self._blank(array.base), *example_of(indices))
+        with making_a_view():
+            example = array.select(self._blank(array.base), *example_of(indices))
         data = read_on_host(self.trace, array.base, *array.indices) if indices else None
         data = self._read(array, base, indices) if data is None else data
         if indices and isinstance(base, Traced):
@@ -193,8 +196,10 @@ class Operands:
             select = view.select
             try:
                 if isinstance(select, Selector):
-                    arguments = (*select.before, base, *select.args), dict(select.options)
-                    data = evaluation.by_form(select.function, *arguments).arrays[select.part or 0]
+                    arguments = select.arguments(base, [self.of(FreeSize(n)) for n in select.sizes])
+                    with checking_reshapes() if self.renaming.sizes else nullcontext():
+                        outcome = evaluation.by_form(select.function, *arguments)
+                    data = outcome.arrays[select.part or 0]
                 else:  # Its indices were checked when it was made.
                     (data,) = evaluation.by_form(select, (base, *indices), {}).arrays
             except NoForm:

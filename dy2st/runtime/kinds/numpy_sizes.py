@@ -1,10 +1,14 @@
 """Making a NumPy call on bounded arrays, in as many cases as their sizes call for."""
 
+import contextlib
 import functools
+import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import getitem, setitem
 from typing import Any
+
+import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import Tracer
@@ -19,10 +23,14 @@ from dy2st.staging.trace import Trace
 from dy2st.state.provenance import describe
 from dy2st.state.walk import parts_of, reachable
 from dy2st.values.lazy import Lazy, force
-from dy2st.values.numpy_arrays import NumpyArray
+from dy2st.values.numpy_arrays import NumpyArray, NumpyView
 from dy2st.values.operations import DECLINED, Args, Kwargs
 from dy2st.values.protocol import Contents
 from dy2st.values.scalars import FreeSize
+
+_MOST_NUMBERS = 6
+_RESHAPES = np.reshape, np.ndarray.reshape
+_TAKES = np.take, np.ndarray.take
 
 
 def by_cases(
@@ -35,22 +43,34 @@ def by_cases(
 ) -> Any:
     renaming, doubts = Renaming(cases), list[Question]()
     sizes = _sizes_in([args, kwargs]) if trace.sizes.is_used else []
-    try:
-        with examples.assuming(examples.typical(sizes, cases)), collecting_doubts(doubts):
-            return attempt(renaming)
-    except Exception as error:
-        if not (sizes or renaming.given()):
-            raise
-        failed = error
-    trace.errors.from_libraries.pop(id(failed), None)
+    for choose in (examples.typical, examples.largest):
+        try:
+            with examples.assuming(choose(sizes, cases)), collecting_doubts(doubts):
+                return attempt(renaming)
+        except Exception as error:
+            if not (sizes or renaming.given()):
+                raise
+            failed = error
+        trace.errors.from_libraries.pop(id(failed), None)
+        # These forms check an index themselves, so any example that is long enough will do.
+        is_too_short = isinstance(failed, IndexError) and function in (getitem, setitem, *_TAKES)
+        if not (is_too_short or isinstance(failed, examples.BadExample)):
+            break
     for size in sizes:
         renaming.size(size)
+    given = args[::2] if function in (getitem, setitem) else [*args, *kwargs.values()]
+    _note_numbers(renaming, function, given)
     again = functools.partial(by_cases, trace, attempt, function, args, kwargs)
     eager_error = functools.partial(_eager_error, trace, function, args, kwargs)
     failure = Failure(trace, failed, doubts, renaming, again, eager_error)
     for way in (failure.by_question, failure.by_doubts):
         if (result := way()) is not DECLINED:
             return result
+    if renaming.sizes and (trial_sizes := examples.ample(renaming)):
+        last = Renaming(cases)
+        last.trial_sizes = trial_sizes
+        with contextlib.suppress(Exception), examples.assuming(trial_sizes[0]):
+            return attempt(last)
     subject = f"{_name(function)}, on an array whose size is known only at run time,"
     raise Refusal(Reason.UNSUPPORTED, subject) from failed
 
@@ -58,6 +78,25 @@ def by_cases(
 def _name(function: Callable[..., Any]) -> str:
     originals = (old for old, new in FOR_BOUNDED.items() if new is function)
     return "indexing" if function in (getitem, setitem) else describe(next(originals, function))
+
+
+def _note_numbers(renaming: Renaming, function: object, values: Iterable[object]) -> None:
+    """What a size may have to match. NumPy raises on examples, and so leaves no doubts."""
+    given = [*map(force, values)]
+    integers = [value for value in given if type(value) is int][:_MOST_NUMBERS]
+    above_one = [number for number in integers if number > 1]
+    renaming.numbers |= {*above_one, math.prod(above_one)} - {1}
+    renaming.divides |= (function in _RESHAPES and -1 in integers) or function is np.split
+    for value in given:
+        if type(value) in (tuple, list):
+            renaming.fixed.add(len(value))
+            _note_numbers(renaming, function, value[:_MOST_NUMBERS])
+        elif isinstance(value, NumpyView):
+            maker, options = (getattr(value.select, name, ()) for name in ("function", "args"))
+            _note_numbers(renaming, maker, [value.base, *options])
+        elif isinstance(value, NumpyArray | np.ndarray):
+            shape = value.shape if isinstance(value, np.ndarray) else value.data.shape
+            renaming.fixed.update(size for size in shape if type(size) is int)
 
 
 def _sizes_in(values: list[object]) -> list[Size]:
@@ -83,4 +122,7 @@ def _eager_error(
         with warnings.catch_warnings(action="ignore"):
             function(*map(as_eager, args), **kwargs)
 
-    return probes.certain_error(trace, on_examples, args, kwargs)
+    try:
+        return probes.certain_error(trace, on_examples, args, kwargs)
+    except examples.BadExample as error:
+        return error

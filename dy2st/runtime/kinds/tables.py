@@ -4,7 +4,8 @@ Such a *table* holds one item, under the key `ENTRIES`: a bounded list of pairs 
 value, in the order in which they were added. A look-up compares all keys at once.
 """
 
-from collections import defaultdict
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from types import MethodDescriptorType
 from typing import Any
@@ -31,7 +32,7 @@ from dy2st.values.plain import UNBOUND
 from dy2st.values.protocol import StandIn
 from dy2st.values.scalars import Exact, Scalar, as_count, as_index, as_number
 
-_TABLES = (dict, defaultdict, set)
+_TABLES = (dict, defaultdict, Counter, set)
 
 
 def _is_staged(key: object) -> bool:
@@ -107,6 +108,8 @@ class _Table:
         return self._find(key, self._value, lambda: default)
 
     def item(self, key: object) -> Any:
+        if type(self.obj) is Counter:
+            return self.get(key, 0)
         return self._find(key, self._value, lambda: missing_item(self.trace, self.obj, key))
 
     def put(self, key: object, value: object = None) -> None:
@@ -178,6 +181,15 @@ def _applies(trace: Trace, obj: object, key: object) -> bool:
     return type(obj) in _TABLES and (entries_of(obj) is not None or _is_staged(key))
 
 
+def _has_uncertain_place(trace: Trace, obj: Any, key: object) -> bool:
+    """Whether only some paths have the key already, and others have come after it."""
+    if type(obj) not in _TABLES or trace.shadows.is_outside(obj):
+        return False
+    if not all(type(part) is int for part in (key if type(key) is tuple else [key])):
+        return False
+    return may_be_missing(dict.get(obj, key)) and next(reversed(obj)) != key
+
+
 @operations.get_item.rule(dict, Rank.BOUNDED)
 def _get_item(trace: Trace, obj: Any, key: object) -> Any:
     is_fixed = isinstance(key, Scalar) and entries_of(obj) is None and type(obj) is dict
@@ -186,7 +198,7 @@ def _get_item(trace: Trace, obj: Any, key: object) -> Any:
 
 @operations.set_item.rule(dict, Rank.BOUNDED)
 def _set_item(trace: Trace, obj: Any, key: object, value: object) -> Any:
-    if not _applies(trace, obj, key):
+    if not (_applies(trace, obj, key) or _has_uncertain_place(trace, obj, key)):
         return DECLINED
     table = _Table(trace, obj)
     return table.pop(key) if value is UNBOUND else table.put(key, value)
@@ -242,3 +254,14 @@ def _call_method(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
     if is_fixed or not (is_uncertain or _applies(trace, obj, args[1])):
         return DECLINED
     return _METHODS[function](_Table(trace, obj), *args[1:])
+
+
+@operations.call_with.rule(Counter, Rank.BOUNDED)
+def _most_common(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if function is not Counter.most_common or kwargs or entries_of(args[0]) is None:
+        return DECLINED
+    by_count = {"key": operator.itemgetter(1), "reverse": True}
+    ranked = operations.call(sorted, (View(trace, args[0], None),), by_count)
+    if not args[1:] or args[1] is None:
+        return ranked
+    return operations.get_item(ranked, slice(_call(max, args[1], 0)))

@@ -1,6 +1,7 @@
 """Python's attribute protocol, step by step, so that each read is guarded and each write logged."""
 
 import builtins
+import functools
 from types import (
     FunctionType,
     MemberDescriptorType,
@@ -12,6 +13,7 @@ from typing import Any
 import jax
 
 from dy2st.errors import Reason, Refusal
+from dy2st.host.expressions import Aspect, Code
 from dy2st.runtime.objects import probes, tracking, variables
 from dy2st.runtime.objects.lookups import (
     NATIVE_STORAGE,
@@ -30,8 +32,10 @@ from dy2st.state.reads import compares_by_value
 from dy2st.values import operations
 from dy2st.values.choices import Choice
 from dy2st.values.lazy import force
-from dy2st.values.operations import Rank
+from dy2st.values.operations import DECLINED, Rank
 from dy2st.values.plain import PLAIN, UNBOUND
+
+_DESCRIBING = (*functools.WRAPPER_ASSIGNMENTS, "__annotations__", "__code__", "__closure__")
 
 
 @operations.get_attribute.rule(object, Rank.OBJECT)
@@ -49,6 +53,22 @@ def _get_attribute(trace: Trace, obj: Any, name: str) -> Any:
         if not (fallback := python_method(trace, obj, "__getattr__")):
             raise
     return operations.call(fallback, (name,), {})
+
+
+@operations.get_attribute.rule(FunctionType, Rank.CONTAINER)
+def _function_attribute(trace: Trace, function: Any, name: str) -> Any:
+    """What describes the caller's function is the real one's, and not its rewritten shadow's."""
+    origin = trace.shadows.origins.get(id(function))
+    if origin is None or name not in _DESCRIBING:
+        return DECLINED
+    value = getattr(origin.real, name)
+    return trace.shadows.of(value, trace.shadows.reads.attribute(origin.source, name))
+
+
+def _comes_first(entry: object) -> bool:
+    """Whether a class's entry wins over the instance's own. One that only sets does not."""
+    kind = type(entry)
+    return hasattr(kind, "__get__") and (hasattr(kind, "__set__") or hasattr(kind, "__delete__"))
 
 
 def object_attribute(trace: Trace, obj: Any, name: str) -> Any:
@@ -75,7 +95,7 @@ def object_attribute(trace: Trace, obj: Any, name: str) -> Any:
         if name == "__dict__" and value is not obj and cls is not FunctionType:
             journal.owners[id(value)] = obj
         return variables.bound(trace, value, from_class)
-    if hasattr(type(entry), "__set__"):
+    if _comes_first(entry):
         return bind(trace, entry, obj, cls)
     if cls is FunctionType and name not in stored:
         tracking.touch(trace, vars(obj))
@@ -84,10 +104,18 @@ def object_attribute(trace: Trace, obj: Any, name: str) -> Any:
 
 @operations.get_attribute.rule(ModuleType, Rank.CONTAINER)
 def _module_attribute(trace: Trace, module: Any, name: str) -> Any:
-    if library_of(module).is_steady or hasattr(ModuleType, name):
-        if name == "__dict__":
-            raise Refusal(Reason.OPAQUE_OBJECT, f"the dict of the module {module.__name__}")
+    if name == "__dict__":
+        raise Refusal(Reason.OPAQUE_OBJECT, f"the dict of the module {module.__name__}")
+    if hasattr(ModuleType, name):
         return getattr(module, name)
+    if library_of(module).is_steady:  # Its names change only when someone patches one.
+        value = getattr(module, name)
+        if vars(module).get(name) is not value:
+            return value
+        if not (callable(value) and is_users(value)):
+            code = Code("{}[{}] is {}", vars(module), name, value)
+            trace.shadows.reads.guard(code, f"{module.__name__}.{name}", Aspect.VALUE)
+            return value
 
     def computed() -> Any:
         return _queried(trace, module, name)
@@ -102,7 +130,7 @@ def _class_attribute(trace: Trace, cls: type, name: str) -> Any:
         lookup(trace, cls.__mro__, name)  # For its guards.
         return getattr(cls, name)
     meta_entry = lookup(trace, meta.__mro__, name)
-    if hasattr(type(meta_entry), "__set__"):
+    if _comes_first(meta_entry):
         if name == "__dict__":
             raise Refusal(Reason.OPAQUE_OBJECT, f"the dict of the class {cls.__name__}")
         return bind(trace, meta_entry, cls, meta)

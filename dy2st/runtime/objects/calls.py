@@ -93,7 +93,7 @@ def _unbound(method: Any) -> Any:
     for cls in type(owner).__mro__:
         entry = vars(cls).get(name)
         if isinstance(entry, MethodDescriptorType | WrapperDescriptorType):
-            if entry.__get__(owner) == method:
+            if entry.__get__(owner, cls) == method:  # Without the class, CPython may crash.
                 return entry
     raise Refusal(Reason.IMPURE_CALL, describe(method))
 

@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from dy2st.errors import Reason, Refusal
+from dy2st.ir.arrays import has_kind
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.foreign import library
 from dy2st.runtime.objects import iteration, text, tracking, variables
@@ -49,7 +50,7 @@ def _get_item(trace: Trace, obj: Any, index: Any) -> Any:
 
 def _is_traced_integer(index: Any) -> bool:
     index = index.array if isinstance(index, Scalar) else index
-    return isinstance(index, Tracer) and not index.shape and index.dtype.kind in "iub"
+    return isinstance(index, Tracer) and not index.shape and has_kind(index, "iub")
 
 
 def _sequence_item(trace: Trace, obj: Any, index: Any) -> Any:

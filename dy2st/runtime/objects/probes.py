@@ -78,7 +78,7 @@ def certain_error(
     if library_of(function).is_watched:  # It may work on what it holds, past any copy.
         return None
     errors = []
-    for fill in (0, 1, 2):
+    for fill in (1, 2, 0):  # On zeros LAPACK may complain on the terminal.
         with usually(fill):
             probe, probe_args, probe_kwargs = example(trace, (function, args, kwargs), fill)
         try:

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from dy2st.host.expressions import Aspect, Code
+from dy2st.ir.arrays import has_kind
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.primitives.bounded import length
 from dy2st.ir.sizes import indices
@@ -42,7 +43,7 @@ def is_traced_integer(value: object) -> bool:
     """Whether it is one integer that is not fixed, and no size yet."""
     if isinstance(value, Exact | Scalar):
         return value.eager_type is int or issubclass(value.eager_type, np.integer)
-    return isinstance(value, Tracer) and not value.shape and value.dtype.kind in "iu"
+    return isinstance(value, Tracer) and not value.shape and has_kind(value, "iu")
 
 
 def as_size(trace: Trace, value: object) -> Any:
@@ -76,7 +77,7 @@ def _per_trip(trace: Trace, value: ExactPerTrip) -> Dim:
     if value.function is None and isinstance(trips := value.args[0], range) and value.bounds:
         position = trace.sizes.size_of(axis.position, (0, axis.size - 1))
         return trips.start + trips.step * trace.sizes.following_an_index(position)
-    bounds = None if value.inputs else int_bounds(value)
+    bounds = int_bounds(value)
 
     def make() -> Dim:
         return trace.sizes.following_an_index(trace.sizes.size_of(value.staged(), bounds))

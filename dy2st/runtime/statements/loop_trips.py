@@ -22,7 +22,7 @@ from dy2st.staging.loop_kinds import (
 )
 from dy2st.staging.loops import Body, Variables
 from dy2st.staging.trace import Trace
-from dy2st.staging.trips import Axis, ExactPerTrip, Unroll, int_bounds
+from dy2st.staging.trips import Axis, ExactPerTrip, Unroll, pinned_bounds
 from dy2st.values import operations
 from dy2st.values.scalars import staged
 
@@ -230,7 +230,7 @@ class Trips:
             isinstance(indexed, Range) and type(indexed.step) is int and indexed.step == 1
         )
         first = indexed.start if isinstance(indexed, Range) and is_unit_range else 0
-        starts, ends = int_bounds(first), int_bounds(operations.binary("+", first, count))
+        starts, ends = pinned_bounds(first), pinned_bounds(operations.binary("+", first, count))
         if not starts or not ends or ends[1] <= starts[0]:
             raise Unroll(outer, "the bounds of an inner loop follow its index")
         axis = Axis(ends[1] - starts[0], trace.region.depth)

@@ -17,6 +17,7 @@ from dy2st.state import provenance
 from dy2st.state.adapters import callables, containers, instances
 from dy2st.state.adapters.base import Adapter, CompoundAdapter
 from dy2st.state.adapters.pytrees import pytree_adapter
+from dy2st.state.adapters.singletons import is_singleton
 from dy2st.values.plain import PLAIN
 from dy2st.values.protocol import Compound, StandIn
 
@@ -58,7 +59,8 @@ def adapter_for(value: Any) -> Adapter | None:
         return _FUNCTION if is_rewritten(value.__code__) else None
     if cls not in _found:
         _found[cls] = _find(cls) or pytree_adapter(value)
-    return _found[cls]
+    adapter = _found[cls]
+    return None if adapter and is_singleton(value) else adapter
 
 
 def _find(cls: type) -> Adapter | None:

@@ -62,6 +62,8 @@ class _FunctionLayout:
     name: str
     qualname: str
     namespace: dict[str, Any] = field(compare=False)
+    description: dict[Any, Any] = field(compare=False)
+    """Its docstring, annotations and the like."""
 
 
 class FunctionAdapter(Adapter):
@@ -71,7 +73,9 @@ class FunctionAdapter(Adapter):
     _ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__dict__")
 
     def layout(self, obj: Any) -> Hashable:
-        return _FunctionLayout(obj.__code__, obj.__name__, obj.__qualname__, obj.__globals__)
+        description = {name: getattr(obj, name) for name in functools.WRAPPER_ASSIGNMENTS}
+        names = obj.__name__, obj.__qualname__
+        return _FunctionLayout(obj.__code__, *names, obj.__globals__, description)
 
     def read(self, obj: Any) -> Contents:
         attributes = {Attribute(name): getattr(obj, name) or None for name in self._ATTRIBUTES}
@@ -80,7 +84,8 @@ class FunctionAdapter(Adapter):
     def create(self, layout: Any, contents: Contents) -> Any:
         closure = tuple(contents[name] for name in layout.code.co_freevars)
         function = FunctionType(layout.code, layout.namespace, layout.name, None, closure)
-        function.__qualname__ = layout.qualname
+        for name, value in layout.description.items():
+            setattr(function, name, value)
         for name in self._ATTRIBUTES:
             if (value := contents[Attribute(name)]) is not None:
                 setattr(function, name, value)

@@ -24,7 +24,8 @@ def _sizes_in(value: Any) -> Iterator[Size]:
         yield value
     elif isinstance(value, tuple | list):
         for item in value:
-            yield from _sizes_in(item)
+            if type(item) is not int:
+                yield from _sizes_in(item)
 
 
 def _unknowns_of(equation: Equation) -> frozenset[Unknown] | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+from dy2st.errors import ConversionError
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.padding.buffers import Length
 from dy2st.ir.passes.padding.lengths import Lengths, Padded
@@ -16,12 +17,12 @@ from dy2st.ir.sizes.size import Dim, Shape, Size, original, room_for
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class NoRule(Exception):
-    """An operation cannot be done on buffers."""
+class NoRule(ConversionError):
+    """An operation cannot be done on buffers. It reaches the user from a late derivative rule."""
 
     def __init__(self, equation: Equation) -> None:
-        super().__init__(equation.primitive.name)
         self.name: str = equation.primitive.name
+        super().__init__(f"`{self.name}` cannot take an array whose size is known only at run time")
         self.equations = [equation]
         """The operation, and then the calls that it is in."""
 
