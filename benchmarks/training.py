@@ -20,7 +20,7 @@ from benchmarks.timing import Row, seconds
 from examples import lenet_mnist, unet3d
 
 LOSS = optax.softmax_cross_entropy_with_integer_labels
-BATCH, STEPS, ROUNDS, SIZE = 64, 40, 15, 64
+BATCH, STEPS, ROUNDS, SIZE = 64, 40, 45, 64
 PARTITIONS = [1, 1, 1, 1, 1], [1, 2, 1, 1, 1], [1, 2, 2, 1, 1]
 
 

@@ -1,6 +1,8 @@
 """The kinds of data that a model takes, each as a source of checked NumPy batches."""
 
+import ctypes
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
@@ -12,6 +14,8 @@ from dy2st.training.sampler import DistributedBatchSampler, epoch_order, is_colu
 from dy2st.training.schema import Batch, Schema, is_array
 
 EMPTY = "the data set is empty"
+_ALIGNMENT = 64
+"""XLA copies an array that does not start at a multiple of this."""
 
 
 class Source:
@@ -43,6 +47,31 @@ class Source:
         return iter(())
 
 
+class _FinalMemory(np.ndarray[Any, Any]):
+    """Owns a batch that nothing else refers to, which a static function then need not copy."""
+
+    __dy2st_is_final__ = True
+
+
+def final_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """An empty array to fill once, which neither a static function nor XLA will copy."""
+    memory = _FinalMemory(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % _ALIGNMENT
+    return np.ndarray(shape, dtype, memory, start)
+
+
+def _taken(
+    column: np.ndarray[Any, Any], dtype: np.dtype[Any], parts: Iterable[Any]
+) -> Iterator[Any]:
+    """The column's rows for each batch's indices, which must be in range."""
+    if column.ndim == 1 or column.dtype != dtype or not column.flags.c_contiguous:
+        yield from (column[indices].astype(dtype, copy=False) for indices in parts)
+        return
+    for indices in parts:
+        rows = final_array((len(indices), *column.shape[1:]), dtype)
+        yield column.take(indices, 0, rows, "wrap")  # The default mode would copy them twice.
+
+
 class Table(Source):
     """Data that can be read by index, which the model cuts into batches."""
 
@@ -69,8 +98,13 @@ class Table(Source):
 
     def batches(self, epoch: int = 0, skip: int = 0) -> Iterator[Batch]:
         order, step = epoch_order(self.size, self._shuffle, self._seed, epoch), self._batch_size
-        for start in range(skip * step, self.size, step):
-            yield self.rows(order[start : start + step])
+        parts = (order[start : start + step] for start in range(skip * step, self.size, step))
+        if self.columns is None:
+            yield from map(self.rows, parts)
+            return
+        copies = itertools.tee(parts, len(self._dtypes))
+        columns = map(_taken, self.columns.arrays, self._dtypes, copies)
+        yield from map(self.columns.with_arrays, map(list, zip(*columns, strict=True)))
 
     def known_batches(self) -> Iterator[Batch]:
         is_listed = self.columns is None and isinstance(self._data, list | tuple)

@@ -19,8 +19,8 @@ from dy2st.training.snapshots import Snapshot, Values
 from dy2st.training.steps import Record, Steps
 from dy2st.training.tally import IN_FLIGHT
 
-_SMALL_BYTES = 2**20
-"""Each step in flight holds memory, so the host waits for larger ones. Waiting takes time."""
+_BYTES_IN_FLIGHT = 2**26
+"""Of weights and inputs. Each step in flight holds memory, but each wait for one takes time."""
 
 
 class Engine:
@@ -39,7 +39,8 @@ class Engine:
         self._warned_of: tuple[str, ...] = ()
         self._since_begin = Snapshot(network)
         self._weight_bytes = 0
-        self._in_flight: collections.deque[Any] = collections.deque()
+        self._latest: collections.deque[Any] = collections.deque(maxlen=IN_FLIGHT + 1)
+        self._unawaited = 0
 
     def configure(
         self,
@@ -134,12 +135,17 @@ class Engine:
             raise
         stacked = len(work.sizes) > 1
         self.input_types = [(array.shape[stacked:], array.dtype) for array in work.inputs]
-        is_large = self._weight_bytes + sum([a.nbytes for a in work.inputs]) > _SMALL_BYTES
-        if is_large and action is not self.steps.predict:  # Its caller fetches each result.
-            self._in_flight.append(result)
-            if len(self._in_flight) > IN_FLIGHT:
-                jax.block_until_ready(self._in_flight.popleft())
+        if action is not self.steps.predict:  # Its caller fetches each result.
+            self._keep_pace(result, self._weight_bytes + sum([a.nbytes for a in work.inputs]))
         return result
+
+    def _keep_pace(self, result: Any, size: int) -> None:
+        """Once too many steps are in flight, wait until just a few are."""
+        self._latest.append(result)
+        self._unawaited += size
+        if self._unawaited > _BYTES_IN_FLIGHT and len(self._latest) > IN_FLIGHT:
+            jax.block_until_ready(self._latest[0])
+            self._unawaited = IN_FLIGHT * size
 
     def snapshot(self) -> Callable[[], None]:
         """A function that puts all state back as it is now."""

@@ -9,10 +9,12 @@ import jax
 import numpy as np
 
 from dy2st.training import processes
-from dy2st.training.data import Source, Table
+from dy2st.training.data import Source, Table, final_array
 from dy2st.training.placement import Placement
 from dy2st.training.prefetch import prefetched
 from dy2st.training.schema import Batch
+
+_BURST, _BURST_BYTES = 15, 2**20
 
 
 class Work(NamedTuple):
@@ -53,6 +55,10 @@ def feed(
             batches = stack.enter_context(contextlib.closing(prefetched(batches)))
         if source.is_share and jax.process_count() > 1:
             batches = processes.joined(batches, placement)
+        if steps == 1:
+            for batch in batches:
+                yield Work(*placement.put(batch, training), [batch.size])
+            return
         for group in _groups(batches, steps):
             sizes = [batch.size for batch in group]
             if len(group) == 1:
@@ -60,16 +66,25 @@ def feed(
                 continue
             # A short group is filled up with batches that are not run, to use the same program.
             filled = [batch.arrays for batch in group + group[:1] * (steps - len(group))]
-            stacked = group[0].with_arrays([np.stack(rows) for rows in zip(*filled, strict=True)])
+            stacked = group[0].with_arrays([*map(_stacked, zip(*filled, strict=True))])
             yield Work(*placement.put(stacked, training, stacked=True), sizes)
+
+
+def in_bursts(works: Iterator[Work]) -> Iterator[Work]:
+    """Several small ones are made at a time, so that the device need not be woken for each."""
+    for first in works:
+        size = sum(array.nbytes for array in (*first.inputs, *first.labels))
+        yield from [first, *itertools.islice(works, min(_BURST_BYTES // (size + 1), _BURST))]
+
+
+def _stacked(arrays: tuple[Any, ...]) -> Any:
+    return np.stack(arrays, out=final_array((len(arrays), *arrays[0].shape), arrays[0].dtype))
 
 
 def _groups(batches: Iterator[Batch], steps: int) -> Iterator[list[Batch]]:
     def form(batch: Batch) -> Any:
         return batch.processes, [(array.shape, array.dtype) for array in batch.arrays]
 
-    if steps == 1:
-        yield from ([batch] for batch in batches)
     for _, alike in itertools.groupby(batches, form):
         while group := list(itertools.islice(alike, steps)):  # noqa: B031
             yield group

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+import dy2st
 from dy2st.training.arguments import whole_number
 from dy2st.training.keras_network import in_our_order
 
@@ -105,7 +106,13 @@ def totals_of(metric: Metric, outputs: Any, labels: Any) -> dict[str, Any]:
         raise TypeError(
             f"{type(metric).__name__}.totals must return a dict, not {type(totals).__name__}"
         )
-    return {key: jnp.asarray(value) for key, value in totals.items()}
+    return {key: value if _is_fixed(value) else jnp.asarray(value) for key, value in totals.items()}
+
+
+@dy2st.not_to_static
+def _is_fixed(value: Any) -> bool:
+    """Not converted, so that only a constant is an `int`. The host then has nothing to fetch."""
+    return type(value) is int
 
 
 def named_metrics(metrics: Any) -> dict[str, Metric]:

@@ -176,9 +176,10 @@ class Model:
         """Take one step, and return the loss before it."""
         self._require("train_batch", optimizer=True)
         record = self._engine.train(self._work(inputs, labels), in_epoch=False)
-        if record["failed"]:
+        loss, failed = record["outcome"].tolist()
+        if failed:
             warn_of_failure()
-        return float(record["loss"])
+        return float(loss)
 
     def eval_batch(self, inputs: Any, labels: Any = None) -> float:
         """The loss on one batch."""

@@ -20,6 +20,8 @@ def is_keras(value: Any, name: str) -> bool:
 class Place:
     """An attribute. It is written past `__setattr__`, which frozen and NNX classes restrict."""
 
+    __slots__ = ("holder", "key")  # A warm step then has less to check.
+
     def __init__(self, holder: Any, key: Any) -> None:
         self.holder, self.key = holder, key
 
@@ -42,6 +44,8 @@ class Place:
 class Item(Place):
     """A place in a list or a dict."""
 
+    __slots__ = ()
+
     def get(self) -> Any:
         return self.holder[self.key]
 
@@ -51,6 +55,8 @@ class Item(Place):
 
 class VariableValue(Place):
     """An NNX variable. It only changes under the transformation it was made or unpickled in."""
+
+    __slots__ = ()
 
     def get(self) -> Any:
         return self.holder.get_raw_value()
@@ -71,6 +77,7 @@ class VariableValue(Place):
 class ModuleLock(Place):
     """What ties an NNX module's own attributes to one transformation, in the same way."""
 
+    __slots__ = ()
     KEY = "_pytree__state"
 
     def save(self) -> Any:
@@ -90,6 +97,8 @@ def is_mutable_node(value: Any) -> bool:
 class Leaves:
     """Some named leaves of the value in a place. A tuple or an Equinox module is rebuilt whole."""
 
+    __slots__ = ("place", "positions")
+
     def __init__(self, place: Place, positions: dict[str, int]) -> None:
         self.place, self.positions = place, positions
 
@@ -107,6 +116,8 @@ class Leaves:
 
 class Whole(Leaves):
     """The value in a place, when that is the only leaf."""
+
+    __slots__ = ("name",)
 
     def __init__(self, place: Place, name: str) -> None:
         super().__init__(place, {name: 0})

@@ -33,7 +33,7 @@ class RandomStreams:
     def __init__(self, holders: Mapping[str, object]) -> None:
         held = _found_in(holders)
         self._streams = {"numpy.random": np.random, "random": random, **held}
-        self._first, self._used = self.states(), set(held)
+        self.first, self._used = self.states(), set(held)
 
     def states(self) -> States:
         return {name: _state(stream) for name, stream in self._streams.items()}
@@ -41,7 +41,7 @@ class RandomStreams:
     def only_used(self, states: States | None) -> States:
         """Of these states, or the present ones. Other streams are not the run's to wind back."""
         now = self.states()
-        self._used |= {name for name in now if not _same(now[name], self._first[name])}
+        self._used |= {name for name in now if not _same(now[name], self.first[name])}
         return {name: state for name, state in (states or now).items() if name in self._used}
 
     def restore(self, states: States) -> None:

@@ -8,7 +8,7 @@ from dy2st.training import passes
 from dy2st.training.callbacks import Callback, ModelCheckpoint, Trainer
 from dy2st.training.data import EMPTY, Source
 from dy2st.training.engine import Engine
-from dy2st.training.feed import feed
+from dy2st.training.feed import feed, in_bursts
 from dy2st.training.position import Position
 from dy2st.training.progress import Progress
 from dy2st.training.random_streams import RandomStreams, States
@@ -97,10 +97,12 @@ class Run:
 
     def fit(self, train_data: Source, eval_data: Source | None, epochs: int) -> None:
         engine = self._engine
+        unmoved = None if self._resumed_streams else self._streams.first
         for epoch in range(engine.position.epoch, epochs):
             if self._model.stop_training:
                 break
-            self._epoch, self._before_epoch = epoch, self._streams.states()
+            self._epoch, self._before_epoch = epoch, unmoved or self._streams.states()
+            unmoved = None
             for callback in self._callbacks:
                 callback.on_epoch_begin(epoch)
             title, done = f"epoch {epoch + 1}/{epochs}", engine.position.batch
@@ -132,7 +134,9 @@ class Run:
             source, engine.placement, True, start.epoch, start.batch, self._steps_per_loop, rereads
         )
         with contextlib.closing(works):
-            for work in works:
+            # The user's code must not run early, nor find its changes to the data ignored.
+            is_plain = source.user_code is None and not self._watchers
+            for work in in_bursts(works) if is_plain else works:
                 before = engine.position
                 if not (before.epoch or before.batch):
                     engine.placement.warn_if_uneven(work.sizes[0])
@@ -156,7 +160,8 @@ class Run:
 
     def _logs(self) -> dict[str, float]:
         engine = self._engine
-        engine.position = engine.position._replace(tally=engine.position.tally.settled())
+        for keep in (IN_FLIGHT, 0):  # The older ones are counted and freed while the device works.
+            engine.position = engine.position._replace(tally=engine.position.tally.settled(keep))
         self._warn_of_failure()
         return self._shown_logs()
 

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import optax  # type: ignore[import-untyped]
 
 import dy2st
+from dy2st.training.failures import all_finite, unless_failed
 from dy2st.training.metrics import Metric, totals_of
 from dy2st.training.network import Arrays, Network
 from dy2st.training.precision import cast, next_scale, widened
 
 Record = dict[str, Any]
-"""One step's loss and its extras, whether it failed, and each metric's totals."""
+"""One step's `outcome` (its loss and whether it failed), the loss's `extras`, and each metric's
+`totals`."""
 
 
 class Steps:
@@ -74,8 +76,8 @@ class Steps:
         gradients, results = jax.grad(objective, has_aux=True)(weights)
         loss, extras, outputs, written, scratch = results
         network.write_scratch(scratch)
-        record = self._record(loss, extras, outputs, labels)
-        record["failed"] = self._update(before, written, gradients, loss)
+        record = self._record(extras, outputs, labels)
+        record["outcome"] = _outcome(loss, self._update(before, written, gradients, loss))
         return self._replicate(record)  # type: ignore[no-any-return]
 
     def _update(self, before: Arrays, written: Arrays, gradients: Arrays, loss: Any) -> Any:
@@ -87,23 +89,24 @@ class Steps:
         if assigned:
             self.assigned = tuple(assigned)
             gradients = gradients | {name: jnp.zeros_like(before[name]) for name in assigned}
-        is_finite = jnp.isfinite(loss)
-        for gradient in gradients.values():
-            is_finite = is_finite & _all_finite(gradient, may_multiply=self.dtype is None)
+        is_finite = all_finite([loss, *gradients.values()], may_multiply=self.dtype is None)
 
         weights = {n: (before if n in assigned else before | written)[n] for n in gradients}
         updates, state = self.optimizer.update(gradients, self.optimizer_state, weights, value=loss)
         after = network.constrained(optax.apply_updates(weights, updates))
         after.update({n: value for n, value in written.items() if n in assigned or n not in after})
-
-        def if_finite(new: Any, old: Any) -> Any:
-            return jnp.where(is_finite, new, old)
-
-        for name, value in after.items():  # Random streams move on even after a failed step.
-            if jnp.issubdtype(value.dtype, jnp.inexact) and value.shape == before[name].shape:
-                after[name] = if_finite(value, before[name])
-        network.write(self._replicate(after))
-        state = jax.tree.map(if_finite, state, self.optimizer_state)
+        # Random streams move on even after a failed step.
+        floats = [
+            name
+            for name, value in after.items()
+            if jnp.issubdtype(value.dtype, jnp.inexact) and value.shape == before[name].shape
+        ]
+        values, state = unless_failed(
+            ~is_finite,
+            ([after[name] for name in floats], state),
+            ([before[name] for name in floats], self.optimizer_state),
+        )
+        network.write(self._replicate(after | dict(zip(floats, values, strict=True))))
         self.optimizer_arrays = self._replicate(jax.tree.leaves(state))
         if scale is None:
             return ~is_finite
@@ -121,7 +124,7 @@ class Steps:
 
         # The first step shows what a record holds, and lets the network create its attributes.
         length = len(inputs[0])
-        records: Record = jax.tree.map(lambda x: jnp.broadcast_to(x, (length, *x.shape)), step(0))
+        records: Record = jax.tree.map(lambda x: jnp.full((length, *jnp.shape(x)), x), step(0))
         for index in range(1, count):
             records = _with_row(records, index, step(index))
         return self._replicate(records)  # type: ignore[no-any-return]
@@ -131,7 +134,9 @@ class Steps:
         loss, extras = (
             (None, {}) if self.loss is None else self._mean_loss(outputs, penalty, labels)
         )
-        return self._replicate(self._record(loss, extras, outputs, labels))  # type: ignore[no-any-return]
+        record = self._record(extras, outputs, labels)
+        record["outcome"] = None if loss is None else _outcome(loss, ~jnp.isfinite(loss))
+        return self._replicate(record)  # type: ignore[no-any-return]
 
     def infer(self, *inputs: Any) -> Any:
         return self._run_for_evaluation(inputs)[0]
@@ -185,10 +190,9 @@ class Steps:
             )
         return _mean(loss) if penalty is None else _mean(loss) + penalty, extras
 
-    def _record(self, loss: Any, extras: Arrays, outputs: Any, labels: list[Any]) -> Record:
+    def _record(self, extras: Arrays, outputs: Any, labels: list[Any]) -> Record:
         totals = [totals_of(metric, outputs, _unpacked(labels)) for metric in self.metrics]
-        failed = None if loss is None else ~jnp.isfinite(loss)
-        return {"loss": loss, "extras": extras, "failed": failed, "totals": totals}
+        return {"extras": extras, "totals": totals}
 
     def _replicate(self, tree: Any) -> Any:
         """Left to itself the compiler may shard what it returns, and compile the next step anew."""
@@ -203,12 +207,9 @@ def _replaced(before: Arrays, after: Arrays) -> Arrays:
     return {name: array for name, array in after.items() if array is not before[name]}
 
 
-def _all_finite(array: jax.Array, may_multiply: bool) -> jax.Array:
-    """A product is XLA's quickest way through a large matrix, and keeps each NaN and infinity."""
-    if may_multiply and array.ndim > 1 and array.size > 4096 and array.dtype == jnp.float32:
-        rows = array.reshape(-1, array.shape[-1])
-        array = jnp.full(len(rows), 2.0**-40, jnp.float32) @ rows  # So small that no sum overflows.
-    return jnp.isfinite(array).all()
+def _outcome(loss: jax.Array, failed: jax.Array) -> jax.Array:
+    """One array, as the host pays for each that a step returns."""
+    return jnp.stack([loss, failed.astype(loss.dtype)])
 
 
 def _mean(values: Any) -> jax.Array:

@@ -1,5 +1,6 @@
 """The running loss and metrics of one pass over the data."""
 
+import collections
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,8 @@ from dy2st.training.steps import Record
 IN_FLIGHT = 2
 """How many of the newest records stay unread, as reading one at once would stall the device."""
 _COUNTED_TOGETHER = 16
-"""Counting a record alone costs as much as a small step."""
+"""Counting a record alone costs as much as a small step. As many again wait, to keep the device
+busy meanwhile."""
 
 Pending = tuple[tuple[Record, Sequence[int]], ...]
 
@@ -33,7 +35,8 @@ class Tally(NamedTuple):
     def add(self, record: Record, sizes: Sequence[int]) -> "Tally":
         """Count one step's record, or the stacked records of several."""
         tally = Tally(*self[:-1], (*self.pending, (record, sizes)))
-        return tally.settled(IN_FLIGHT) if len(self.pending) > _COUNTED_TOGETHER else tally
+        is_due = len(tally.pending) >= 2 * _COUNTED_TOGETHER
+        return tally.settled(_COUNTED_TOGETHER) if is_due else tally
 
     def settled(self, keep: int = 0) -> "Tally":
         """With all but the last `keep` records counted."""
@@ -42,9 +45,10 @@ class Tally(NamedTuple):
         steps = [step for entry in self.pending[:count] for step in _steps(*entry)]
         loss, first_failure, extras = self.loss, self.first_failure, dict(self.extras)
         for index, (record, size) in enumerate(steps):
-            if record["loss"] is not None:
-                loss = (loss or 0.0) + float(np.asarray(record["loss"])) * size
-                if first_failure is None and np.asarray(record["failed"]):
+            if record["outcome"] is not None:
+                mean, failed = np.asarray(record["outcome"]).tolist()
+                loss = (loss or 0.0) + mean * size
+                if first_failure is None and failed:
                     first_failure = self.batches + index
             for name, mean in record["extras"].items():
                 total, examples = extras.get(name, (0.0, 0))
@@ -96,10 +100,11 @@ def _steps(record: Record, sizes: Sequence[int]) -> list[tuple[Record, int]]:
 
 def _summed(old: dict[str, Any], new: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """In the order of the steps, so that it does not matter which were counted together."""
-    sums = dict(old)
+    sums, arrays = dict(old), collections.defaultdict(list)
     for totals in new:
         for key, value in totals.items():
-            array = np.asarray(value)
-            wide = np.int64 if array.dtype.kind in "biu" else np.float64
-            sums[key] = sums.get(key, 0) + array.astype(wide)[()]
+            arrays[key].append(np.asarray(value))
+    for key, values in arrays.items():
+        wide = np.int64 if all(value.dtype.kind in "biu" for value in values) else np.float64
+        sums[key] = sum(values, sums.get(key, 0) + wide(0))
     return sums
