@@ -19,9 +19,12 @@ DEFAULT_PARTS = [
     "calls",
     "scaling",
     "partial_graphs",
+    "reporting",
     "saved_model",
     "training",
     "shapes",
+    "interrupts",
+    "unnoticed",
 ]
 PARTS = [*DEFAULT_PARTS, "generation"]  # The last downloads distilgpt2.
 
