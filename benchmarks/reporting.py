@@ -1,7 +1,6 @@
 """What a progress bar, or a print now and then, adds to a compiled loop."""
 
 import contextlib
-import functools
 import io
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +9,9 @@ import jax.numpy as jnp
 from tqdm import tqdm
 
 import dy2st
-from benchmarks.timing import Row, fastest
+from benchmarks.timing import Row, in_pairs
+
+_PAIRS = 60
 
 
 def quiet(weights: Any, x: Any, trips: int) -> Any:
@@ -35,11 +36,11 @@ def with_prints(weights: Any, x: Any, trips: int) -> Any:
 
 def _row(name: str, function: Callable[..., Any], shape: tuple[int, ...], trips: int) -> Row:
     args = jnp.eye(shape[-1]), jnp.ones(shape), trips
-    statics = [dy2st.to_static(f, full_graph=True) for f in (function, quiet)]
+    ours, plain = (dy2st.to_static(f, full_graph=True) for f in (function, quiet))
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        ours, plain = fastest(*(functools.partial(static, *args) for static in statics))
+        ratio, _, alone = in_pairs(lambda: ours(*args), lambda: plain(*args), _PAIRS)
     measure = f"{name}, {trips} trips on shape {shape}"
-    return Row(measure, "the loop alone", ours / plain, 1.05, f"{plain * 1e3:.0f} ms alone")
+    return Row(measure, "the loop alone", ratio, 1.05, f"{alone * 1e3:.0f} ms alone")
 
 
 def rows() -> Iterator[Row]:

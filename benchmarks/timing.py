@@ -2,6 +2,7 @@
 
 import gc
 import math
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,6 +46,13 @@ def fastest(*functions: Callable[[], Any], repeats: int = 1) -> list[float]:
                 if time.perf_counter() > deadline:
                     break
     return best
+
+
+def in_pairs(ours: Callable[[], Any], theirs: Callable[[], Any], pairs: int) -> list[float]:
+    """The median ratio and the two median times, for calls too long to have a steady best time."""
+    times = [(seconds(ours), seconds(theirs)) for _ in range(pairs + 2)][2:]
+    columns = [first / second for first, second in times], *zip(*times, strict=True)
+    return [statistics.median(column) for column in columns]
 
 
 def cold(prepare: Callable[[], Callable[[], Any]], samples: int = 3) -> float:

@@ -4,7 +4,6 @@ The two loops take turns, epoch by epoch, and the median ratio is shown. Memory 
 for one training step on one device: its arguments, temporaries and results.
 """
 
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ import optax
 from flax import nnx
 
 import dy2st
-from benchmarks.timing import Row, seconds
+from benchmarks.timing import Row, in_pairs
 from examples import lenet_mnist, unet3d
 
 LOSS = optax.softmax_cross_entropy_with_integer_labels
@@ -77,12 +76,9 @@ def _speed(name: str, make: Callable[..., Any], limit: float, steps_per_loop: in
     digits = random.integers(0, 10, len(images), np.int32)
     hand = by_hand(make(nnx.Rngs(0)), images, digits)
     fit = by_fit(make(nnx.Rngs(0)), images, digits, steps_per_loop)
-    times = [(seconds(fit), seconds(hand)) for _ in range(ROUNDS + 2)][2:]
-    ratio = statistics.median(ours / theirs for ours, theirs in times)
-    ours, theirs = (statistics.median(t) / STEPS * 1e3 for t in zip(*times, strict=True))
-    return Row(
-        f"fit, {name}", "a jax.jit loop", ratio, limit, f"{ours:.2f} / {theirs:.2f} ms a step"
-    )
+    ratio, *epochs = in_pairs(fit, hand, ROUNDS)
+    detail = " / ".join(f"{epoch / STEPS * 1e3:.2f}" for epoch in epochs) + " ms a step"
+    return Row(f"fit, {name}", "a jax.jit loop", ratio, limit, detail)
 
 
 def _print_memory() -> None:

@@ -1,7 +1,8 @@
 """A second form of a program, for the calls that no transformation is around.
 
 Nothing will differentiate, batch or export it, so it can do without gates. On one CPU device its
-small loops become single kernels, and Ctrl-C stops those that might never end.
+small loops become single kernels, Ctrl-C stops those that might never end, and calls to the host
+do not slow its dispatch.
 """
 
 import functools
@@ -15,6 +16,9 @@ from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager
 from dy2st.ir.passes import Use
 from dy2st.ir.passes.stoppable import may_never_end, stoppable
+from dy2st.ir.primitives import awaited
+from dy2st.ir.primitives.host_call import keeps_order_on_one_device
+from dy2st.ir.primitives.host_function import host_function_p
 
 Program = Callable[..., list[Any]]
 _LOOPS = frozenset(("dy2st_loop", "while", "scan"))
@@ -25,10 +29,19 @@ def fastest(
 ) -> Program:
     """Wrap `general`, which is `jit(graph)`. What `jit` makes must pass on any further input."""
     body = list(jaxprs.equations(graph.jaxpr))
-    if not any(e.primitive.name in _LOOPS or paths.is_mark(e) for e in body):
+    is_on_cpu = jax.default_backend() == "cpu"
+    is_awaited = is_on_cpu and keeps_order_on_one_device(graph.jaxpr)
+    if not is_awaited and not any(e.primitive.name in _LOOPS or paths.is_mark(e) for e in body):
         return general
-    direct: Program = _Direct(graph, jit)
-    if interrupts.IS_POSSIBLE and jax.default_backend() == "cpu" and may_never_end(graph.jaxpr):
+    direct: Program
+    if is_awaited:
+        staged = _Direct(graph, lambda replay: jit(functools.partial(awaited.stage, replay)))
+        direct = functools.partial(awaited.call, staged)
+    else:
+        direct = _Direct(graph, jit)
+    # A signal's handler would run in the next callback, where XLA hides what it raises.
+    calls_back = is_awaited or any(e.primitive is host_function_p for e in body)
+    if interrupts.IS_POSSIBLE and is_on_cpu and (calls_back or may_never_end(graph.jaxpr)):
         can_repeat = not donates and not graph.jaxpr.effects
         direct = functools.partial(interrupts.call, direct, can_repeat)
     return lambda *inputs: direct(*inputs) if is_eager() else general(*inputs)

@@ -84,7 +84,7 @@ def call(program: Callable[..., list[Any]], can_repeat: bool, *inputs: Any) -> l
         outputs = program(*inputs, page.array)
         if outputs and not outputs[0].is_ready():
             outputs[0].block_until_ready()
-    except jax.errors.JaxRuntimeError:
+    except (jax.errors.JaxRuntimeError, ValueError):  # The latter from JAX's fast dispatch.
         if not is_interrupted():
             raise
         raise KeyboardInterrupt from None  # It was raised in a callback, and XLA wrapped it.

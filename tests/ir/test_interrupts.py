@@ -13,7 +13,7 @@ from tests.modes import compiles, each
 
 SCRIPT = """
 import os, signal, threading, types
-import jax, jax.numpy as jnp
+import jax, jax.numpy as jnp, numpy as np, scipy.linalg, tqdm
 import dy2st
 
 def collatz(state, starts):
@@ -36,12 +36,26 @@ def differentiated(state, starts):
         return x
     state.last = jax.grad(loss)(1.0)
 
+def with_a_bar(state, starts):
+    x = jnp.eye(200)
+    for _ in tqdm.trange(1 + (1 - int(starts[-1])) * 2**30, mininterval=0):
+        x = x @ x
+        tqdm.tqdm.write("", end="")
+    state.last = x
+
+def with_host_calls(state, starts):
+    x = np.eye(3) * starts[0].item()
+    for _ in range(1 + (1 - int(starts[-1])) * 2**30):
+        x = scipy.linalg.expm(x - x)
+    state.last = x
+
 def interrupt_soon():
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 ending, endless = jnp.ones(20, int), jnp.ones(20, int).at[-1].set(0)
-for function in map(dy2st.to_static(full_graph=True), (collatz, heavy, differentiated)):
+functions = collatz, heavy, differentiated, with_a_bar, with_host_calls
+for function in map(dy2st.to_static(full_graph=True), functions):
     state = types.SimpleNamespace(last=None)
     function(state, ending)
     state.last = None
@@ -79,7 +93,7 @@ def test_ctrl_c_stops_a_loop_and_changes_nothing(tmp_path):
     assert done.returncode == 0, done.stderr
     stopped = "stopped None"
     assert done.stdout.splitlines() == [
-        stopped, "after 1.0", stopped, "after 1.0", stopped, "handled 2"
+        stopped, "after 1.0", stopped, "after 1.0", *[stopped] * 3, "handled 2"
     ]  # fmt: skip
 
 

@@ -17,7 +17,7 @@ from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from dy2st.ir import interrupts, widths
+from dy2st.ir import interrupts, jaxprs, widths
 
 host_call_p = Primitive("dy2st_host_call")
 host_call_p.multiple_results = True
@@ -41,6 +41,15 @@ def call_on_host(
     """
     bind = functools.partial(host_call_p.bind, action=action, order=order)
     widths.compute_as([jax.typeof(value).dtype for value in values], bind, mask, *values)
+
+
+def calls_the_host(jaxpr: jaxprs.Jaxpr) -> bool:
+    return bool(jaxpr.effects) and any(e.primitive is host_call_p for e in jaxprs.equations(jaxpr))
+
+
+def keeps_order_on_one_device(jaxpr: jaxprs.Jaxpr) -> bool:
+    """Whether it has such calls, and no effect of another kind."""
+    return calls_the_host(jaxpr) and jaxpr.effects == _callback_effects(Order.ONE_DEVICE)
 
 
 def _run(mask: Any, *values: Any, action: Callable[..., None], order: Order) -> list[Any]:
