@@ -15,10 +15,11 @@ from typing import Any
 import jax
 from jax import lax
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 from dy2st.ir import widths
 from dy2st.ir.arrays import zeros
+from dy2st.ir.jaxprs import Equation
 
 gate_p = Primitive("dy2st_gate")
 """From a value, its token and the chain, to the same three."""
@@ -69,6 +70,15 @@ def _gate_batch(operands: Sequence[Any], dims: Sequence[int | None]) -> Any:
     return gate_p.bind(*rows, operands[2]), [0, 0, dims[2]]
 
 
+def _prune_gate(used: Sequence[bool], *rest: Any) -> tuple[list[bool], Equation | None]:
+    """One whose tokens lead nowhere cannot act, so a replayed loop need not keep them for it."""
+    gate = rest[-1]  # From JAX 0.12 the live mutable arrays come before it.
+    if any(used[1:]):
+        return [True] * 3, gate
+    value = gate.replace(gate.invars[:1], gate.outvars[:1], lax.copy_p, {})
+    return [used[0], False, False], value if used[0] else None
+
+
 def _results(*operands: Any) -> Any:
     return operands[: len(operands) // 2]
 
@@ -103,4 +113,5 @@ mlir.register_lowering(finish_p, lambda _, *operands: _results(*operands))
 ad.primitive_jvps.update({gate_p: _gate_jvp, finish_p: _finish_jvp})
 ad.primitive_transposes.update({gate_p: _gate_transpose, finish_p: _finish_transpose})
 batching.primitive_batchers[gate_p] = _gate_batch
+partial_eval.dce_rules[gate_p] = _prune_gate
 batching.primitive_batchers[finish_p] = lambda xs, dims: (finish_p.bind(*xs), _results(*dims))
