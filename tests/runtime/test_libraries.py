@@ -383,3 +383,44 @@ def test_a_jitted_function_gets_the_very_object_as_a_static_argument(static):
     scaled = jax.jit(lambda x, box: x * box.scale if box is chosen else -x, static_argnums=1)
     call = static(lambda x, box: scaled(x, box))
     return [call(X, box) for box in (chosen, other, chosen)]
+
+
+def _stepper():
+    class Stepper:
+        def __init__(self):
+            self.scale, self.calls, self.options = 2.0, 0, {"shift": 1.0}
+
+        @functools.partial(jax.jit, static_argnums=0)
+        def step(self, x):
+            return x * self.scale + self.options["shift"]
+
+    return Stepper()
+
+
+@pytest.mark.parametrize("is_traced_before", [False, True])
+def test_a_changed_static_argument_is_as_stale_as_in_eager_mode(is_traced_before):
+    def scenario(static):
+        @static
+        def run(stepper, x):
+            stepper.scale += 1
+            stepper.calls += x.sum()
+            return stepper.step(x)
+
+        stepper = _stepper()
+        if is_traced_before:
+            stepper.step(X)
+        results = [run(stepper, X) for _ in range(3)]
+        return results, stepper.step(X), stepper.scale, "__getattribute__" in vars(type(stepper))
+
+    check_compiles(scenario)
+
+
+def test_a_static_argument_with_a_changed_part_is_left_to_python():
+    def run(stepper, x):
+        stepper.options["shift"] = 5.0
+        return stepper.step(x)
+
+    stepper = _stepper()
+    with pytest.warns(dy2st.FallbackWarning, match=r"changing \.options"):
+        assert (dy2st.to_static(run)(stepper, X) == run(_stepper(), X)).all()
+    assert (stepper.step(X) == X * 2 + 5).all()

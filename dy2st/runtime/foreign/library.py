@@ -3,9 +3,8 @@
 import contextlib
 import functools
 import operator
-from collections.abc import Callable
-from contextlib import nullcontext
-from types import FunctionType
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -19,17 +18,16 @@ from dy2st.ir.sizes.size import Question, collecting_doubts
 from dy2st.runtime.foreign import sized_calls
 from dy2st.runtime.foreign.handover import Handover, Holder
 from dy2st.runtime.foreign.size_cases import Failure
+from dy2st.runtime.foreign.static_arguments import StaticArgument, static_arguments
 from dy2st.runtime.foreign.surroundings import acting_library
 from dy2st.runtime.foreign.tracer_text import shows_a_tracer, without_tracers
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.sizes import noted
-from dy2st.staging.merge import same_contents
 from dy2st.staging.raised import check_genuine
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.call_values import ExactPerCall, Pin
 from dy2st.state.provenance import describe, library_of
-from dy2st.values.lazy import force
 from dy2st.values.operations import DECLINED, Args, Kwargs, active
 
 MAX_OPERATIONS = 200_000
@@ -50,7 +48,9 @@ def call_library(
     handover.fit(function)
     handover.gives_constants = gives_constants
     doubts: list[Question] = []
-    operations = None
+    operations = statics = None
+    if _keeps_its_trace(trace, function):
+        statics = static_arguments(trace, [*args, *kwargs.values()])
     try:
         target = handover.give(function, Holder.LIBRARY_OBJECT)
         given = [handover.give(arg) for arg in args]
@@ -64,7 +64,7 @@ def call_library(
         try:
             is_checked = handover.renaming.sizes and not handover.has_callbacks
             with collecting_doubts(doubts), checking_reshapes() if is_checked else nullcontext():
-                result = invoke(trace, target, given, keywords)
+                result = invoke(trace, target, given, keywords, statics)
         finally:
             trace.calls.handover = outer
             handover.take_back()
@@ -143,35 +143,29 @@ def _keeps_numbers(trace: Trace, function: Callable[..., Any], args: Args, kwarg
     return False
 
 
-def invoke(trace: Trace, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    if not (library_of(function).keeps_its_trace(function) and trace.shadows.is_outside(function)):
+def _keeps_its_trace(trace: Trace, function: object) -> bool:
+    return library_of(function).keeps_its_trace(function) and trace.shadows.is_outside(function)
+
+
+def invoke(
+    trace: Trace,
+    function: Any,
+    args: list[Any],
+    kwargs: dict[str, Any],
+    statics: Mapping[int, StaticArgument] | None = None,
+) -> Any:
+    if statics is None:
         return function(*args, **kwargs)
+
+    def real(value: object) -> object:
+        return statics[id(value)].real if id(value) in statics else value
+
     # JAX keeps what it traces here for calls to come, so nothing of this trace may get in.
-    args = [_as_static_argument(trace, arg) for arg in args]
-    kwargs = {name: _as_static_argument(trace, arg) for name, arg in kwargs.items()}
-    reset = active.set(None)
-    try:
-        return function(*args, **kwargs)
-    finally:
-        active.reset(reset)
-
-
-def _is_hashed_by_identity(value: object) -> bool:
-    return not any("__hash__" in vars(base) for base in type(value).__mro__[:-1])
-
-
-def _as_static_argument(trace: Trace, value: Any) -> Any:
-    """JAX's cache, and the jitted code too, know the caller's object by its identity."""
-    origin = trace.shadows.origins.get(id(value))
-    if origin is None or type(value) is FunctionType or not _is_hashed_by_identity(value):
-        return value
-    is_changed = id(value) in trace.root.start.saved and not same_contents(
-        {key: force(part) for key, part in origin.initial.items()}, trace.journal.read(value)
-    )
-    if is_changed or not jax.tree_util.all_leaves([origin.real]):
-        return value
-    trace.shadows.reads.guard_identity(origin.source, origin.real)
-    return origin.real
+    with ExitStack() as stack:
+        stack.callback(active.reset, active.set(None))
+        for static in (static for static in statics.values() if static.changes):
+            stack.enter_context(static.showing_changes())
+        return function(*map(real, args), **{name: real(arg) for name, arg in kwargs.items()})
 
 
 def _explain(
