@@ -195,8 +195,13 @@ class Program(Entry):
         self.jitted = jit(self.flat)
         self._fastest: direct.Program = self.jitted
         if not is_sharded:
-            donates = bool(options.donate_argnames)
-            self._fastest = direct.fastest(self.graph, lambda f: jit(flat(f)), self.jitted, donates)
+            self._fastest = direct.fastest(
+                self.graph,
+                lambda function: jit(flat(function)),
+                self.jitted,
+                bool(options.donate_argnames),
+                functools.partial(_skip_effects, [entry.source for entry in inputs]),
+            )
         self._collect_guards(tracing)
         self.steps += context.unkeyed_guards(self.graph) if compiled else ()
         self._array_guards += filter(None, [context.context_guard(), self._devices_guard])
@@ -292,6 +297,11 @@ class Program(Entry):
             "finally:",
             f"    {quote(effects.end_call)}(call, not {quote(runs_now)}(), is_redone)",
         ]
+
+
+def _skip_effects(sources: list[Source], operands: Sequence[Any]) -> None:
+    if effects.TOKEN in sources:
+        effects.start_again(operands[sources.index(effects.TOKEN)])
 
 
 def _as_operands(graph: Graph, inputs: list[Input]) -> list[Form]:

@@ -6,15 +6,17 @@ do not slow its dispatch.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from dy2st.ir import interrupts, jaxprs, paths
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager
 from dy2st.ir.passes import Use
+from dy2st.ir.passes.optimistic import gains_from_optimism, optimistic
 from dy2st.ir.passes.stoppable import may_never_end, stoppable
 from dy2st.ir.primitives import awaited
 from dy2st.ir.primitives.host_call import keeps_order_on_one_device
@@ -25,26 +27,49 @@ _LOOPS = frozenset(("dy2st_loop", "while", "scan"))
 
 
 def fastest(
-    graph: Graph, jit: Callable[[Program], Any], general: Program, donates: bool
+    graph: Graph,
+    jit: Callable[[Program], Any],
+    general: Program,
+    donates: bool,
+    before_rerun: Callable[[Sequence[Any]], None],
 ) -> Program:
-    """Wrap `general`, which is `jit(graph)`. What `jit` makes must pass on any further input."""
+    """Wrap `general`, which is `jit(graph)`. What `jit` makes must pass on any further input.
+
+    `before_rerun` is given the inputs of a run that has to be made again, to skip its effects.
+    """
     body = list(jaxprs.equations(graph.jaxpr))
     is_on_cpu = jax.default_backend() == "cpu"
     is_awaited = is_on_cpu and keeps_order_on_one_device(graph.jaxpr)
     if not is_awaited and not any(e.primitive.name in _LOOPS or paths.is_mark(e) for e in body):
         return general
-    direct: Program
-    if is_awaited:
-        staged = _Direct(graph, lambda replay: jit(functools.partial(awaited.stage, replay)))
-        direct = functools.partial(awaited.call, staged)
-    else:
-        direct = _Direct(graph, jit)
+
+    def compiled(jaxpr: jaxprs.Jaxpr) -> Program:
+        form = Graph(jaxpr, graph.constants)
+        if not is_awaited:
+            return _Direct(form, jit)
+        staged = _Direct(form, lambda replay: jit(functools.partial(awaited.stage, replay)))
+        return functools.partial(awaited.call, staged)
+
+    direct = compiled(graph.jaxpr)
+    if not donates and (is_awaited or not graph.jaxpr.effects) and gains_from_optimism(graph.jaxpr):
+        hopeful = compiled(optimistic(graph.jaxpr))
+        direct = functools.partial(_first_hoping, hopeful, direct, before_rerun)
     # A signal's handler would run in the next callback, where XLA hides what it raises.
     calls_back = is_awaited or any(e.primitive is host_function_p for e in body)
     if interrupts.IS_POSSIBLE and is_on_cpu and (calls_back or may_never_end(graph.jaxpr)):
         can_repeat = not donates and not graph.jaxpr.effects
         direct = functools.partial(interrupts.call, direct, can_repeat)
     return lambda *inputs: direct(*inputs) if is_eager() else general(*inputs)
+
+
+def _first_hoping(
+    hopeful: Program, exact: Program, before_rerun: Callable[[Sequence[Any]], None], *inputs: Any
+) -> list[Any]:
+    *outputs, has_failed = hopeful(*inputs)
+    if not np.asarray(has_failed):
+        return outputs
+    before_rerun(inputs)
+    return exact(*inputs)
 
 
 class _Direct:

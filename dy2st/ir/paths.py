@@ -1,6 +1,7 @@
 """Telling the choices that Python would have made from the user's own `where` and `cond`.
 
 Only the former drop a value outright, so that it gets no gradient. Their tests carry a mark.
+Another mark is on the test of whether an exception is raised.
 """
 
 from collections.abc import Mapping
@@ -13,12 +14,16 @@ from dy2st.ir.arrays import select
 from dy2st.ir.jaxprs import Atom, Equation
 from dy2st.ir.rewriting import everywhere
 
-_MARK = "dy2st_path"
+_MARK, _RAISES = "dy2st_path", "dy2st_raises"
 _TEST_KEEPING = ("convert_element_type", "clamp")
 
 
 def marked(test: Any) -> Any:
     return checkpoint_name(test, _MARK) if jaxprs.is_recording() else test
+
+
+def raising(test: Any) -> Any:
+    return checkpoint_name(test, _RAISES) if jaxprs.is_recording() else test
 
 
 def choose(test: Any, if_true: Any, if_false: Any) -> Any:
@@ -28,6 +33,10 @@ def choose(test: Any, if_true: Any, if_false: Any) -> Any:
 
 def is_mark(equation: Equation) -> bool:
     return bool(equation.primitive.name == "name" and equation.params["name"] == _MARK)
+
+
+def is_raising(equation: Equation) -> bool:
+    return bool(equation.primitive.name == "name" and equation.params["name"] == _RAISES)
 
 
 def is_staged_choice(equation: Equation, makers: Mapping[Atom, Equation]) -> bool:
@@ -42,4 +51,4 @@ def is_staged_choice(equation: Equation, makers: Mapping[Atom, Equation]) -> boo
     return False
 
 
-without_marks = everywhere(lambda _, equation: equation.invars if is_mark(equation) else None)
+without_marks = everywhere(lambda _, e: e.invars if is_mark(e) or is_raising(e) else None)

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir import control
+from dy2st.ir import control, paths
 from dy2st.ir.arrays import cast
+from dy2st.staging.bounded_lists import Overflow
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.staging.inner_gradients import before_choosing
 from dy2st.staging.merge import Merge, Values
@@ -260,7 +261,10 @@ def deliver(
         changes, value = merge.plans[kind].build(trace, outputs)
         state = Snapshot(trace.journal.now(), {id(obj): (obj, new) for obj, new in changes})
         advanced = {k: it for exit in merge.groups[kind] for k, it in exit.advanced.items()}
-        trace.park(Exit(kind, value, state, all_of([alive, flag]), axes[kind], advanced=advanced))
+        taken = all_of([alive, flag])
+        if isinstance(kind, Raised) and kind.type is not Overflow and not trace.errors.handlers:
+            taken = paths.raising(taken)
+        trace.park(Exit(kind, value, state, taken, axes[kind], advanced=advanced))
     value = merge.plans[main].install(trace, outputs)
     _spoil_iterators(trace, merge.groups[main])
     return trace.resume(main, value)

@@ -18,7 +18,7 @@ from dy2st.host.codegen import compile_action
 from dy2st.host.expressions import Code, Source, arrays_of, sources_of
 from dy2st.ir import widths
 from dy2st.ir.jax_compat import Tracer, below_autodiff, owner_of, runs_now
-from dy2st.ir.primitives.host_call import call_on_host
+from dy2st.ir.primitives.host_call import Counted, call_on_host
 from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.forms import FormBuilder
 from dy2st.staging.trace import Trace, all_of
@@ -83,6 +83,12 @@ def begin_call(values: dict[str, Any], may_be_redone: bool) -> Call:
         call.transfers = jax.transfer_guard_host_to_device("allow")
         call.transfers.__enter__()
     return call
+
+
+def start_again(token: int) -> None:
+    """The call's program is about to run once more, and must not repeat its effects."""
+    call = _calls[int(token)]
+    call.repeated, call.reached = max(call.repeated, call.reached), 0
 
 
 def end_call(call: Call, runs_later: bool, is_redone: bool) -> None:
@@ -213,6 +219,5 @@ def _stage(
             active.reset(reset)
 
     token = trace.shadows.input(TOKEN, np.int32(0))
-    call_on_host(
-        run, jnp.asarray(True) if mask is None else mask, [token, *arrays], trace.options.order
-    )
+    mask = jnp.asarray(True) if mask is None else mask
+    call_on_host(Counted(run), mask, [token, *arrays], trace.options.order)

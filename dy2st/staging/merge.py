@@ -87,23 +87,35 @@ class Merge:
                 self._share_slots(kind, dead(kind))
 
     def _share_slots(self, kind: Hashable, dead: Collection[int]) -> None:
-        """Pass a variable that only other kinds of exit change through their slot too.
+        """Pass a variable or NumPy array that only other exits change through their slot too.
 
         It would be filled with zeros otherwise, and need a select where the paths meet.
         """
         plan, group = self.plans[kind], self.groups[kind]
-        own = {id(obj) for obj, _ in plan.changes}
+        own = {*dead, *(id(obj) for obj, _ in plan.changes)}
         for other in [p for k, p in self.plans.items() if not isinstance(k, Raised)]:
-            for cell, parts in list(other.changes):
-                part = parts.get(VALUE)
-                if id(cell) in own or id(cell) in dead or not isinstance(part, Take):
+            for holder, parts in list(other.changes):
+                if type(holder) not in (CellType, NumpyBuffer) or id(holder) in own:
                     continue
-                value, slot = peek(cell_value(cell)), self.slots[part.slot]
-                kind = type_of(value) if isinstance(value, Tracer | Scalar) else None
-                if kind and part.shape is None and part.slot == _slot_key((id(cell), VALUE), kind):
-                    slot.values.update(dict.fromkeys(group, value))
-                    plan.changes.append((cell, {VALUE: Take(part.slot, scalar_type_of(value))}))
-                    own.add(id(cell))
+                now = {key: peek(value) for key, value in self.journal.read(holder).items()}
+                takes = {
+                    key: take
+                    for key, value in now.items()
+                    if (take := self._sharing(parts.get(key), (id(holder), key), value, group))
+                }
+                if takes:
+                    plan.changes.append((holder, {k: Keep(v) for k, v in now.items()} | takes))
+                    own.add(id(holder))
+
+    def _sharing(
+        self, part: Merged | None, path: tuple[Any, ...], value: Any, exits: list[Exit]
+    ) -> Take | None:
+        if not isinstance(part, Take) or not isinstance(value, Tracer | Scalar):
+            return None
+        if part.shape is not None or part.slot != _slot_key(path, type_of(value)):
+            return None
+        self.slots[part.slot].values.update(dict.fromkeys(exits, value))
+        return Take(part.slot, scalar_type_of(value))
 
     def _plan(self, group: list[Exit], dead: Collection[int]) -> Plan:
         plan = self._current = Plan()

@@ -9,12 +9,14 @@ import functools
 from dy2st.ir import jaxprs, paths, widths
 from dy2st.ir.jaxprs import Jaxpr
 from dy2st.ir.passes.bit_operations import use_bit_operations
+from dy2st.ir.passes.in_place import read_before_writing
 from dy2st.ir.passes.independent_trips import vectorize_independent_trips
 from dy2st.ir.passes.kernels import fuse_small_loops
 from dy2st.ir.passes.loop_lowering import lower_loops, lower_loops_to_run
 from dy2st.ir.passes.point_scatters import update_slices
 from dy2st.ir.passes.ranges import drop_needless_checks
 from dy2st.ir.passes.rare_host_calls import hoist_rare_host_calls
+from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.selects import select_arms, select_masked_arms
 from dy2st.ir.passes.small_algebra import expand_small_algebra
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
@@ -40,16 +42,19 @@ PASSES: list[tuple[Pass, Use]] = [
     (drop_gates, Use.RUN | Use.RUN_ON_CPU),
     (use_bit_operations, _ALWAYS),
     (update_slices, _ALWAYS),
+    (drop_repeats, Use.RUN | Use.RUN_ON_CPU),
     (drop_needless_checks, _ALWAYS),
     (jaxprs.without_dead_code, _ALWAYS),
     (gate_unused_slopes, Use.TRANSFORMED | Use.REPEATED),
     (paths.without_marks, _ALWAYS),
     (select_masked_arms, Use.TRANSFORMED),
     (select_arms, Use.RUN | Use.RUN_ON_CPU),
+    (drop_repeats, Use.RUN | Use.RUN_ON_CPU),
     (jaxprs.without_dead_code, _ALWAYS),
     (vectorize_independent_trips, Use.RUN | Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
+    (read_before_writing, Use.RUN_ON_CPU),
     (fuse_small_loops, Use.RUN_ON_CPU),
     (lower_loops_to_run, Use.RUN | Use.RUN_ON_CPU),
     (lower_loops, Use.TRANSFORMED | Use.REPEATED),

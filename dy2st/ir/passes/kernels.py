@@ -18,6 +18,7 @@ from dy2st.ir import jaxprs, widths
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.loop_lowering import lower_loops_to_run
 from dy2st.ir.passes.small_algebra import product_sizes
+from dy2st.ir.primitives.fence import fence_p
 from dy2st.ir.primitives.loop import loop_p
 from dy2st.ir.rewriting import Builder, rewrite
 
@@ -51,6 +52,8 @@ def _fits(equation: Equation) -> bool:
     name = equation.primitive.name
     if name in _CALLS:
         return all(map(fits_a_kernel, jaxprs.inner_jaxprs(equation)))
+    if equation.primitive is fence_p:
+        return True
     if name == "dynamic_update_slice":
         return _size(equation.invars[1]) <= _MAX_ELEMENTS
     if name == "dot_general":

@@ -89,9 +89,13 @@ class _Folder:
 
         folded = jaxprs.with_inner(equation, fold)
         builder.add(folded)
-        columns = zip(*(arm.outvars for arm in jaxprs.inner_jaxprs(folded)), strict=True)
+        given = [
+            renamed(arm.outvars, dict(zip(arm.invars, operands, strict=True)))
+            for arm in jaxprs.inner_jaxprs(folded)
+        ]
+        columns, outside = zip(*given, strict=True), set(jaxprs.variables(operands))
         return [
-            first if _is_same_literal(var, first, others) else var
+            first if _is_shared(var, first, others, outside) else var
             for var, (first, *others) in zip(equation.outvars, columns, strict=True)
         ]
 
@@ -135,9 +139,10 @@ def _are_equal(this: Atom, that: Atom) -> bool:
     return this is that or (isinstance(value, int) and value == value_of(that))
 
 
-def _is_same_literal(result: Atom, first: Atom, others: Sequence[Atom]) -> bool:
-    is_literal = value_of(first) is not None and first.aval == result.aval
-    return is_literal and all(_are_equal(first, other) for other in others)
+def _is_shared(result: Atom, first: Atom, others: Sequence[Atom], outside: set[Atom]) -> bool:
+    """Whether all arms give one literal, or hand back one operand."""
+    is_known = value_of(first) is not None or not outside.isdisjoint(jaxprs.variables([first]))
+    return is_known and first.aval == result.aval and all(_are_equal(first, x) for x in others)
 
 
 def _is_scalar_helper(equation: Equation) -> bool:

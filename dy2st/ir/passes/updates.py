@@ -1,6 +1,7 @@
 """A choice between an array and its update, as an update with a choice.
 
 `if c: x[i] = v` would otherwise select between two whole arrays, and so copy one on each trip.
+The same goes for a choice between an array and what a loop, which then does not start, makes of it.
 """
 
 import functools
@@ -11,7 +12,9 @@ from typing import Any
 from jax import lax
 from jax.extend import core
 
+from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Atom, Equation
+from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder
 
 
@@ -32,12 +35,46 @@ def _write_if(is_wanted: bool, test: Any, array: Any, new: Any, *starts: Any) ->
     return [lax.dynamic_update_slice(array, chosen, starts, allow_negative_indices=False)]
 
 
+def _follows(builder: Builder, atom: Atom, value: bool, facts: Mapping[Atom, bool]) -> bool:
+    """Whether a boolean must have this value."""
+    if isinstance(atom, core.Var) and atom in facts:
+        return facts[atom] == value
+    maker = builder.maker(atom)
+    name = maker.primitive.name if maker else ""
+    if not maker or name not in ("not", "or" if value else "and"):
+        return False
+    return any(_follows(builder, x, value != (name == "not"), facts) for x in maker.invars)
+
+
+def _facts(builder: Builder, atom: Atom, value: bool) -> dict[Atom, bool]:
+    """What is known of other booleans if this one has this value."""
+    found, maker = dict.fromkeys(jaxprs.variables([atom]), value), builder.maker(atom)
+    name = maker.primitive.name if maker else ""
+    for operand in maker.invars if maker and name in ("not", "and" if value else "or") else ():
+        found |= _facts(builder, operand, value != (name == "not"))
+    return found
+
+
+def _before_idle_loops(builder: Builder, atom: Atom, facts: Mapping[Atom, bool]) -> Atom:
+    """What a carry's result equals, if the facts keep its loop from starting."""
+    while (maker := builder.maker(atom)) and maker.primitive is loop_p:
+        loop, place = Loop.of(maker.invars, maker.params), maker.outvars.index(atom)
+        if place >= len(loop.carries) or not _follows(builder, loop.enters, False, facts):
+            break
+        atom = loop.carries[place]
+    return atom
+
+
 def select_what_is_written(builder: Builder, equation: Equation) -> list[Atom] | None:
     if equation.primitive is not lax.select_n_p:
         return None
     test, *cases = equation.invars
     if test.aval.shape or test.aval.dtype != bool or len(cases) != 2:
         return None
+    for value, (picked, case) in (False, cases), (True, cases[::-1]):
+        if case.aval.shape and case.aval == picked.aval:
+            if _before_idle_loops(builder, case, _facts(builder, test, value)) is picked:
+                return [case]
     (if_false, base), (if_true, other) = (updates_behind(case, builder.makers) for case in cases)
     if base is not other or not (if_false or if_true):
         return None

@@ -32,6 +32,10 @@ class Order(enum.Enum):
     """JAX has another kind of ordered callback for those, which `vmap` and `checkpoint` refuse."""
 
 
+class Counted(functools.partial[None]):
+    """An action that counts its calls, so that a second run can skip those of the first."""
+
+
 def call_on_host(
     action: Callable[..., None], mask: Any, values: Sequence[Any], order: Order = Order.ONE_DEVICE
 ) -> None:
