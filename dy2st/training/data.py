@@ -36,6 +36,10 @@ class Source:
     def batches(self, epoch: int = 0, skip: int = 0) -> Iterator[Batch]:
         raise NotImplementedError
 
+    def stacks(self, epoch: int, skip: int, count: int) -> Iterator[Batch]:
+        """The same batches in stacks of `count`, as far as that is quicker than stacking them."""
+        return iter(())
+
     def peek(self) -> Batch:
         """The first batch, to find bad data before training starts."""
         if (first := next(self.batches(), None)) is None:
@@ -68,7 +72,7 @@ def _taken(
         yield from (column[indices].astype(dtype, copy=False) for indices in parts)
         return
     for indices in parts:
-        rows = final_array((len(indices), *column.shape[1:]), dtype)
+        rows = final_array((*indices.shape, *column.shape[1:]), dtype)
         yield column.take(indices, 0, rows, "wrap")  # The default mode would copy them twice.
 
 
@@ -104,6 +108,15 @@ class Table(Source):
             return
         copies = itertools.tee(parts, len(self._dtypes))
         columns = map(_taken, self.columns.arrays, self._dtypes, copies)
+        yield from map(self.columns.with_arrays, map(list, zip(*columns, strict=True)))
+
+    def stacks(self, epoch: int, skip: int, count: int) -> Iterator[Batch]:
+        if self.columns is None or self.is_slow:
+            return
+        order, step = epoch_order(self.size, self._shuffle, self._seed, epoch), self._batch_size
+        whole = max(self.size // step - skip, 0) // count
+        parts = order[skip * step :][: whole * count * step].reshape(whole, count, step)
+        columns = map(_taken, self.columns.arrays, self._dtypes, itertools.repeat(parts))
         yield from map(self.columns.with_arrays, map(list, zip(*columns, strict=True)))
 
     def known_batches(self) -> Iterator[Batch]:

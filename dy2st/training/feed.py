@@ -48,6 +48,10 @@ def feed(
     rereads: bool = False,
 ) -> Generator[Work, None, None]:
     """With `rereads`, the skipped batches are read, so that they draw their random numbers."""
+    for stacked in source.stacks(epoch, skip, steps) if steps > 1 else ():
+        skip += steps
+        sizes = [stacked.arrays[0].shape[1]] * steps
+        yield Work(*placement.put(stacked, training, stacked=True), sizes)
     with contextlib.ExitStack() as stack:
         batches = source.batches(epoch, 0 if rereads else skip)
         batches = itertools.islice(batches, skip, None) if rereads else batches
