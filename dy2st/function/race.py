@@ -24,6 +24,7 @@ from dy2st.ir.primitives.loop import loop_p
 
 _SECONDS_PER_EQUATION = 1e-7
 """Less than the Python behind an equation takes."""
+_SECONDS_PER_BYTE, _NOTICED = 1e-10, 1e-3
 _CLEAR_LEAD = 2.0
 _MOST_HEATS = 3
 _TRIPS_IF_COUNTED = 16
@@ -35,34 +36,43 @@ clock: Callable[[], float] = time.perf_counter
 def enter(program: Program, tracing: Tracing, on_loss: Callable[[FastCall], FastCall]) -> None:
     """`on_loss` is given the guarded call of the original, and says how later calls are made."""
     inputs = [entry.real for entry in tracing.trace.shadows.inputs.values()]
-    has_numpy = any(type(real) is np.ndarray for real in inputs)
-    if has_numpy and not any(isinstance(real, jax.Array) for real in inputs):
-        program.call = _Race(program, on_loss)
+    if not any(isinstance(real, jax.Array) for real in inputs):
+        sizes = [real.nbytes for real in inputs if type(real) is np.ndarray]
+        program.call = _Race(program, on_loss, sizes)
 
 
 class _Race:
     """Takes the place of a program's call until it is known which way is faster."""
 
-    def __init__(self, program: Program, on_loss: Callable[[FastCall], FastCall]) -> None:
+    def __init__(
+        self, program: Program, on_loss: Callable[[FastCall], FastCall], input_bytes: list[int]
+    ) -> None:
         self.program, self.on_loss, self.compiled = program, on_loss, program.call
-        self.is_warm = False
+        self.is_warm, self.takes_numpy = False, bool(input_bytes)
+        self.least_original = _SECONDS_PER_EQUATION * _equations_run(program.graph.jaxpr)
+        self.head_start = sum(input_bytes) * _SECONDS_PER_BYTE > max(self.least_original, _NOTICED)
+        """Whether the original goes first, as the copies alone may take longer than it does."""
         self.ours: list[float] = []
         self.originals: list[float] = []
 
     def __call__(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not is_eager():
             return self.compiled(target, args, kwargs)
-        is_ours = len(self.ours) <= len(self.originals)
+        is_ours = not self.is_warm or len(self.ours) + self.head_start <= len(self.originals)
         call, start = self.compiled if is_ours else self.original, clock()
         if (result := call(target, args, kwargs)) is MISS:
             return MISS
         if self.is_warm:
             (self.ours if is_ours else self.originals).append(clock() - start)
             self._judge()
-        elif not all(map(_is_alike_either_way, jax.tree.leaves(result))):
+        elif not self._is_fair(jax.tree.leaves(result)):
             self.program.call = self.compiled
         self.is_warm = True
         return result
+
+    def _is_fair(self, results: list[object]) -> bool:
+        uses_numpy = self.takes_numpy or any(isinstance(leaf, np.ndarray) for leaf in results)
+        return uses_numpy and all(map(_is_alike_either_way, results))
 
     @functools.cached_property
     def original(self) -> FastCall:
@@ -71,9 +81,11 @@ class _Race:
         return fast_call.compile_call(namespace, self.program.steps, body, [])
 
     def _judge(self) -> None:
+        if not self.ours:
+            return
         ours = min(self.ours)
         if not self.originals:
-            if ours < _SECONDS_PER_EQUATION * _equations_run(self.program.graph.jaxpr):
+            if ours < self.least_original:
                 self.program.call = self.compiled
             return
         ratio = ours / max(min(self.originals), 1e-9)

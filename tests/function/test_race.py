@@ -1,6 +1,7 @@
 """With default options, the original runs where it is faster. The clock here is made up."""
 
 import itertools
+from unittest import mock
 
 import jax.numpy as jnp
 import numpy as np
@@ -52,3 +53,17 @@ def test_some_programs_never_give_way(monkeypatch, function, options):
     for _ in range(9):
         f(np.eye(2), np.zeros(2))
     assert "NumPy is faster" not in f.explain()
+
+
+@pytest.mark.parametrize(("rows", "goes_first"), [(2, False), (2**11, True)])
+def test_the_original_goes_first_where_the_inputs_are_long_to_copy(rows, goes_first):
+    f, a = dy2st.to_static(lambda a: a[0] * 2), np.ones((rows, 2**10))
+    with mock.patch.object(race, "_run", wraps=race._run) as original:
+        assert [f(a)[0], f(a)[0]] == [2, 2]
+    assert original.call_count == goes_first
+
+
+def test_a_program_that_only_gives_numpy_arrays_can_lose(monkeypatch):
+    timed(monkeypatch, 5.0, 1.0)
+    f = dy2st.to_static(lambda size: np.ones(size) * 2)
+    assert [f(3).sum() for _ in range(9)] == [6] * 9 and "NumPy is faster" in f.explain()
