@@ -31,7 +31,7 @@ def fastest(
     jit: Callable[[Program], Any],
     general: Program,
     donates: bool,
-    before_rerun: Callable[[Sequence[Any]], None],
+    before_rerun: Callable[[Sequence[Any]], None] = lambda _: None,
 ) -> Program:
     """Wrap `general`, which is `jit(graph)`. What `jit` makes must pass on any further input.
 

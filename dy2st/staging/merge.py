@@ -27,7 +27,6 @@ from dy2st.staging.plans import Computed, Copy, Forced, Keep, Merged, OneOf, Pla
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute
-from dy2st.state.adapters.callables import VALUE, cell_value
 from dy2st.state.journal import SPOILED
 from dy2st.state.provenance import describe
 from dy2st.state.reads import compares_by_value
@@ -104,7 +103,9 @@ class Merge:
                     if (take := self._sharing(parts.get(key), (id(holder), key), value, group))
                 }
                 if takes:
-                    plan.changes.append((holder, {k: Keep(v) for k, v in now.items()} | takes))
+                    plan.changes.append(
+                        (holder, {k: takes.get(k, Keep(v)) for k, v in now.items()})
+                    )
                     own.add(id(holder))
 
     def _sharing(

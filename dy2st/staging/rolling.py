@@ -29,7 +29,7 @@ class Rolling:
     """The choices of one trace."""
 
     may_lift: bool = False
-    """Whether a rolled loop may turn Python values into arrays."""
+    """Whether a rolled loop, or a write to a long list, may turn Python values into arrays."""
     has_lifted: bool = False
     depth: int = 0
     """How many loop statements are running."""

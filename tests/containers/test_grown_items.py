@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.modes import Box, check_falls_back, compiles, each
+import dy2st
+from tests.modes import Box, check_falls_back, compiles, each, outcome, primitives
 
 
 @dataclasses.dataclass
@@ -227,3 +228,33 @@ def test_a_key_that_only_some_paths_have_is_set_again(static):
         return found
 
     return [best(jnp.array(x)) for x in ([1.0, 2, 3], [-1.0, 2, 3], [-1.0, -2, -3])]
+
+
+def _histogram(keys, size):
+    counts = [0] * size
+    for key in keys:
+        counts[key] += 1
+    return counts, counts[keys[0]], sum(counts)
+
+
+@compiles
+def test_a_long_list_that_arrays_index(static):
+    count = static(_histogram)
+    return [outcome(count, np.arange(40) * step - 7, 100) for step in (1, 2, 3)]
+
+
+def test_such_a_list_takes_no_equations_for_each_item():
+    def size(items):
+        return len(primitives(dy2st.to_static(lambda k: _histogram(k, items)[1]), np.arange(40)))
+
+    assert size(500) == size(50)
+
+
+@compiles
+def test_such_a_list_can_still_do_all_that_a_list_can(static):
+    def function(key):
+        flags = [False] * 48
+        flags[int(key)] = True
+        return flags[::2], list(zip(flags, "ab", strict=False))
+
+    return each(static(function), 0, 1, 48)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import pytest
 from flax import nnx
 
-from tests.modes import check_compiles, outcome
+import dy2st
+from tests.modes import check_compiles, compiles, outcome, primitives
 
 X = jnp.linspace(0.1, 0.9, 3)
 
@@ -189,3 +190,35 @@ def test_nor_into_that_of_a_model_with_state():
         return slope, net.norm.mean[...]
 
     check_compiles(scenario)
+
+
+def _digit_sums(x):
+    for i in range(len(x)):
+        rest, total = i, 0
+        while rest:
+            rest, total = rest // 10, total + rest % 10
+        x = x.at[i].add(total)
+    return x, total
+
+
+@compiles
+def test_a_while_that_follows_the_index(static):
+    return static(_digit_sums)(jnp.zeros(120))
+
+
+def test_such_a_while_leaves_the_loop_around_it_rolled():
+    sizes = [len(primitives(dy2st.to_static(_digit_sums), jnp.zeros(n))) for n in (200, 900)]
+    assert sizes[0] == sizes[1]
+
+
+@compiles
+def test_such_a_while_is_unrolled_if_python_needs_its_values(static):
+    def function(x):
+        for i in range(40):
+            name = "a"
+            while len(name) < i % 3:
+                name += "b"
+            x = x + {"a": 1, "ab": 2}[name]
+        return x
+
+    return static(function)(jnp.zeros(2))

@@ -18,11 +18,11 @@ from jax.extend import core
 
 from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.passes.writing_arms import arms_as_loops, is_large
 from dy2st.ir.primitives.fence import fence_p
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite
 
-_FEWEST_ELEMENTS = 64
 _LOOPS = (loop_p, core.primitives.while_p, core.primitives.scan_p)
 _NEVER_FUSED = (*_LOOPS, core.primitives.cond_p)
 
@@ -38,12 +38,7 @@ def _written(equation: Equation) -> list[Atom]:
         arrays = equation.invars[:1]
     elif equation.primitive is loop_p:
         arrays = Loop.of(equation.invars, equation.params).carries
-    elif equation.primitive is core.primitives.cond_p:
-        arms = list(jaxprs.inner_jaxprs(equation))
-        changed = {var for arm in arms for e in arm.eqns for var in _written(e)}
-        columns = zip(equation.invars[1:], *(arm.invars for arm in arms), strict=True)
-        arrays = [atom for atom, *inputs in columns if not changed.isdisjoint(inputs)]
-    return [var for var in jaxprs.variables(arrays) if _size(var) >= _FEWEST_ELEMENTS]
+    return [*filter(is_large, jaxprs.variables(arrays))]
 
 
 def _with_late_updates(equations: Sequence[Equation]) -> Iterator[Equation]:
@@ -92,8 +87,9 @@ def _fenced(builder: Builder, like: Equation, atoms: Sequence[Atom]) -> list[Ato
 
 @jaxprs.once_per_jaxpr
 def _in_a_loop(jaxpr: Jaxpr) -> Jaxpr:
+    jaxpr = rewrite(jaxpr, arms_as_loops, _in_a_loop)
     if not any(map(_written, jaxpr.eqns)):
-        return rewrite(jaxpr, lambda *_: None, _in_a_loop)
+        return jaxpr
     jaxpr = jaxpr.replace(eqns=list(_with_late_updates(jaxpr.eqns)))
     writes_after, awaited = _endangered_reads(jaxpr), defaultdict[Atom, list[Atom]](list)
     readers = (e for e in jaxpr.eqns if e.primitive not in _NEVER_FUSED and not _written(e))
@@ -119,7 +115,7 @@ def _in_a_loop(jaxpr: Jaxpr) -> Jaxpr:
             awaited[write] += results
         return results
 
-    return rewrite(jaxpr, rule, _in_a_loop)
+    return rewrite(jaxpr, rule)
 
 
 def _outside(builder: Builder, equation: Equation) -> list[Atom] | None:

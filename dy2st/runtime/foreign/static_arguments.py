@@ -40,7 +40,8 @@ class StaticArgument:
     def showing_changes(self) -> Iterator[None]:
         """Other objects of its class, and other threads, see no difference."""
         cls, thread = type(self.real), threading.get_ident()
-        own, original = vars(cls).get("__getattribute__"), cls.__getattribute__
+        own = vars(cls).get("__getattribute__")
+        original: Any = cls.__getattribute__
 
         def read(obj: Any, name: str) -> object:
             is_changed = obj is self.real and (name in self.changes or name == "__dict__")

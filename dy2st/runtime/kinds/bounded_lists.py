@@ -15,23 +15,27 @@ from jax import lax
 from dy2st.errors import Reason, Refusal
 from dy2st.host.rows import refill
 from dy2st.ir import widths
-from dy2st.ir.arrays import cast
+from dy2st.ir.arrays import cast, has_kind
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.kinds import integers
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.container_methods import EXTENDING
 from dy2st.runtime.objects.indexed import Indexed
-from dy2st.staging.array_types import type_of
-from dy2st.staging.bounded_lists import Overflow, computed_now, type_of_rows
+from dy2st.staging.array_types import scalar_type_of, type_of
+from dy2st.staging.bounded_lists import Overflow, as_tail, computed_now, type_of_rows
 from dy2st.staging.branches import raise_if
 from dy2st.staging.columns import Parting, as_item, columns_of, mapped, row
 from dy2st.staging.redo import redo_in_python_if
+from dy2st.staging.rolling import choices
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.bounded_lists import BoundedList, BoundedRecords, tail_of
 from dy2st.values.lazy import force, same
 from dy2st.values.operations import DECLINED, Args, Kwargs, Operation, Rank
 from dy2st.values.plain import NUMBERS, PLAIN, UNBOUND
-from dy2st.values.scalars import as_count, as_index, as_number, size_as_number, staged
+from dy2st.values.scalars import Scalar, as_count, as_index, as_number, size_as_number, staged
+
+_TABLE_LENGTH = 48
 
 
 def refusal() -> Refusal:
@@ -393,6 +397,36 @@ _RULES: dict[Operation[..., Any], Callable[..., Any]] = {
 }
 for _operation, _rule in _RULES.items():
     _operation.rule((list, deque), Rank.BOUNDED)(_if_bounded(_rule))
+
+
+def _as_table(trace: Trace, values: list[Any], index: Any, *new: Any) -> list[Any] | None:
+    """A long list of like numbers as a tail, if an array picks the place. Else that is a branch."""
+    is_staged = isinstance(index, Tracer | Scalar) and not staged(index).shape
+    if type(values) is not list or len(values) < _TABLE_LENGTH or not is_staged:
+        return None
+    if tail_of(values) is not None or not has_kind(staged(index), "iu"):
+        return None
+    items = list(operations.iterate(values))
+    kinds = {(kind := scalar_type_of(item)) and kind.eager_type for item in (*items, *new)}
+    is_alike = len(kinds) == 1 and None not in kinds
+    tail = as_tail(trace, items) if is_alike else None
+    return None if tail is None or tail.buffer.ndim != 1 else tracking.new([tail])
+
+
+@operations.get_item.rule(list, Rank.BOUNDED)
+def _read_table(trace: Trace, values: list[Any], index: Any) -> Any:
+    table = _as_table(trace, values, index)
+    return get_item(trace, table, index) if table else DECLINED
+
+
+@operations.set_item.rule(list, Rank.BOUNDED)
+def _write_table(trace: Trace, values: list[Any], index: Any, item: Any) -> Any:
+    """A tail can do less than a list. If that is refused later, the trace starts again without."""
+    if not (choices().may_lift and (table := _as_table(trace, values, index, item))):
+        return DECLINED
+    choices().has_lifted = True
+    store(trace, values, table[0])
+    return set_item(trace, values, index, item)
 
 
 @operations.binary.rule(list, Rank.BOUNDED)

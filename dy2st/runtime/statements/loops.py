@@ -30,7 +30,7 @@ from dy2st.values import operations
 from dy2st.values.bounds import INT32, Bounds
 from dy2st.values.choices import Choice
 from dy2st.values.plain import Marker
-from dy2st.values.scalars import Exact, Number, as_index
+from dy2st.values.scalars import Exact, Number, as_index, staged
 
 _PREDICT_AFTER = 2
 _MAX_GUARDED_TRIPS = 40
@@ -113,7 +113,7 @@ class _Statement(Trips):
 
         def holds() -> Any:
             result = operations.truth(test())
-            return result.concrete() if isinstance(result, ExactPerTrip) else result
+            return _for_all_trips(result) if isinstance(result, ExactPerTrip) else result
 
         while (enters := holds()) is not False:
             may_have_left = bool(pending_jumps(trace, self.start))
@@ -206,6 +206,14 @@ class _Statement(Trips):
         if count.size_behind is not None:
             return FreeSizeLoop(body, count, count.size_behind).stage()
         return CountedLoop(body, as_index(count)).stage()
+
+
+def _for_all_trips(test: ExactPerTrip) -> Any:
+    """A `while` that follows the index of a long loop is staged, or that would be unrolled."""
+    if not rolling.choices().may_lift or max(axis.size for axis in test.axes) < 2 * ROLL_FROM:
+        return test.concrete()
+    rolling.choices().has_lifted = True
+    return staged(test)
 
 
 def _always_holds(test: object) -> bool:
