@@ -17,12 +17,10 @@ from dy2st.ir import jaxprs, widths
 from dy2st.ir.arrays import cast, spec
 from dy2st.ir.interrupts import PAGE_SIZE
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
-from dy2st.ir.passes.kernels import is_plain_arithmetic
 from dy2st.ir.primitives.host_call import calls_the_host
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, constants_of, rewrite
 
-_BRIEF = 64
 PAGE = spec((PAGE_SIZE,), np.uint8)
 
 
@@ -72,27 +70,15 @@ def _holds_unbounded(equation: Equation) -> bool:
     return _is_unbounded(equation) or any(map(may_never_end, inner))
 
 
-def _unless_shown(page: Any, place: Any, again: Any) -> list[Any]:
-    """As the place depends on the index, the compiler cannot take the read out of the loop."""
+def _goes_on(page: Any, index: Any, again: Any) -> list[Any]:
+    """Signals fill the page from its start, so even trips read that and odd ones all the rest.
+
+    As the place depends on the index, the compiler cannot take the read out of the loop.
+    """
+    index = cast(index, np.int32, False)
+    place = (index & 1) * ((index >> 1) & (PAGE_SIZE - 1))
     seen = lax.dynamic_index_in_dim(page, place, 0, False, allow_negative_indices=False)
     return [again & (seen != np.uint8(signal.SIGINT))]
-
-
-def _goes_on(page: Any, index: Any, again: Any) -> list[Any]:
-    """Signals fill the page from its start, so even trips read that and odd ones all the rest."""
-    index = cast(index, np.int32, False)
-    return _unless_shown(page, (index & 1) * ((index >> 1) & (PAGE_SIZE - 1)), again)
-
-
-def _goes_on_briefly(page: Any, index: Any, again: Any) -> list[Any]:
-    """With fewer operations, for trips so short that they have soon read the whole page."""
-    return _unless_shown(page, cast(index, np.int32, False) & (PAGE_SIZE - 1), again)
-
-
-def _is_brief(body: Jaxpr) -> bool:
-    parts = [e for e in jaxprs.equations(body) if e.primitive.name not in ("cond", "jit")]
-    is_scalar = all(not var.aval.shape for e in parts for var in (*e.invars, *e.outvars))
-    return len(parts) < _BRIEF and is_scalar and all(map(is_plain_arithmetic, parts))
 
 
 def stoppable(jaxpr: Jaxpr) -> Jaxpr:
@@ -136,8 +122,7 @@ def _loop(loop: Loop, page: Atom) -> Loop:
     *inputs, inner_page = body.invars
     again, *outputs = body.outvars
     if loop.count is None or calls_the_host(body):
-        goes_on = _goes_on_briefly if _is_brief(body) else _goes_on
-        [again] = builder.emit_pure(goes_on, inner_page, loop.index, again)
+        [again] = builder.emit_pure(_goes_on, inner_page, loop.index, again)
     equations = [*body.eqns, *builder.equations]
     body = jaxprs.build([inner_page, *inputs], [again, *outputs], equations, body)
     return replace(loop, body=body, constants=[page, *loop.constants])
