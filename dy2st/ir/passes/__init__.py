@@ -49,7 +49,6 @@ PASSES: list[tuple[Pass, Use]] = [
     (paths.without_marks, _ALWAYS),
     (select_masked_arms, Use.TRANSFORMED),
     (select_arms, Use.RUN | Use.RUN_ON_CPU),
-    (drop_repeats, Use.RUN | Use.RUN_ON_CPU),
     (jaxprs.without_dead_code, _ALWAYS),
     (vectorize_independent_trips, Use.RUN | Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),

@@ -11,7 +11,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -24,6 +24,7 @@ from dy2st.ir.arrays import cast, zeros
 from dy2st.ir.integers import Integers, Sum
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes import kernels
+from dy2st.ir.passes.selects import select_all_arms
 from dy2st.ir.passes.small_algebra import product_sizes
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite, value_of
@@ -31,6 +32,8 @@ from dy2st.ir.rewriting import Builder, rewrite, value_of
 _FEWEST_TRIPS, _MAX_ELEMENTS = 8, 2**20
 _LARGE_MATRIX, _TINY_SIDE = 2**14, 8
 _FOLDS = frozenset(("add", "sub", "mul", "max", "min", "and", "or"))
+_FUNCTIONS = frozenset("cos erf exp expm1 log log1p logistic pow sin tanh".split())
+"""XLA computes several of these at once, but only along an array."""
 _HEAVY = frozenset(("dot_general", "cumsum"))
 
 
@@ -223,27 +226,29 @@ def _all_at_once(parts: _Parts, params: dict[str, Any], *operands: Any) -> list[
     return list(results)
 
 
-def _is_worthwhile(parts: _Parts) -> bool:
-    """It must fit in the cache, gather nothing from scattered places, and hold a product.
+def _is_worthwhile(parts: _Parts, fits_a_kernel: bool) -> bool:
+    """It must fit in the cache, and gather nothing from scattered places.
 
-    Without one, the loop as one kernel is as fast or faster.
+    If the loop could be one kernel, that is as fast or faster for plain arithmetic.
     """
     trip = _computing(parts.loop, parts.results, parts.reads)
     varying = {parts.loop.index, *(read.equation.outvars[0] for read in parts.reads)}
-    largest, has_product = 0, False
+    largest, gains = 0, not fits_a_kernel
     for equation in trip.eqns:
         if not varying.isdisjoint(jaxprs.variables(equation.invars)):
             varying.update(equation.outvars)
             if not _suits_arrays(equation, varying):
                 return False
             largest = max(largest, *(math.prod(var.aval.shape) for var in equation.outvars))
-            has_product = has_product or _gains_from_batching(equation, varying)
-    return has_product and largest * parts.loop.length <= _MAX_ELEMENTS
+            gains = gains or _gains_from_batching(equation, varying)
+    return gains and largest * parts.loop.length <= _MAX_ELEMENTS
 
 
 def _gains_from_batching(equation: Equation, varying: set[Atom]) -> bool:
     """A library call for each trip, or a large matrix that each trip would read again."""
-    if equation.primitive.name == "jit":
+    if equation.primitive.name in _FUNCTIONS:
+        return True
+    if equation.primitive.name in ("jit", "custom_jvp_call"):
         [body] = jaxprs.inner_jaxprs(equation)
         pairs = zip(body.invars, equation.invars, strict=True)
         fixed = {var for var, atom in pairs if varying.isdisjoint(jaxprs.variables([atom]))}
@@ -281,17 +286,18 @@ def _rule(integers: Integers, builder: Builder, equation: Equation) -> Sequence[
         return None
     old = Loop.of(equation.invars, equation.params)
     body = rewrite(old.body, functools.partial(_rule, integers.in_body(old)))
-    params = equation.params | {"body": body}
-    loop = Loop.of(equation.invars, params)
-    try:
-        parts = _Analysis(loop, integers.in_body(loop)).run() if _is_candidate(loop) else None
-    except _Dependent:
-        parts = None
-    if parts and _is_worthwhile(parts):
-        return builder.replace(equation, functools.partial(_all_at_once, parts, params))
+    loop = replace(old, body=body)
+    if _is_candidate(loop):
+        flat = replace(loop, body=select_all_arms(body))
+        try:
+            parts = _Analysis(flat, integers.in_body(flat)).run()
+        except _Dependent:
+            parts = None
+        if parts and _is_worthwhile(parts, kernels.fits_a_kernel(body)):
+            return builder.replace(equation, functools.partial(_all_at_once, parts, flat.params))
     if body is old.body:
         return None
-    builder.add(equation.replace(params=params))
+    builder.add(loop.equation(equation, equation.outvars))
     return list(equation.outvars)
 
 

@@ -18,8 +18,9 @@ from dy2st.ir import jaxprs, widths
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.loop_lowering import lower_loops_to_run
 from dy2st.ir.passes.small_algebra import product_sizes
+from dy2st.ir.passes.writing_arms import is_large, updated_input
 from dy2st.ir.primitives.fence import fence_p
-from dy2st.ir.primitives.loop import loop_p
+from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite
 
 _MAX_ELEMENTS, _MAX_REDUCED, _MAX_MATRIX = 2**15, 4095, 2**18
@@ -77,18 +78,32 @@ def fits_a_kernel(jaxpr: Jaxpr) -> bool:
     return all(map(_fits, jaxpr.eqns))
 
 
-def _call_kernel(jaxpr: Jaxpr, *inputs: Any) -> list[Any]:
-    """XLA aborts the process on a kernel's argument that nothing uses, so all are handed back.
+def _call_kernel(jaxpr: Jaxpr, are_used: list[bool], *inputs: Any) -> list[Any]:
+    """XLA aborts the process on a kernel's argument that nothing uses, so they are handed back.
 
     It would also stop using one that it knew to be a constant, which the barrier hides.
     """
-    kernel = scheduling_groups.xla_metadata_call(
-        lambda *arguments: (widths.run(jaxpr, *arguments), arguments),
-        xla_cpu_small_call="true",
-        inlineable="false",
-    )
+
+    def run(*arguments: Any) -> tuple[list[Any], list[Any]]:
+        pairs = zip(arguments, are_used, strict=True)
+        return widths.run(jaxpr, *arguments), [x for x, is_used in pairs if not is_used]
+
+    kernel = scheduling_groups.xla_metadata_call(run, xla_cpu_small_call="true", inlineable="false")
     results, arguments = kernel(*lax.optimization_barrier(inputs))
     return list(_keeping_p.bind(*results, *arguments, count=len(results)))
+
+
+def _updated(equation: Equation) -> list[Atom]:
+    """The arrays that a loop writes into. It needs them, and would copy one that is handed back."""
+    if equation.primitive is not loop_p or equation.params["length"] in (0, 1):
+        return []
+    loop = Loop.of(equation.invars, equation.params)
+    triples = zip(loop.carries, loop.carry_inputs, loop.carry_outputs, strict=True)
+    return [
+        start
+        for start, before, after in triples
+        if is_large(start) and updated_input(loop.body, after) == loop.body.invars.index(before)
+    ]
 
 
 _keeping_p = Primitive("dy2st_keeping")
@@ -103,7 +118,9 @@ def _as_kernel(like: Jaxpr, builder: Builder, equation: Equation) -> list[Atom] 
     if equation.primitive.name in _LOOPS and not equation.effects and _fits(equation):
         inputs = jaxprs.variables(equation.invars)
         alone = lower_loops_to_run(jaxprs.build(inputs, equation.outvars, [equation], like))
-        return builder.replace(equation, functools.partial(_call_kernel, alone), inputs)
+        updated = jaxprs.variables(_updated(equation))
+        call = functools.partial(_call_kernel, alone, [var in updated for var in inputs])
+        return builder.replace(equation, call, inputs)
     inner = jaxprs.with_inner(equation, fuse_small_loops)
     if inner is equation:
         return None

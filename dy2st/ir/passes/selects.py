@@ -11,6 +11,7 @@ from jax.extend.core import primitives
 from dy2st.ir import jaxprs
 from dy2st.ir.arrays import select
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.updates import select_what_is_written, updates_behind
 from dy2st.ir.rewriting import Builder, Pass, constants_of, literal, rewrite
 
@@ -117,8 +118,11 @@ def _as_select(
         return None
     bodies = list(jaxprs.inner_jaxprs(equation))
     in_place = not masks and _updates_in_place(bodies)
-    if not all(_is_cheap(body, in_place) for body in bodies):
-        return None
+    is_cheap = all(_is_cheap(body, in_place) for body in bodies)
+    return _both_arms(masks, builder, equation) if is_cheap else None
+
+
+def _both_arms(masks: bool, builder: Builder, equation: Equation) -> list[Atom]:
     arms, (index, *operands) = equation.params["branches"], equation.invars
     maker = builder.maker(index)
     if maker and maker.primitive.name == "convert_element_type" and len(arms) == 2:
@@ -136,9 +140,22 @@ def _selecting(masks: bool) -> Pass:
     def select_cheap_arms(jaxpr: Jaxpr) -> Jaxpr:
         is_long = len(jaxpr.eqns) >= LONGEST_CHAIN and _longest_chain(jaxpr) >= LONGEST_CHAIN
         jaxpr = rewrite(jaxpr, functools.partial(_as_select, masks, is_long), select_cheap_arms)
-        return rewrite(jaxpr, select_what_is_written)
+        return rewrite(jaxpr if masks else drop_repeats(jaxpr), select_what_is_written)
 
     return select_cheap_arms
+
+
+def select_all_arms(jaxpr: Jaxpr) -> Jaxpr:
+    """Whatever they cost, as `vmap` would."""
+
+    def rule(builder: Builder, equation: Equation) -> list[Atom] | None:
+        if not _is_plain_cond(equation):
+            return None
+        return _both_arms(False, builder, jaxprs.with_inner(equation, select_all_arms))
+
+    if (selected := rewrite(jaxpr, rule)) is jaxpr:
+        return jaxpr
+    return jaxprs.without_dead_code(rewrite(drop_repeats(selected), select_what_is_written))
 
 
 select_arms, select_masked_arms = _selecting(False), _selecting(True)

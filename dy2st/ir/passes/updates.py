@@ -15,7 +15,7 @@ from jax.extend import core
 from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Atom, Equation
 from dy2st.ir.primitives.loop import Loop, loop_p
-from dy2st.ir.rewriting import Builder
+from dy2st.ir.rewriting import Builder, value_of
 
 
 def updates_behind(atom: Atom, makers: Mapping[Atom, Equation]) -> tuple[list[Equation], Atom]:
@@ -33,6 +33,17 @@ def _write_if(is_wanted: bool, test: Any, array: Any, new: Any, *starts: Any) ->
     old = lax.dynamic_slice(array, starts, new.shape, allow_negative_indices=False)
     chosen = lax.select(test, new, old) if is_wanted else lax.select(test, old, new)
     return [lax.dynamic_update_slice(array, chosen, starts, allow_negative_indices=False)]
+
+
+def _write_either(test: Any, array: Any, if_true: Any, if_false: Any, *starts: Any) -> list[Any]:
+    chosen = lax.select(test, if_true, if_false)
+    return [lax.dynamic_update_slice(array, chosen, starts, allow_negative_indices=False)]
+
+
+def _are_at_one_place(this: Equation, that: Equation) -> bool:
+    starts = zip(this.invars[2:], that.invars[2:], strict=True)
+    is_there = all(a is b or value_of(a) == value_of(b) is not None for a, b in starts)
+    return is_there and this.invars[1].aval == that.invars[1].aval
 
 
 def _follows(builder: Builder, atom: Atom, value: bool, facts: Mapping[Atom, bool]) -> bool:
@@ -84,6 +95,9 @@ def select_what_is_written(builder: Builder, equation: Equation) -> list[Atom] |
     whole = math.prod(base.aval.shape)
     if not sizes or not all(type(n) is int for n in (whole, *sizes)) or 2 * sum(sizes) > whole:
         return None
+    if len(if_false) == len(if_true) == 1 and _are_at_one_place(*if_false, *if_true):
+        inputs = [test, base, if_true[0].invars[1], *if_false[0].invars[1:]]
+        return builder.replace(equation, _write_either, inputs)
     for is_wanted, updates in (False, if_false), (True, if_true):
         for update in updates:
             write = functools.partial(_write_if, is_wanted)

@@ -27,7 +27,7 @@ def is_large(atom: Atom) -> bool:
     return bool(math.prod(getattr(atom.aval, "shape", ())) >= _FEWEST_ELEMENTS)
 
 
-def _updated_input(arm: Jaxpr, atom: Atom) -> int | None:
+def updated_input(arm: Jaxpr, atom: Atom) -> int | None:
     """The place of the input that `atom` is, or is made of by writes."""
     for equation in reversed(arm.eqns):
         places = [place for place, var in enumerate(equation.outvars) if var is atom]
@@ -46,7 +46,7 @@ def _bases(equation: Equation) -> dict[int, int]:
     found: dict[int, int] = {}
     for arm in jaxprs.inner_jaxprs(equation):
         for place, atom in enumerate(arm.outvars):
-            base = _updated_input(arm, atom) if is_large(atom) and place not in found else None
+            base = updated_input(arm, atom) if is_large(atom) and place not in found else None
             if base is not None and base not in found.values():
                 found |= {place: base} if equation.invars[1 + base].aval == atom.aval else {}
     return found
@@ -74,9 +74,10 @@ def _start(builder: Builder, equation: Equation, bases: dict[int, int]) -> tuple
         given = renamed(arm.jaxpr.outvars, dict(zip(arm.jaxpr.invars, operands, strict=True)))
         if all(given[place] is operands[base] for place, base in bases.items()):
             return given, arm
-    types = jaxprs.types_of(equation.outvars)
-    blanks = builder.emit(lambda: [*map(zeros, types)], [])
-    return [operands[bases[n]] if n in bases else blank for n, blank in enumerate(blanks)], None
+    others = [var.aval for place, var in enumerate(equation.outvars) if place not in bases]
+    blanks = iter(builder.emit(lambda: [*map(zeros, others)], []))
+    places = range(len(equation.outvars))
+    return [operands[bases[place]] if place in bases else next(blanks) for place in places], None
 
 
 def arms_as_loops(builder: Builder, equation: Equation) -> list[Atom] | None:
