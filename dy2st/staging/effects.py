@@ -16,7 +16,7 @@ import numpy as np
 from dy2st.errors import Advice, Reason, Refusal, current_site, with_traceback
 from dy2st.host.codegen import compile_action
 from dy2st.host.expressions import Code, Source, arrays_of, sources_of
-from dy2st.ir import widths
+from dy2st.ir import interrupts, widths
 from dy2st.ir.jax_compat import Tracer, below_autodiff, owner_of, runs_now
 from dy2st.ir.primitives.host_call import Counted, call_on_host
 from dy2st.staging.exits import Exit, Raised, Redo
@@ -212,7 +212,7 @@ def _stage(
                 else:
                     call.act(effect)
         except BaseException as error:
-            if not call.is_waiting:
+            if not call.is_waiting or interrupts.is_interrupted():
                 raise
             call.error = error  # Raised here, it would lose its type on the way through XLA.
         finally:

@@ -17,7 +17,6 @@ from dy2st.ir import jaxprs, widths
 from dy2st.ir.arrays import cast, spec
 from dy2st.ir.interrupts import PAGE_SIZE
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
-from dy2st.ir.primitives.host_call import calls_the_host
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, constants_of, rewrite
 
@@ -35,9 +34,8 @@ def _called(equation: Equation) -> Jaxpr | None:
 
 
 def _is_unbounded(equation: Equation) -> bool:
-    """A loop that reports its progress counts too: it is long, and is waited for in any case."""
     if equation.primitive is loop_p:
-        return not equation.params["is_counted"] or calls_the_host(equation.params["body"])
+        return not equation.params["is_counted"]
     is_while = equation.primitive.name == "while"
     is_scalar = is_while and not equation.params["cond_jaxpr"].out_avals[0].shape
     return is_scalar and not _counts_up(equation.params)
@@ -121,7 +119,7 @@ def _loop(loop: Loop, page: Atom) -> Loop:
     body, builder = stoppable(loop.body), Builder()
     *inputs, inner_page = body.invars
     again, *outputs = body.outvars
-    if loop.count is None or calls_the_host(body):
+    if loop.count is None:
         [again] = builder.emit_pure(_goes_on, inner_page, loop.index, again)
     equations = [*body.eqns, *builder.equations]
     body = jaxprs.build([inner_page, *inputs], [again, *outputs], equations, body)

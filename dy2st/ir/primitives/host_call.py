@@ -47,13 +47,11 @@ def call_on_host(
     widths.compute_as([jax.typeof(value).dtype for value in values], bind, mask, *values)
 
 
-def calls_the_host(jaxpr: jaxprs.Jaxpr) -> bool:
-    return bool(jaxpr.effects) and any(e.primitive is host_call_p for e in jaxprs.equations(jaxpr))
-
-
 def keeps_order_on_one_device(jaxpr: jaxprs.Jaxpr) -> bool:
     """Whether it has such calls, and no effect of another kind."""
-    return calls_the_host(jaxpr) and jaxpr.effects == _callback_effects(Order.ONE_DEVICE)
+    if not jaxpr.effects or jaxpr.effects != _callback_effects(Order.ONE_DEVICE):
+        return False
+    return any(e.primitive is host_call_p for e in jaxprs.equations(jaxpr))
 
 
 def _run(mask: Any, *values: Any, action: Callable[..., None], order: Order) -> list[Any]:
@@ -61,7 +59,9 @@ def _run(mask: Any, *values: Any, action: Callable[..., None], order: Order) -> 
     narrowed = [widths.is_wide(dtype) and not widths.user_is_wide() for dtype in dtypes]
 
     def if_reached(mask: Any, *values: Any) -> None:
-        if mask and not interrupts.is_interrupted():
+        if interrupts.is_interrupted():
+            raise KeyboardInterrupt  # It ends the program, even in a loop that cannot be stopped.
+        if mask:
             triples = zip(values, dtypes, narrowed, strict=True)
             action(*(_from_words(x, dtype) if cut else x for x, dtype, cut in triples))
 
