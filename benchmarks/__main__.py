@@ -23,6 +23,7 @@ DEFAULT_PARTS = [
     "saved_model",
     "training",
     "shapes",
+    "tables",
     "interrupts",
     "unnoticed",
 ]

@@ -5,6 +5,7 @@ program stops with `Overflow`, and the call starts again with a larger one.
 """
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -230,10 +231,12 @@ def _pack(buffer_type: ArrayType, rest: Any, *items: Any) -> Any:
     dtype = buffer_type.dtype
 
     def pack() -> jax.Array:
-        if items and not any(isinstance(item, jax.Array) for item in items):
-            parts = [cast(np.array(items, dtype), dtype, weak=False)]
-        else:
-            parts = [cast(item, dtype, weak=False)[None] for item in items]
+        parts = []
+        for is_staged, run in itertools.groupby(items, lambda item: isinstance(item, jax.Array)):
+            if is_staged:
+                parts += [cast(item, dtype, weak=False)[None] for item in run]
+            else:
+                parts.append(cast(np.array([*run], dtype), dtype, weak=False))
         parts += [] if rest is None else [cast(rest, dtype, weak=False)]
         spare = buffer_type.shape[0] - sum(len(part) for part in parts)
         return jnp.concatenate([*parts, jnp.zeros((spare, *buffer_type.shape[1:]), dtype)])

@@ -250,6 +250,23 @@ def test_such_a_list_takes_no_equations_for_each_item():
     assert size(500) == size(50)
 
 
+def _best_sums(x):
+    best = [0] * len(x)
+    for i in range(2, len(x)):
+        best[i] = max(best[i - 1], best[i - 2] + int(x[i]))
+    return best
+
+
+@compiles
+def test_a_long_list_that_a_loop_fills(static):
+    return static(_best_sums)(np.arange(80) % 7)
+
+
+def test_that_loop_stays_rolled():
+    sizes = [len(primitives(dy2st.to_static(_best_sums), np.arange(n))) for n in (80, 800)]
+    assert sizes[0] == sizes[1]
+
+
 @compiles
 def test_such_a_list_can_still_do_all_that_a_list_can(static):
     def function(key):

@@ -53,10 +53,10 @@ class Verdict:
 
 
 def check(program: Program) -> Verdict:
-    with _source_file(program.source) as path, warnings.catch_warnings(record=True) as caught:
+    with source_file(program.source) as path, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        eager = list(_observe(program, _load(path), lambda function: function))
-        static = _observe(program, _load(path), dy2st.to_static)
+        eager = list(_observe(program, load(path), lambda function: function))
+        static = _observe(program, load(path), dy2st.to_static)
         difference = next(_differences(eager, static), None)
     causes = {_cause(str(w.message)) for w in caught if w.category is dy2st.FallbackWarning}
     raised = {seen["exception"].partition(":")[0] for seen in eager if seen["exception"]}
@@ -64,7 +64,7 @@ def check(program: Program) -> Verdict:
 
 
 @contextlib.contextmanager
-def _source_file(source: str) -> Iterator[Path]:
+def source_file(source: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"program_{next(_serial)}.py")
         path.write_text(source)
@@ -75,7 +75,7 @@ def _source_file(source: str) -> Iterator[Path]:
             linecache.cache.pop(str(path), None)
 
 
-def _load(path: Path) -> ModuleType:
+def load(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(path.stem, path)
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

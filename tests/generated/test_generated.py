@@ -18,6 +18,7 @@ from dy2st.runtime.kinds import integers
 from dy2st.staging import merge
 from dy2st.state.journal import Journal
 from dy2st.state.reads import Reads
+from tests.generated import tables
 from tests.generated.grammar import program, programs
 from tests.generated.harness import check, mismatches
 
@@ -41,6 +42,11 @@ def test_seeded_programs_match_eager_and_most_compile_whole():
 def test_programs_drawn_by_hypothesis_match_eager(generated):
     difference = check(generated).difference
     assert difference is None, f"{difference}\n{generated}"
+
+
+@pytest.mark.parametrize("seed", range(1000, 1006))
+def test_loops_over_tables_match_eager(seed):
+    assert not tables.difference(seed)
 
 
 def chains_test_the_wrong_bound(patch):

@@ -1,6 +1,7 @@
 """What can be done with a list whose length depends on an array. All else is refused."""
 
 import functools
+import math
 import operator
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -28,6 +29,7 @@ from dy2st.staging.columns import Parting, as_item, columns_of, mapped, row
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.rolling import choices
 from dy2st.staging.trace import Trace
+from dy2st.staging.trips import ExactPerTrip
 from dy2st.values import operations
 from dy2st.values.bounded_lists import BoundedList, BoundedRecords, tail_of
 from dy2st.values.lazy import force, same
@@ -35,7 +37,7 @@ from dy2st.values.operations import DECLINED, Args, Kwargs, Operation, Rank
 from dy2st.values.plain import NUMBERS, PLAIN, UNBOUND
 from dy2st.values.scalars import Scalar, as_count, as_index, as_number, size_as_number, staged
 
-_TABLE_LENGTH = 48
+_TABLE_LENGTH = 32
 
 
 def refusal() -> Refusal:
@@ -399,14 +401,22 @@ for _operation, _rule in _RULES.items():
     _operation.rule((list, deque), Rank.BOUNDED)(_if_bounded(_rule))
 
 
-def _as_table(trace: Trace, values: list[Any], index: Any, *new: Any) -> list[Any] | None:
-    """A long list of like numbers as a tail, if an array picks the place. Else that is a branch."""
+def _is_staged_place(index: Any) -> bool:
+    if isinstance(index, ExactPerTrip):
+        is_long = math.prod(axis.size for axis in index.axes) >= _TABLE_LENGTH
+        return is_long and type(index.sample) is int
     is_staged = isinstance(index, Tracer | Scalar) and not staged(index).shape
-    if type(values) is not list or len(values) < _TABLE_LENGTH or not is_staged:
-        return None
-    if tail_of(values) is not None or not has_kind(staged(index), "iu"):
+    return is_staged and has_kind(staged(index), "iu")
+
+
+def _as_table(trace: Trace, values: list[Any], index: Any, *new: Any) -> list[Any] | None:
+    """A long list of like numbers as a tail, whose items are picked without a branch for each."""
+    is_long = type(values) is list and len(values) >= _TABLE_LENGTH and tail_of(values) is None
+    if not is_long or not _is_staged_place(index):
         return None
     items = list(operations.iterate(values))
+    if isinstance(index, ExactPerTrip) and not new and all(type(item) in PLAIN for item in items):
+        return None  # Python can look these up for each trip.
     kinds = {(kind := scalar_type_of(item)) and kind.eager_type for item in (*items, *new)}
     is_alike = len(kinds) == 1 and None not in kinds
     tail = as_tail(trace, items) if is_alike else None
