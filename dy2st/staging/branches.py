@@ -262,7 +262,7 @@ def deliver(
         state = Snapshot(trace.journal.now(), {id(obj): (obj, new) for obj, new in changes})
         advanced = {k: it for exit in merge.groups[kind] for k, it in exit.advanced.items()}
         taken = all_of([alive, flag])
-        if isinstance(kind, Raised) and kind.type is not Overflow and not trace.errors.handlers:
+        if isinstance(kind, Raised) and kind.type is not Overflow:
             taken = paths.raising(taken)
         trace.park(Exit(kind, value, state, taken, axes[kind], advanced=advanced))
     value = merge.plans[main].install(trace, outputs)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import dy2st
 from dy2st.ir import direct
 from tests.modes import check_compiles, compiles, outcome
 
@@ -68,6 +67,13 @@ def roots(a, parents):
         a[parents[i]] += 1
 
 
+def with_a_handler(a, places):
+    try:
+        shuffle(a, places)
+    except IndexError:
+        a[0] = 0
+
+
 def shuffle_in_jax(a, places):
     a, places = jnp.asarray(a), jnp.asarray(places)
     for i in range(len(a)):
@@ -75,7 +81,7 @@ def shuffle_in_jax(a, places):
     return a
 
 
-LOOPS = shuffle, exchange, insertion_sort, sift_down, costly_arms, roots, shuffle_in_jax
+LOOPS = shuffle, exchange, insertion_sort, sift_down, costly_arms, roots, with_a_handler
 
 
 def run(static, function, places):
@@ -110,13 +116,13 @@ def copies_in_loops(module):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="the passes are for the CPU")
-@pytest.mark.parametrize("function", LOOPS)
+@pytest.mark.parametrize("function", [*LOOPS, shuffle_in_jax])
 def test_no_trip_copies_the_array(function, modules):
     check_compiles(lambda static: run(static, function, PLACES))
     assert modules and not any(map(copies_in_loops, modules))
 
 
-@pytest.mark.parametrize("function", [shuffle, exchange, roots])
+@pytest.mark.parametrize("function", [shuffle, exchange, roots, with_a_handler])
 def test_an_exception_leaves_the_arrays_as_they_were_at_its_line(function):
     def scenario(static):
         compiled = static(function)
@@ -153,15 +159,15 @@ def test_prints_before_an_exception_are_not_repeated(static):
     return [run(lambda _: compiled, function, each) for each in (with_a_bad_place(100), PLACES)]
 
 
-def test_an_exception_that_is_caught_needs_no_second_run(modules):
+@compiles
+def test_an_exception_that_is_caught(static):
     def function(a, places):
         for i in range(len(a)):
             try:
                 a[places[i]] += 1
-            except IndexError:
+            except IndexError as error:
+                print(error)
                 a[0] -= 1
 
-    compiled = dy2st.to_static(function, full_graph=True)
-    results = [run(lambda _, f=f: f, f, with_a_bad_place(9))[1] for f in (function, compiled)]
-    np.testing.assert_array_equal(*results)
-    assert len(modules) == 1
+    compiled = static(function)
+    return [run(lambda _: compiled, function, each) for each in (PLACES, with_a_bad_place(9))]

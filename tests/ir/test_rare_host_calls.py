@@ -3,6 +3,7 @@
 import io
 import re
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -92,3 +93,15 @@ def test_a_call_that_starts_again_with_more_room_has_a_bar_and_prints_once(capsy
     assert f(jnp.array(0.0), file := io.StringIO()) == 1998
     assert shown(file)[-1] == 1000
     assert capsys.readouterr().out.split() == ["0", "400", "800"]
+
+
+def test_prints_keep_their_order_with_those_of_other_programs(capsys):
+    @jax.jit
+    def slowly(x):
+        jax.debug.print("{}", jnp.linalg.matrix_power(x, 64)[0, 0], ordered=True)
+
+    static = dy2st.to_static(lambda x: print("static", x), full_graph=True)
+    for _ in range(3):
+        slowly(jnp.eye(300))
+        static(jnp.array(2))
+    assert capsys.readouterr().out == "1.0\nstatic 2\n" * 3

@@ -172,3 +172,32 @@ def test_only_independent_trips_become_one_product(step, is_independent):
     left = left_of(function, floats(20, 128), floats(128, 128), floats(12, 128))
     shapes = [e.outvars[0].aval.shape for e in left if e.primitive.name == "dot_general"]
     assert {10 in shape for shape in shapes} == {is_independent}
+
+
+@pytest.mark.parametrize("shift, is_independent", [(0, True), (1, False)])
+def test_trips_that_branch_become_array_operations(shift, is_independent):
+    def function(x, y):
+        def step(i, y):
+            arms = [
+                lambda: [y.at[i].set(jnp.tanh(row(x, i)))],
+                lambda: [y.at[i + shift].set(row(x, i) / 3)],
+            ]
+            return control.switch(row(x, i).sum() > 0, arms)
+
+        return repeat(10, step, y)
+
+    assert ("while" not in names_left(function, floats(10, 9), floats(12, 9))) == is_independent
+
+
+@pytest.mark.parametrize(
+    "change, left",
+    [
+        (lambda x: lax.stop_gradient(x.reshape(9)[None]).reshape(3, 3), []),
+        (lambda x: (x + 1) * (x + 1), ["add", "mul"]),
+        (lambda x: (x + 0.0) / (x + -0.0), ["add", "add", "div"]),
+        (lambda x: lax.reshape(x, (3, 3), (1, 0)), ["reshape"]),
+        (lambda x: x.astype(np.float16).astype(np.float32), ["convert_element_type"] * 2),
+    ],
+)
+def test_only_repeats_and_idle_operations_are_dropped(change, left):
+    assert names_left(lambda x: [change(x)], floats(3, 3)) == left

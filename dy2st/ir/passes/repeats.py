@@ -10,8 +10,9 @@ import numpy as np
 from jax.extend import core
 
 from dy2st.ir import jaxprs
+from dy2st.ir.integers import is_integer
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
-from dy2st.ir.rewriting import Builder, rewrite
+from dy2st.ir.rewriting import Builder, rewrite, value_of
 
 _SHARED = frozenset(
     """add and broadcast_in_dim clamp convert_element_type dynamic_slice eq ge gt iota le lt max min
@@ -57,6 +58,8 @@ def _same_as(builder: Builder, equation: Equation) -> Atom | None:
     if name == "select_n":
         is_same = all(case is operands[1] for case in operands[2:])
         return operands[1] if is_same and operands[1].aval == equation.outvars[0].aval else None
+    if name in ("add", "sub") and is_integer(operands[0]) and value_of(operands[1]) == 0:
+        return operands[0] if operands[0].aval == equation.outvars[0].aval else None
     if name in ("dynamic_slice", "dynamic_update_slice") and (part := _held(builder, equation)):
         if name == "dynamic_update_slice":
             return operands[0] if part is operands[1] else None
