@@ -23,6 +23,7 @@ from dy2st.ir.primitives.fence import fence_p
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite
 
+_SMALL_PART = 4
 _LOOPS = (loop_p, core.primitives.while_p, core.primitives.scan_p)
 _NEVER_FUSED = (*_LOOPS, core.primitives.cond_p)
 
@@ -35,7 +36,9 @@ def _written(equation: Equation) -> list[Atom]:
     """The large arrays whose memory its results could take over."""
     arrays: Sequence[Atom] = ()
     if equation.primitive is lax.dynamic_update_slice_p:
-        arrays = equation.invars[:1]
+        # A stencil's update costs about as much as a copy, and gains more from being fused.
+        is_small = _size(equation.invars[1]) * _SMALL_PART <= _size(equation.invars[0])
+        arrays = equation.invars[:is_small]
     elif equation.primitive is loop_p:
         arrays = Loop.of(equation.invars, equation.params).carries
     return [*filter(is_large, jaxprs.variables(arrays))]
