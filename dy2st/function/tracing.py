@@ -27,6 +27,7 @@ from dy2st.staging.exits import NORMAL, Exit, Jump
 from dy2st.staging.inner_gradients import recording_if_needed
 from dy2st.staging.padding import padded
 from dy2st.staging.records import TraceOptions
+from dy2st.staging.reshaping import without_pile_ups
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.operations import active
@@ -129,7 +130,8 @@ class Tracing:
 
         with lock, _deep_stack(), _collector_paused():
             try:
-                graph = recording_if_needed(lambda: rolling.lifting_if_possible(whole))
+                attempt = functools.partial(rolling.lifting_if_possible, whole)
+                graph = recording_if_needed(lambda: without_pile_ups(attempt))
             except RecursionError:
                 raise Refusal(
                     Reason.TOO_LARGE, "the depth of a value", site_of(self.invocation.target)

@@ -75,12 +75,14 @@ class Growth:
 
     def learn(self, place: Place, dims: Dims) -> None:
         """From the sizes with which trips begin, settle on the room."""
-        first = next(dim for exit, dim in dims.items() if not exit.region)
+        # The loop may start with no such array, as after `cache = None`.
+        origin = next((exit for exit in dims if not exit.region), next(iter(dims)))
+        first = dims[origin]
         before = self.head.get(place, first)
         after = [dim for exit, dim in dims.items() if exit in self.latest]
         changes = {(_of(dim) - _of(before)).constant for dim in after}
         self.steps.pop(place, None)
-        if len(changes) == 1 and (step := changes.pop()) is not None:
+        if not origin.region and len(changes) == 1 and (step := changes.pop()) is not None:
             self.steps[place] = first, step
         self.rooms[place] = functools.reduce(jax.core.max_dim, map(room, [first, *after]))
         growing = [dim for dim in after if _exceeds(room(dim), room(before))]

@@ -149,8 +149,14 @@ class FormBuilder:
     def _with_identity(self, obj: object, form: Form) -> Form:
         """All paths to a mutable object lead to one. A merged one may be the caller's own."""
         trace, twins = self.trace, self.trace.journal.twins(obj)
-        if trace.options.is_piece and not twins.isdisjoint(self._made):
+        others = [self._made[key][0] for key in twins if key in self._made]
+        if trace.options.is_piece and others:
             raise Refusal(Reason.UNCERTAIN_ALIAS, describe(obj))
+        is_part = trace.journal.may_be_part
+        is_shared = others or not twins.isdisjoint(trace.shadows.origins)
+        if is_shared and any(map(is_part, [obj, *others])):
+            subject = "handing out a view that a loop keeps slicing, beside its base,"
+            raise Refusal(Reason.UNSUPPORTED, subject)
         if (tag := trace.merges.identities.get(id(obj))) is not None:
             numbers, origins = trace.merges.outside_numbers, trace.shadows.origins
             originals = {n: origins[key].source for key, n in numbers.items() if key in twins}

@@ -158,7 +158,7 @@ class Loop(abc.ABC):
             self.check_merge(merge)
             plan = merge.plans[AGAIN]
             before, after = head.signatures(), plan.signatures()
-            if before == after:
+            if before == after and passes >= self._passes_to_spread_overlaps(plan):
                 self._remember(plan, merge, hints)
                 return head, body, merge
             history += [exit for exit in body.exits if exit.kind is AGAIN]
@@ -166,6 +166,13 @@ class Loop(abc.ABC):
         names = {id(cell): f"`{name}`" for name, cell in self.variables.cells.items()}
         obj = next(obj for obj, _ in plan.changes if before.get(id(obj)) != after[id(obj)])
         raise Refusal(Reason.UNSTABLE_LOOP, names.get(id(obj)) or "a part of " + describe(obj))
+
+    def _passes_to_spread_overlaps(self, plan: Plan) -> int:
+        """Each pass carries a detached view's overlaps on to one more variable."""
+        if not rolling.choices().shapes.detached:
+            return 0
+        arrays = [key for key in plan.slots if self.merge.slots[key].type.shape]
+        return min(len(arrays), MAX_PASSES - 1)
 
     def _seed(self, hints: dict[str, Forced]) -> Exit:
         """A made-up exit that says which variables will be carried, to save a pass."""

@@ -6,7 +6,7 @@ spoiled, which is refused only if it is used again.
 """
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
@@ -19,11 +19,13 @@ from dy2st.ir.arrays import placement, spec
 from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.sizes.size import Dim, Shape, Size, is_bounded, original
+from dy2st.staging import rolling
 from dy2st.staging.array_types import common_type, is_key, scalar_type_of, type_of
 from dy2st.staging.bounded_lists import as_tables, even_out
 from dy2st.staging.bounded_slots import Growth, SizeMerge, as_buffer, family_of, length_along
 from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.plans import Computed, Copy, Forced, Keep, Merged, OneOf, Plan, Slot, Take
+from dy2st.staging.reshaping import Shapes
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute
@@ -34,7 +36,7 @@ from dy2st.state.shadows import Unread
 from dy2st.values.bounded_lists import ENTRIES, tail_of
 from dy2st.values.choices import Choice
 from dy2st.values.lazy import force, peek, same
-from dy2st.values.numpy_arrays import NumpyBuffer
+from dy2st.values.numpy_arrays import NumpyBuffer, NumpyView
 from dy2st.values.plain import NUMBERS, UNBOUND
 from dy2st.values.protocol import Contents, StandIn
 from dy2st.values.scalars import Exact, FreeSize, Number, Scalar
@@ -259,20 +261,33 @@ class Merge:
         return is_one_kept and all(map(self.journal.birth, others))
 
     def _joining_shapes(self, options: list[_Option], kinds: list[Any]) -> list[Any]:
-        """Arrays of one rank and dtype are one class if one is bounded or a loop resizes it."""
+        """Arrays of one rank and dtype are one class if one is bounded or a loop resizes them."""
+        choices = rolling.choices()
+        limits = choices.shapes if choices.depth else Shapes()
+        if views := [value for _, value in options if type(value) is NumpyView]:
+            limits.check_views(views, is_carried=self._growth is not None)
         families: dict[Hashable, dict[int, Shape]] = {}
         for at, option in enumerate(options):
             if found := family_of(option.value):
                 families.setdefault(found[0], {})[at] = found[1]
         joined = list(kinds)
         for shapes in (s for s in families.values() if len(set(s.values())) > 1):
-            if not any(map(is_bounded, shapes.values())):
-                if not (self._growth and self._growth.joins_fixed_shapes):
-                    continue
-                self._growth.has_joined = True
-            for at in shapes:
-                joined[at] = kinds[min(shapes)]
+            if any(map(is_bounded, shapes.values())) or self._joins_fixed_shapes():
+                for at in shapes:
+                    joined[at] = kinds[min(shapes)]
+                # Options of one Choice stay apart, whatever their class.
+                limits.check_count(max(Counter(options[at].exit for at in shapes).values()))
+            else:
+                limits.check_count(len(set(shapes.values())))
         return joined
+
+    def _joins_fixed_shapes(self) -> bool:
+        if self._growth:
+            self._growth.has_joined |= self._growth.joins_fixed_shapes
+            return self._growth.joins_fixed_shapes
+        if are_joined := rolling.choices().shapes.are_joined:
+            self._current.inexact, self._current.is_promoted = "an array's shape", True
+        return are_joined
 
     def _kind(self, option: _Option) -> tuple[Any, ...]:
         value = option.value

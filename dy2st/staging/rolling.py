@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from dy2st.errors import Refusal, Site
+from dy2st.staging.reshaping import Shapes
 from dy2st.values.numpy_arrays import NumpyBuffer
 
 T = TypeVar("T")
@@ -28,6 +29,7 @@ logger = logging.getLogger("dy2st")
 class Rolling:
     """The choices of one trace."""
 
+    shapes: Shapes = field(default_factory=Shapes)
     may_lift: bool = False
     """Whether a rolled loop, or a write to a long list, may turn Python values into arrays."""
     has_lifted: bool = False
@@ -57,14 +59,14 @@ def choices() -> Rolling:
     return _rolling.get() or Rolling()
 
 
-def lifting_if_possible(trace_once: Callable[[], T]) -> T:
-    first = Rolling(may_lift=True)
+def lifting_if_possible(trace_once: Callable[[], T], shapes: Shapes) -> T:
+    first = Rolling(shapes, may_lift=True)
     try:
         return _with_choices(first, trace_once)
     except Refusal:
         if not first.has_lifted:
             raise
-    return _with_choices(Rolling(), trace_once)
+    return _with_choices(Rolling(shapes), trace_once)
 
 
 def _with_choices(rolling: Rolling, trace_once: Callable[[], T]) -> T:

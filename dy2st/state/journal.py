@@ -12,6 +12,7 @@ from dy2st.state.provenance import describe
 from dy2st.values.plain import Marker
 from dy2st.values.protocol import Contents
 
+_PART = Marker("PART")
 SPOILED = Marker("SPOILED")
 """A key of `Contents` whose value says why the rest can no longer be trusted. Most such objects
 are never used again, so the refusal waits for a use."""
@@ -179,6 +180,16 @@ class Journal:
             origins |= {(id(obj), path), *self._origins.get(id(obj), ())}
         for origin in origins:
             self._twins.setdefault(origin, {})[id(copy)] = copy
+
+    def link_part(self, copy: object, wholes: list[Any]) -> None:
+        """Note that `copy` stands for a part of one of the others, which live on beside it."""
+        self.link(copy, wholes, (), None)
+        self._origins[id(copy)].add(mark := (_PART, id(copy)))
+        self._twins[mark] = {id(copy): copy}
+
+    def may_be_part(self, obj: object) -> bool:
+        origins = self._origins.get(id(obj), ())
+        return any(type(origin) is tuple and origin[0] is _PART for origin in origins)
 
     def twins(self, obj: Any) -> set[int]:
         """The ids of the other objects that `obj` may be."""

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from dy2st.errors import Reason, Refusal
+from dy2st.errors import Reason, Refusal, Site
 from dy2st.host import conversions
 from dy2st.host.expressions import Applied, Constant, Form, Once, Spliced
 from dy2st.host.memory_order import Order, in_native_order, in_order, order_of, zeros_in_order
@@ -163,7 +163,8 @@ class NumpyView(NumpyArray):
         self.last_read: tuple[object, object, Any] = None, None, None
         """The base's data and JAX's trace when it was last read, and what that gave."""
         self.made_at = 0
-        """The journal's time, unless it came out of a merge."""
+        self.site: Site | None = None
+        """The journal's time and the user's line, unless it came out of a merge."""
         base.has_views = True
 
     @property

@@ -40,6 +40,7 @@ def read(array: Array, index: Index, is_in_range: bool = False, /, **options: An
         dropped = [axis for axis, item in enumerate(rest) if item is not WHOLE]
         if all(part.shape[axis] == 1 for axis in dropped):
             return lax.squeeze(part, dropped)
+    part = _with_an_item(part, rest) if is_in_range else part
     items: Array = part.at[rest].get(**options) if options else part[rest]
     return items
 
@@ -177,6 +178,16 @@ def _strided(array: Array, axis: int, step: int) -> Array:
 
 def _count(masked: Masked) -> Dim:
     return as_dim(masked.unknown) if masked.unknown else 0
+
+
+def _with_an_item(array: Array, index: Index) -> Array:
+    """JAX cannot gather along an empty axis, even where it turns out to gather nothing."""
+    for part, axis in with_axes(array.ndim, index) or ():
+        is_gathered = isinstance(part, Array) and part.dtype.kind in "iu"
+        if is_gathered and type(array.shape[axis]) is int and not array.shape[axis]:
+            widths = [(0, int(other == axis), 0) for other in range(array.ndim)]
+            array = lax.pad(array, jnp.zeros((), array.dtype), widths)
+    return array
 
 
 def _is_integer(part: Any) -> bool:

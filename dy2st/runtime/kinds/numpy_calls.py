@@ -15,7 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dy2st.errors import Reason, Refusal
+from dy2st.errors import Reason, Refusal, current_site
 from dy2st.host.expressions import Aspect, Code
 from dy2st.ir.arrays import cast
 from dy2st.ir.jax_compat import Tracer
@@ -44,8 +44,10 @@ from dy2st.runtime.kinds.numpy_parts import read_on_host
 from dy2st.runtime.kinds.numpy_subclasses import as_instances
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.sizes import measured_index, noted
+from dy2st.staging import rolling
 from dy2st.staging.branches import raise_if
 from dy2st.staging.redo import redo_in_python_if
+from dy2st.staging.reshaping import buffers_behind
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.call_values import ExactPerCall, Pin
@@ -269,6 +271,8 @@ class _Call:
         data = next(arrays) if arrays and example is not None else example
         if isinstance(example, np.ndarray):
             if (shared := self._sharing(example, made, part)) is not None:
+                if self._is_to_be_detached(shared):
+                    return self._detached(shared, example, data)
                 self.operands.note_read(shared, data)
                 return shared
         if not isinstance(data, Tracer):
@@ -280,6 +284,16 @@ class _Call:
         if isinstance(example, np.generic):
             return NumpyScalar(cast(data, data.dtype, weak=False), example.dtype)
         return as_number(data, type(example))
+
+    def _is_to_be_detached(self, array: NumpyArray) -> bool:
+        is_new = isinstance(array, NumpyView) and id(array) not in self.operands.arrays
+        return is_new and current_site() in rolling.choices().shapes.detached
+
+    def _detached(self, view: NumpyArray, example: Any, data: Any) -> NumpyBuffer:
+        data = cast(data, data.dtype, weak=False) if isinstance(data, Tracer) else np.array(data)
+        copy: NumpyBuffer = tracking.new(NumpyBuffer.like(example, data))
+        self.trace.journal.link_part(copy, buffers_behind(view))
+        return copy
 
     def _sharing(self, example: Any, made: dict[int, Any], part: int | None) -> NumpyArray | None:
         """The operand that a result is, or the view of one."""
@@ -302,7 +316,7 @@ class _Call:
             view = NumpyView(base, select, (), example.dtype)
         else:
             raise self._refusal()
-        view.made_at = self.trace.journal.now()
+        view.made_at, view.site = self.trace.journal.now(), current_site()
         return view
 
 
