@@ -3,7 +3,7 @@
 import collections
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -91,9 +91,34 @@ class Engine:
             key = jax.random.fold_in(jax.random.key(seed), self.position.step)
             self.steps.key = self.placement.replicate(key)
 
-    def train(self, work: Work, in_epoch: bool) -> Record:
-        steps = self.steps
-        record: Record = self._step(work, self._train, work, in_epoch)
+    @property
+    def longest_burst(self) -> int:
+        """How many calls `train` may be given, as it waits for none until it has made all."""
+        return max(1, _BYTES_IN_FLIGHT // (IN_FLIGHT + 1) // (self._weight_bytes + 1))
+
+    def train(self, works: Sequence[Work], in_epoch: bool) -> Record:
+        """Make these calls, or as many as end well, and give the last one's record."""
+        steps, start, snapshot = self.steps, self.position, self._since_begin
+        calls: list[tuple[Record, Sequence[int]]] = []
+        before = self._own_state(), snapshot.values(), 0
+        try:
+            for inputs, labels, sizes in works:
+                if calls:
+                    before = self._own_state(), snapshot.values(), len(calls)
+                if len(sizes) == 1:
+                    record = steps.train(inputs, labels)
+                else:
+                    record = steps.train_loop(inputs, labels, self.placement.replicate(len(sizes)))
+                calls.append((record, sizes))
+            self.position = start.after(tuple(calls), in_epoch)
+        except BaseException as error:
+            own, values, done = before
+            self._restore(own, snapshot, values)
+            self.position = start.after(tuple(calls[:done]), in_epoch)
+            _explain_labels(error, works[done])
+            raise
+        self._note_inputs(works[-1])
+        self._keep_pace(calls[-1][0], works)
         if steps.assigned != self._warned_of and steps.assigned:
             self._warned_of = steps.assigned
             warnings.warn(
@@ -102,21 +127,19 @@ class Engine:
                 "also keeps them in float32 under mixed precision",
                 stacklevel=3,
             )
-        return record
-
-    def _train(self, work: Work, in_epoch: bool) -> Record:
-        steps, count = self.steps, len(work.sizes)
-        if count == 1:
-            record: Record = steps.train(work.inputs, work.labels)
-        else:
-            record = steps.train_loop(work.inputs, work.labels, self.placement.replicate(count))
-        self.position = self.position.after(record, work.sizes, in_epoch)
-        return record
+        return calls[-1][0]
 
     def evaluate(self, work: Work) -> Record:
-        return self._step(work, self.steps.evaluate, work.inputs, work.labels)  # type: ignore[no-any-return]
+        try:
+            record: Record = self._step(work, self.steps.evaluate, work.inputs, work.labels)
+        except Exception as error:
+            _explain_labels(error, work)
+            raise
+        self._keep_pace(record, [work])
+        return record
 
     def predict(self, work: Work) -> Any:
+        """Its caller fetches each result, and so keeps the pace."""
         return self._step(work, self.steps.predict, *work.inputs)
 
     def _step(self, work: Work, action: Callable[..., Any], *args: Any) -> Any:
@@ -124,23 +147,19 @@ class Engine:
         own, values = self._own_state(), self._since_begin.values()
         try:
             result = action(*args)
-        except BaseException as error:
+        except BaseException:
             self._restore(own, self._since_begin, values)
-            if (
-                not work.labels
-                and action is not self.steps.predict
-                and isinstance(error, Exception)
-            ):
-                error.add_note("The data has no labels, so the loss and metrics get None for them.")
             raise
-        stacked = len(work.sizes) > 1
-        self.input_types = [(array.shape[stacked:], array.dtype) for array in work.inputs]
-        if action is not self.steps.predict:  # Its caller fetches each result.
-            self._keep_pace(result, self._weight_bytes + sum([a.nbytes for a in work.inputs]))
+        self._note_inputs(work)
         return result
 
-    def _keep_pace(self, result: Any, size: int) -> None:
+    def _note_inputs(self, work: Work) -> None:
+        stacked = len(work.sizes) > 1
+        self.input_types = [(array.shape[stacked:], array.dtype) for array in work.inputs]
+
+    def _keep_pace(self, result: Any, works: Sequence[Work]) -> None:
         """Once too many steps are in flight, wait until just a few are."""
+        size = len(works) * (self._weight_bytes + sum([a.nbytes for a in works[0].inputs]))
         self._latest.append(result)
         self._unawaited += size
         if self._unawaited > _BYTES_IN_FLIGHT and len(self._latest) > IN_FLIGHT:
@@ -161,3 +180,8 @@ class Engine:
     ) -> None:
         self.steps.optimizer_arrays, self.steps.scale, self.steps.key, self.position = own
         snapshot.restore(values)
+
+
+def _explain_labels(error: BaseException, work: Work) -> None:
+    if not work.labels and isinstance(error, Exception):
+        error.add_note("The data has no labels, so the loss and metrics get None for them.")

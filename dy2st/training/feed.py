@@ -14,7 +14,7 @@ from dy2st.training.placement import Placement
 from dy2st.training.prefetch import prefetched
 from dy2st.training.schema import Batch
 
-_BURST, _BURST_BYTES = 15, 2**20
+_BURST, _BURST_BYTES = 15, 2**21
 
 
 class Work(NamedTuple):
@@ -74,11 +74,12 @@ def feed(
             yield Work(*placement.put(stacked, training, stacked=True), sizes)
 
 
-def in_bursts(works: Iterator[Work]) -> Iterator[Work]:
-    """Several small ones are made at a time, so that the device need not be woken for each."""
+def in_bursts(works: Iterator[Work], longest: int) -> Iterator[list[Work]]:
+    """Small ones go several at a time, as the host's work around each call would outweigh it."""
     for first in works:
         size = sum(array.nbytes for array in (*first.inputs, *first.labels))
-        yield from [first, *itertools.islice(works, min(_BURST_BYTES // (size + 1), _BURST))]
+        count = min(_BURST_BYTES // (size + 1), _BURST, longest - 1)
+        yield [first, *itertools.islice(works, count)]
 
 
 def _stacked(arrays: tuple[Any, ...]) -> Any:

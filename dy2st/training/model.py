@@ -175,7 +175,7 @@ class Model:
     def train_batch(self, inputs: Any, labels: Any = None) -> float:
         """Take one step, and return the loss before it."""
         self._require("train_batch", optimizer=True)
-        record = self._engine.train(self._work(inputs, labels), in_epoch=False)
+        record = self._engine.train([self._work(inputs, labels)], in_epoch=False)
         loss, failed = record["outcome"].tolist()
         if failed:
             warn_of_failure()

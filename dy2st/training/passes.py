@@ -23,7 +23,7 @@ def evaluate(engine: Engine, source: Source, verbose: int) -> dict[str, float]:
         contextlib.closing(feed(source, engine.placement)) as works,
     ):
         for work in works:
-            tally = tally.add(engine.evaluate(work), work.sizes)
+            tally = tally.add(((engine.evaluate(work), work.sizes),))
             progress.advance(1, lambda: tally.settled(IN_FLIGHT).logs(engine.metrics))  # noqa: B023
         tally = tally.settled()
         if not tally.batches:

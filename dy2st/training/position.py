@@ -1,15 +1,13 @@
 """How far a training run has come."""
 
 import json
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from dy2st.training import processes
 from dy2st.training.random_streams import States, to_text
-from dy2st.training.steps import Record
-from dy2st.training.tally import Tally
+from dy2st.training.tally import Pending, Tally
 
 
 class Position(NamedTuple):
@@ -29,12 +27,13 @@ class Position(NamedTuple):
     streams: States | None = None
     """The random streams that this process's run drew from, as they must be for it to go on."""
 
-    def after(self, record: Record, sizes: Sequence[int], in_epoch: bool) -> "Position":
-        """After a step on each of these batches."""
+    def after(self, calls: Pending, in_epoch: bool) -> "Position":
+        """After a step on each batch of these calls."""
         step, epoch, batch, tally, *rest = self
+        count = sum([len(sizes) for _, sizes in calls])
         if in_epoch:
-            batch, tally = batch + len(sizes), tally.add(record, sizes)
-        return Position._make((step + len(sizes), epoch, batch, tally, *rest))
+            batch, tally = batch + count, tally.add(calls)
+        return Position._make((step + count, epoch, batch, tally, *rest))
 
     def to_json(self) -> dict[str, Any]:
         """All processes must call it together."""

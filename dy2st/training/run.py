@@ -136,19 +136,20 @@ class Run:
         with contextlib.closing(works):
             # The user's code must not run early, nor find its changes to the data ignored.
             is_plain = source.user_code is None and not self._watchers
-            for work in in_bursts(works) if is_plain else works:
+            is_plain &= not any(saver.every_steps for saver in self._savers)
+            for burst in in_bursts(works, engine.longest_burst if is_plain else 1):
                 before = engine.position
                 if not (before.epoch or before.batch):
-                    engine.placement.warn_if_uneven(work.sizes[0])
+                    engine.placement.warn_if_uneven(burst[0].sizes[0])
                 if not engine.training:  # A callback has evaluated.
                     engine.begin(training=True)
-                engine.train(work, in_epoch=True)
+                engine.train(burst, in_epoch=True)
                 self._warn_of_failure()
                 for callback in self._watchers:
                     callback.on_batch_end(engine.position.step, self._logs())
                 for saver in self._savers:
                     saver.after_steps(before.step, engine.position.step)
-                progress.advance(len(work.sizes), self._shown_logs)
+                progress.advance(engine.position.step - before.step, self._shown_logs)
                 if self._model.stop_training:
                     break
         if not engine.position.batch:

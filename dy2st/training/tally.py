@@ -32,9 +32,9 @@ class Tally(NamedTuple):
     """For each of the loss's extras, its sum and the number of examples that had it."""
     pending: Pending = ()
 
-    def add(self, record: Record, sizes: Sequence[int]) -> "Tally":
-        """Count one step's record, or the stacked records of several."""
-        tally = Tally(*self[:-1], (*self.pending, (record, sizes)))
+    def add(self, calls: Pending) -> "Tally":
+        """Count each call's record, which is stacked if it took several steps."""
+        tally = self._replace(pending=self.pending + calls)
         is_due = len(tally.pending) >= 2 * _COUNTED_TOGETHER
         return tally.settled(_COUNTED_TOGETHER) if is_due else tally
 
@@ -103,7 +103,7 @@ def _summed(old: dict[str, Any], new: Sequence[dict[str, Any]]) -> dict[str, Any
     sums, arrays = dict(old), collections.defaultdict(list)
     for totals in new:
         for key, value in totals.items():
-            arrays[key].append(np.asarray(value))
+            arrays[key].append(np.asarray(value)[()])
     for key, values in arrays.items():
         wide = np.int64 if all(value.dtype.kind in "biu" for value in values) else np.float64
         sums[key] = sum(values, sums.get(key, 0) + wide(0))
