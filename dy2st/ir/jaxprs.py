@@ -1,6 +1,7 @@
 """Making, reading and rebuilding jaxprs, in the same way on each version of JAX."""
 
 import functools
+import math
 import operator
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -94,6 +95,12 @@ def effects_of(body: Sequence[Equation]) -> frozenset[Any]:
     """Those on mutable arrays are left out: they name an input by its place."""
     plain = (e for e in body if e.effects and not any(map(is_ref, e.invars)))
     return frozenset(effect for equation in plain for effect in equation.effects)
+
+
+def size_of(atom: Atom) -> float:
+    """Its number of elements, which is infinite if that is not fixed."""
+    count = math.prod(getattr(atom.aval, "shape", ()))
+    return count if isinstance(count, int) else math.inf
 
 
 def is_ref(atom: Atom) -> bool:

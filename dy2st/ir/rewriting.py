@@ -47,6 +47,14 @@ class Builder:
         else:
             names.update(zip(equation.outvars, results, strict=True))
 
+    def descend(self, equation: Equation, change: Pass) -> list[Atom] | None:
+        """The rule that applies `change` to the jaxprs in an equation."""
+        changed = jaxprs.with_inner(equation, change)
+        if changed is equation:
+            return None
+        self.add(changed)
+        return list(changed.outvars)
+
     def inline(self, jaxpr: Jaxpr, inputs: Sequence[Atom]) -> list[Atom]:
         """Add a copy of the jaxpr's equations, and give its outputs."""
         names = dict(zip(jaxprs.inputs_of(jaxpr), inputs, strict=True))

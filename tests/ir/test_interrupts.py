@@ -1,10 +1,12 @@
 """Ctrl-C in a compiled loop that never ends. A process of its own can be killed if that fails."""
 
+import itertools
 import subprocess
 import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 from dy2st.ir import interrupts
@@ -116,3 +118,24 @@ def test_a_counted_while_is_not_waited_for():
     assert not ends(lambda n: jax.lax.while_loop(lambda i: i < n, lambda i: i * 2, 0))
     chase = lambda s: (s[0] + 1, s[1] + 1)  # noqa: E731
     assert not ends(lambda n: jax.lax.while_loop(lambda s: s[0] < s[1], chase, (0, n)))
+
+
+@compiles
+def test_a_tiny_loop_makes_each_trip_once_however_many_there_are(static):
+    @static
+    def count_to(limit):
+        total = 0
+        for index in itertools.count():
+            total += index % 7
+            if index + 1 >= limit:
+                return index, total
+
+    @static
+    def count_down(left):
+        trips = 0
+        while left > 0:
+            left, trips = left - 1, trips + 1
+        return trips
+
+    limits = [np.int32(n) for n in (0, 1, 4095, 4096, 4097, 8192, 10_000)]
+    return [(count_to(np.array(limit)), count_down(np.array(limit))) for limit in limits]

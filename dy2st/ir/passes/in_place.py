@@ -8,7 +8,6 @@ the first, so each trip would copy all of it. Here such a read gets a fence, whi
 """
 
 import functools
-import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,16 +27,14 @@ _LOOPS = (loop_p, core.primitives.while_p, core.primitives.scan_p)
 _NEVER_FUSED = (*_LOOPS, core.primitives.cond_p)
 
 
-def _size(atom: Atom) -> int:
-    return int(math.prod(getattr(atom.aval, "shape", ())))
-
-
 def _written(equation: Equation) -> list[Atom]:
     """The large arrays whose memory its results could take over."""
     arrays: Sequence[Atom] = ()
     if equation.primitive is lax.dynamic_update_slice_p:
         # A stencil's update costs about as much as a copy, and gains more from being fused.
-        is_small = _size(equation.invars[1]) * _SMALL_PART <= _size(equation.invars[0])
+        is_small = jaxprs.size_of(equation.invars[1]) * _SMALL_PART <= jaxprs.size_of(
+            equation.invars[0]
+        )
         arrays = equation.invars[:is_small]
     elif equation.primitive is loop_p:
         arrays = Loop.of(equation.invars, equation.params).carries
@@ -75,7 +72,9 @@ def _endangered_reads(jaxpr: Jaxpr) -> dict[Atom, list[Atom]]:
         passed |= bool(written) << place
         for var in jaxprs.variables(equation.invars):
             ways[var] = ways.get(var, passed) & passed
-            is_part = all(_size(result) < _size(var) for result in equation.outvars)
+            is_part = all(
+                jaxprs.size_of(result) < jaxprs.size_of(var) for result in equation.outvars
+            )
             if var in writes and is_part and not passed >> writes[var][1] & 1:
                 found[equation.outvars[0]].append(writes[var][0])
         writes |= dict.fromkeys(written, (equation.outvars[0], place))
@@ -123,11 +122,7 @@ def _in_a_loop(jaxpr: Jaxpr) -> Jaxpr:
 
 def _outside(builder: Builder, equation: Equation) -> list[Atom] | None:
     is_loop = equation.primitive in _LOOPS
-    changed = jaxprs.with_inner(equation, _in_a_loop if is_loop else read_before_writing)
-    if changed is equation:
-        return None
-    builder.add(changed)
-    return list(changed.outvars)
+    return builder.descend(equation, _in_a_loop if is_loop else read_before_writing)
 
 
 @jaxprs.once_per_jaxpr

@@ -6,7 +6,6 @@ a long reduction. It also runs on one thread, so large operations are better lef
 """
 
 import functools
-import math
 from typing import Any
 
 from jax import lax
@@ -15,7 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from dy2st.ir import jaxprs, widths
-from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
 from dy2st.ir.passes.loop_lowering import lower_loops_to_run
 from dy2st.ir.passes.small_algebra import product_sizes
 from dy2st.ir.passes.writing_arms import is_large, updated_input
@@ -41,10 +40,6 @@ _REDUCTIONS = frozenset(
 )
 
 
-def _size(atom: Atom) -> int:
-    return int(math.prod(atom.aval.shape))
-
-
 def is_plain_arithmetic(equation: Equation) -> bool:
     return equation.primitive.name in _BY_RESULT or equation.primitive.name in _REDUCTIONS
 
@@ -56,12 +51,12 @@ def _fits(equation: Equation) -> bool:
     if equation.primitive is fence_p:
         return True
     if name == "dynamic_update_slice":
-        return _size(equation.invars[1]) <= _MAX_ELEMENTS
+        return size_of(equation.invars[1]) <= _MAX_ELEMENTS
     if name == "dot_general":
         return _product_fits(equation)
     if name in _REDUCTIONS:
-        return _size(equation.invars[0]) <= _MAX_REDUCED
-    return name in _BY_RESULT and all(_size(var) <= _MAX_ELEMENTS for var in equation.outvars)
+        return size_of(equation.invars[0]) <= _MAX_REDUCED
+    return name in _BY_RESULT and all(size_of(var) <= _MAX_ELEMENTS for var in equation.outvars)
 
 
 def _product_fits(equation: Equation) -> bool:
@@ -121,11 +116,7 @@ def _as_kernel(like: Jaxpr, builder: Builder, equation: Equation) -> list[Atom] 
         updated = jaxprs.variables(_updated(equation))
         call = functools.partial(_call_kernel, alone, [var in updated for var in inputs])
         return builder.replace(equation, call, inputs)
-    inner = jaxprs.with_inner(equation, fuse_small_loops)
-    if inner is equation:
-        return None
-    builder.add(inner)
-    return list(inner.outvars)
+    return builder.descend(equation, fuse_small_loops)
 
 
 @jaxprs.once_per_jaxpr

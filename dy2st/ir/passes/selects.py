@@ -29,11 +29,6 @@ _CHEAP = frozenset(
 _FREE = frozenset(("jit", "name", "stop_gradient", "dy2st_gate"))
 
 
-def _size(atom: Atom) -> int | None:
-    size = math.prod(atom.aval.shape)
-    return size if type(size) is int else None
-
-
 def _is_cheap(jaxpr: Jaxpr, in_place: bool) -> bool:
     """With `in_place`, an update costs only what it writes."""
     elements = count = 0
@@ -43,11 +38,11 @@ def _is_cheap(jaxpr: Jaxpr, in_place: bool) -> bool:
             return False
         atoms = [*equation.outvars, *equation.invars[: "slice" not in name]]
         atoms = equation.invars[1:2] if in_place and name == "dynamic_update_slice" else atoms
-        sizes = [_size(atom) for atom in atoms]
-        if None in sizes:
+        sizes = [*map(jaxprs.size_of, atoms)]
+        if math.inf in sizes:
             return False
         if name not in _FREE:
-            elements, count = elements + max(filter(None, sizes), default=0), count + 1
+            elements, count = elements + int(max(sizes, default=0)), count + 1
         if elements > _MAX_CHEAP_ELEMENTS or count > _MAX_CHEAP_EQUATIONS:
             return False
     return True

@@ -13,14 +13,17 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from dy2st.ir import jaxprs, widths
+from dy2st.ir import jaxprs, paths, widths
 from dy2st.ir.arrays import cast, spec
 from dy2st.ir.interrupts import PAGE_SIZE
-from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
+from dy2st.ir.passes.kernels import is_plain_arithmetic
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, constants_of, rewrite
 
 PAGE = spec((PAGE_SIZE,), np.uint8)
+_TINY, _BURST = 64, 4096
+"""A loop of so few operations on scalars looks at the page only once in so many trips."""
 
 
 def _called(equation: Equation) -> Jaxpr | None:
@@ -115,13 +118,41 @@ def _stoppable_arm(arm: Jaxpr) -> Jaxpr:
     return core.ClosedJaxpr(jaxprs.build(inputs, outputs, builder.equations, arm.jaxpr), [])
 
 
+def _is_tiny(body: Jaxpr) -> bool:
+    """Whether a look at the page would be a good part of a trip."""
+    equations = list(jaxprs.equations(body))
+    return len(equations) <= _TINY and all(
+        (is_plain_arithmetic(e) or e.primitive.name == "cond" or _called(e) or paths.is_mark(e))
+        and all(size_of(atom) <= 1 for atom in e.outvars)
+        for e in equations
+    )
+
+
+def _burst(loop: Loop, *inputs: Any) -> list[Any]:
+    """Stands for the loop's body, and makes many trips. One counter also says why they ended, as
+    XLA keeps each carry in memory."""
+    split = len(loop.constants)
+    number, going, first_run = inputs[split : split + 3]
+
+    def trip(state: list[Any]) -> list[Any]:
+        position = cast(number * _BURST + state[0], number.dtype, number.aval.weak_type)
+        again, *new = widths.run(loop.body, *inputs[:split], position, going, first_run, *state[1:])
+        return [lax.select(again, state[0] + 1, np.int32(_BURST + 1)), *new]
+
+    start = [np.int32(0), *inputs[split + 3 :]]
+    made, *carries = lax.while_loop(lambda state: state[0] < _BURST, trip, start)
+    return [made == _BURST, *carries]
+
+
 def _loop(loop: Loop, page: Atom) -> Loop:
     body, builder = stoppable(loop.body), Builder()
     *inputs, inner_page = body.invars
     again, *outputs = body.outvars
+    if is_tiny := loop.count is None and _is_tiny(body):
+        again, *outputs = builder.emit(functools.partial(_burst, loop), inputs)
     if loop.count is None:
         [again] = builder.emit_pure(_goes_on, inner_page, loop.index, again)
-    equations = [*body.eqns, *builder.equations]
+    equations = builder.equations if is_tiny else [*body.eqns, *builder.equations]
     body = jaxprs.build([inner_page, *inputs], [again, *outputs], equations, body)
     return replace(loop, body=body, constants=[page, *loop.constants])
 

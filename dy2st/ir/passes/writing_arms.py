@@ -3,7 +3,6 @@
 XLA copies the array on its way through a conditional, but lets a loop update it in place.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +23,7 @@ _FLAG, _INDEX = spec((), np.bool_), spec((), np.int32)
 
 def is_large(atom: Atom) -> bool:
     """Whether a copy of it would cost more than what avoids one."""
-    return bool(math.prod(getattr(atom.aval, "shape", ())) >= _FEWEST_ELEMENTS)
+    return jaxprs.size_of(atom) >= _FEWEST_ELEMENTS
 
 
 def updated_input(arm: Jaxpr, atom: Atom) -> int | None:
