@@ -1,6 +1,6 @@
 """Compares eager with static on many generated programs.
 
-    python -m tests.generated.run --programs 5000 --seed 0 --keep-going --shrink
+    python -m tests.generated.run --programs 5000 --seed 0 --jobs 2 --keep-going --shrink
 
 Program number `i` of a run has the seed `seed + i`, so `--programs 1` with that seed repeats it.
 Without its optimizations XLA stalls on a rare program, which is listed: try it with --optimize.
@@ -9,6 +9,7 @@ Without its optimizations XLA stalls on a rare program, which is listed: try it 
 import argparse
 import contextlib
 import gc
+import itertools
 import multiprocessing
 import os
 import subprocess
@@ -41,31 +42,53 @@ def _work(seeds: Iterable[int], options: argparse.Namespace, results: Connection
                 verdict = check(generated := reduce(generated, verdict))
             text = f"# Seed {seed}: {verdict.difference or verdict.fallbacks}\n{generated}\n\n"
         results.send(text)
+        if count == 1:
+            gc.freeze()  # Each full collection would go through all of JAX again.
         if count % _CLEAR_EVERY == 0:
             jax.clear_caches()
             gc.collect()
 
 
-def verdicts(options: argparse.Namespace) -> Iterator[tuple[int, Verdict | None]]:
-    """None for a program that stalls or ends its process. A new process takes the rest."""
-    seeds = deque(range(options.seed, options.seed + options.programs))
-    context = multiprocessing.get_context("spawn")
-    while seeds:
-        results, sender = context.Pipe(duplex=False)
-        worker = context.Process(target=_work, args=(list(seeds), options, sender))
-        worker.start()
+class _Worker:
+    """A process that checks these seeds. After a stall or a crash, a new one takes the rest."""
+
+    def __init__(self, seeds: Iterable[int], options: argparse.Namespace) -> None:
+        self.seeds, self.options, self.process = deque(seeds), options, None
+        self.start()
+
+    def start(self) -> None:
+        self.stop()
+        context = multiprocessing.get_context("spawn")
+        self.results, sender = context.Pipe(duplex=False)
+        self.process = context.Process(target=_work, args=([*self.seeds], self.options, sender))
+        self.process.start()
         sender.close()
-        try:
-            while seeds:
-                verdict = _next(results, options.seconds)
-                text = _next(results, 10 * options.seconds) if verdict else None
-                print(text or "", end="", flush=True)
-                yield seeds.popleft(), verdict
-                if text is None:
-                    break
-        finally:
-            worker.kill()
-            worker.join()
+
+    def stop(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.join()
+
+    def next_verdict(self) -> Verdict | None:
+        verdict = _next(self.results, self.options.seconds)
+        text = _next(self.results, 10 * self.options.seconds) if verdict else None
+        print(text or "", end="", flush=True)
+        self.seeds.popleft()
+        if text is None and self.seeds:
+            self.start()
+        return verdict
+
+
+def verdicts(options: argparse.Namespace) -> Iterator[tuple[int, Verdict | None]]:
+    """None for a program that stalls or ends its process."""
+    seeds = range(options.seed, options.seed + options.programs)
+    workers = [_Worker(seeds[job :: options.jobs], options) for job in range(options.jobs)]
+    try:
+        for seed, worker in zip(seeds, itertools.cycle(workers)):
+            yield seed, worker.next_verdict()
+    finally:
+        for worker in workers:
+            worker.stop()
 
 
 def _next(results: Connection, seconds: float):
@@ -87,6 +110,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--programs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--breaks", type=float, default=BREAKS, help="share with graph breaks")
     parser.add_argument("--keep-going", action="store_true", help="go on after a difference")
     parser.add_argument("--shrink", action="store_true", help="reduce each program shown")
