@@ -1,3 +1,5 @@
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -212,6 +214,20 @@ def test_another_generator_is_refused():
     draw = whole(lambda key, x: jax.random.normal(key, x[x > 0].shape))
     with pytest.raises(dy2st.ConversionError, match="random_bits"):
         draw(jax.random.key(0, impl="rbg"), X)
+
+
+@pytest.mark.skipif(
+    "num_streams" not in inspect.signature(jax.random.bits).parameters, reason="needs a newer JAX"
+)
+@compiles
+def test_several_streams_of_one_draw_are_each_as_in_eager_mode(static):
+    @static
+    def draw(x, limit):
+        count = len(x[x > limit])
+        key = jax.random.key(3)
+        return [jax.random.bits(key, shape, num_streams=4) for shape in [(count, 2), (2, count)]]
+
+    return above(draw)
 
 
 @compiles

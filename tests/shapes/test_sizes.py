@@ -96,6 +96,8 @@ def test_cases_cover_each_value_once_and_settle_the_question(test):
     [
         (jax.numpy.sum, True),
         (jax.nn.softmax, True),
+        (jax.nn.one_hot, True),
+        (jax.ops.segment_sum, True),
         (jax.scipy.special.entr, True),
         (jax.image.resize, True),
         (jax.scipy.interpolate.RegularGridInterpolator.__call__, True),

@@ -272,7 +272,7 @@ def _compares_forms(asker: FrameType) -> bool:
 
 
 _ACTS_ON_SHAPES = tuple(
-    f"jax._src.{package}" for package in ("numpy", "nn", "scipy", "image", "third_party")
+    f"jax._src.{package}" for package in ("numpy", "nn", "ops", "scipy", "image", "third_party")
 )
 
 

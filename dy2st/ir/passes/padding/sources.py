@@ -82,8 +82,7 @@ def _empty(step: Step) -> Any:
 def _random(step: Step, keys: Array) -> Any:
     """In JAX's default generator, what an item draws depends only on how many come before it."""
     shape = tuple(map(original, step.params["shape"]))
-    is_default = str(jax.random.key_impl(keys)) == "threefry2x32"
-    step.require(is_default and step.params.get("num_streams") is None)
+    step.require(str(jax.random.key_impl(keys)) == "threefry2x32")
     if not is_bounded(shape):
         return step.bind(keys)
     step.require(bool(jax.threefry_partitionable.value))
@@ -91,4 +90,5 @@ def _random(step: Step, keys: Array) -> Any:
     if not is_bounded(shape[1:]):
         return step.bind(keys, shape=rooms)
     places = buffers.flat_positions(rooms, [*map(step.length, shape)])
-    return buffers.take(step.bind(keys, shape=(math.prod(rooms),)), keys.ndim, places)
+    streams = step.bind(keys, shape=(math.prod(rooms),))  # One array, or in newer JAX a list.
+    return jax.tree.map(lambda drawn: buffers.take(drawn, keys.ndim, places), streams)
