@@ -277,7 +277,7 @@ def test_long_loop_with_index_branches_keys_and_attribute_state(static):
             box.t += 1
         return loss
 
-    return f(jax.random.key(0)), f(jax.random.key(1)), box, type(box.t).__name__
+    return f(jax.random.key(0)), f(jax.random.key(1)), box, isinstance(box.t, int)
 
 
 @compiles

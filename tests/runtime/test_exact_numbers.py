@@ -56,6 +56,7 @@ def test_a_redone_call_repeats_no_effect():
     check_agrees(scenario)
 
 
+@jax.enable_x64(False)
 def test_overflow_is_an_error_where_python_cannot_take_over():
     with pytest.raises(dy2st.ConversionError, match="more than 64 bits"):
         dy2st.to_static(factorial, full_graph=True)(jnp.array(25))
@@ -124,7 +125,7 @@ def test_results_are_numbers_that_still_answer_as_arrays():
     count, mean, flag = dy2st.to_static(lambda x: (int(x[0]), float(x[1]), bool(x[0])))(jnp.ones(2))
     assert isinstance(count, int) and isinstance(mean, float) and flag is True
     assert json.dumps({"a": count, "b": mean}) == '{"a": 1, "b": 1.0}' and "ab"[count] == "b"
-    assert (count.item(), count.shape, count.ndim, mean.dtype) == (1, (), 0, jnp.float32)
+    assert (count.item(), count.shape, count.ndim, mean.dtype) == (1, (), 0, jnp.ones(2).dtype)
     assert count.astype(jnp.float32) == 1 and mean.block_until_ready() == 1
     assert type(pickle.loads(pickle.dumps(mean))) is float and f"{mean!r} {count}" == "1.0 1"
     half, halves = np.ones(2, np.float16), jnp.ones(2, jnp.float16)
@@ -140,6 +141,7 @@ def test_results_are_numbers_that_still_answer_as_arrays():
         count.nothing
 
 
+@jax.enable_x64(False)
 def test_a_device_without_doubles_refuses_visibly(monkeypatch):
     monkeypatch.setattr(dy2st.ir.widths, "has_float64", lambda: False)
     with pytest.warns(dy2st.FallbackWarning, match="64-bit float"):

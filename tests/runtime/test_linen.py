@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from tests.modes import compiles, falls_back
 
-X = jnp.array([[0.5, -1.0, 2.0], [1.5, 0.25, -0.5]])
+X = jnp.array([[0.5, -1.0, 2.0], [1.5, 0.25, -0.5]], jnp.float32)  # As Linen's statistics are.
 
 
 def applied(static, forward, **options):

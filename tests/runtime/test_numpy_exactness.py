@@ -256,6 +256,7 @@ def test_a_callers_errstate_is_obeyed():
             f(np.zeros(1))
 
 
+@jax.enable_x64(False)
 def test_a_device_without_doubles_is_refused(monkeypatch):
     monkeypatch.setattr(widths, "has_float64", lambda: False)
     f = dy2st.to_static(lambda x: np.sqrt(x), full_graph=True)

@@ -15,6 +15,12 @@ logger = logging.getLogger("tests.reporting")
 
 
 @compiles
+def test_a_weak_array_of_64_bits_is_printed_as_weak(static):
+    with jax.enable_x64(True):
+        static(lambda x, n: print([x * 2, n]))(jnp.asarray(1.1), jnp.asarray(2**40))
+
+
+@compiles
 def test_every_way_of_formatting(static):
     @dataclasses.dataclass
     class Point:
