@@ -50,6 +50,6 @@ def trimmed(buffer: Any, *sizes: Any) -> Any:
     part = tuple(slice(None if size is None else max(int(np.asarray(size)), 0)) for size in sizes)
     if isinstance(buffer, np.ndarray):
         return buffer[part]
-    if widths.is_wide(buffer.dtype) and not widths.user_is_wide():
+    if widths.is_narrowed(buffer.dtype):
         return np.asarray(buffer)[part]
     return jax.device_put(np.asarray(buffer)[part].copy()) if _is_on_host(buffer) else buffer[part]

@@ -77,6 +77,11 @@ def is_wide(dtype: Any) -> bool:
     return dtype in _WIDE or (isinstance(dtype, type | str) and np.dtype(dtype) in _WIDE)
 
 
+def is_narrowed(dtype: Any) -> bool:
+    """Whether JAX, as the user has set it, would cut a value of this dtype to 32 bits."""
+    return is_wide(dtype) and not user_is_wide()
+
+
 def type_of(value: Any) -> ArrayType:
     """`jax.typeof`, with NumPy's and Python's own widths."""
     with wide():

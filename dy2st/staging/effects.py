@@ -195,10 +195,7 @@ def _stage(
     trace.notes.host_sources |= dict.fromkeys(sources)
     trace.budget.operations += 1
 
-    are_weak = [
-        a.weak_type and not a.shape and (widths.user_is_wide() or not widths.is_wide(a.dtype))
-        for a in arrays
-    ]
+    are_weak = [a.weak_type and not a.shape and not widths.is_narrowed(a.dtype) for a in arrays]
 
     def run(token: Any, *arrays: Any) -> None:
         call = _calls.get(int(token)) or Call({}, is_waiting=False)

@@ -5,6 +5,9 @@ import operator
 import random
 
 import jax
+import jax.example_libraries.stax
+import jax.experimental.ode
+import jax.flatten_util
 import pytest
 
 from dy2st.ir.sizes import cases
@@ -101,7 +104,12 @@ def test_cases_cover_each_value_once_and_settle_the_question(test):
         (jax.scipy.special.entr, True),
         (jax.image.resize, True),
         (jax.scipy.interpolate.RegularGridInterpolator.__call__, True),
+        (jax.example_libraries.stax.Dense, True),
+        (jax.experimental.ode.odeint, True),
+        (jax.flatten_util.ravel_pytree, True),
         (jax.lax.slice, False),
+        (jax.random.uniform, False),
+        (jax.vmap, False),
     ],
 )
 def test_jax_keeps_the_code_that_acts_on_sizes_where_it_is_expected(function, acts):

@@ -56,7 +56,7 @@ def keeps_order_on_one_device(jaxpr: jaxprs.Jaxpr) -> bool:
 
 def _run(mask: Any, *values: Any, action: Callable[..., None], order: Order) -> list[Any]:
     dtypes = [jax.typeof(value).dtype for value in values]
-    narrowed = [widths.is_wide(dtype) and not widths.user_is_wide() for dtype in dtypes]
+    narrowed = [*map(widths.is_narrowed, dtypes)]
 
     def if_reached(mask: Any, *values: Any) -> None:
         if interrupts.is_interrupted():

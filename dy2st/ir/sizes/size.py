@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
@@ -268,11 +269,19 @@ def _compares_forms(asker: FrameType) -> bool:
     module = str(asker.f_globals.get("__name__"))
     if module.partition(".")[0] == __name__.partition(".")[0]:
         return not _is_acting.get() or "COMPARES_FORMS" in asker.f_globals
-    return module.startswith("jax.") and not module.startswith(_ACTS_ON_SHAPES)
+    return _JAX_MACHINERY.match(module) is not None
 
 
-_ACTS_ON_SHAPES = tuple(
-    f"jax._src.{package}" for package in ("numpy", "nn", "ops", "scipy", "image", "third_party")
+# What is trusted is listed, so code that JAX adds or moves is asked the safe way.
+_JAX_MACHINERY = re.compile(
+    r"""jax\._src\.(
+        core | avals | abstract_arrays | dtypes | literals | hijax | lax | random | prng | indexing
+        | state | ref | interpreters | api | api_util | pjit | stages | dispatch | export
+        | linear_util | util | tree_util | flattree | ad_util | ad_checkpoint | custom_derivatives
+        | custom_batching | callback | debugging | checkify | named_sharding | sharding
+        | sharding_impls | shard_map
+    )\b""",
+    re.VERBOSE,
 )
 
 
