@@ -55,7 +55,8 @@ def owned_items(trace: Trace, value: Any) -> Iterator[Iterator[Any]]:
     """
     start, owner = trace.journal.now(), Owner(trace.region.start.time)
 
-    def items(iterator: Iterator[Any]) -> Generator[Any, None, None]:
+    # `owner` is an argument because on Python 3.13 a closed generator may keep its closure.
+    def items(iterator: Iterator[Any], owner: Owner) -> Generator[Any, None, None]:
         while True:
             outer, trace.calls.owner, owner.region = trace.calls.owner, owner, trace.region
             try:
@@ -66,7 +67,7 @@ def owned_items(trace: Trace, value: Any) -> Iterator[Iterator[Any]]:
                 return
             yield item
 
-    running = items(operations.iterate(value))
+    running = items(operations.iterate(value), owner)
     try:
         yield running
     finally:
