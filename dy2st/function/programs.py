@@ -197,7 +197,7 @@ class Program(Entry):
         if not is_sharded:
             self._fastest = direct.fastest(
                 self.graph,
-                lambda function: jit(flat(function)),
+                lambda function, **settings: jit(flat(function), **settings),
                 self.jitted,
                 bool(options.donate_argnames),
                 functools.partial(_skip_effects, [entry.source for entry in inputs]),

@@ -11,7 +11,7 @@ from jax.dtypes import canonicalize_dtype
 from dy2st.errors import ConversionError, Reason, Refusal
 from dy2st.host.numbers import like_an_array
 from dy2st.ir import widths
-from dy2st.ir.arrays import cast
+from dy2st.ir.arrays import cast, item_of
 from dy2st.ir.jax_compat import Tracer, runs_now
 from dy2st.ir.primitives.host_call import Order, call_on_host
 
@@ -31,7 +31,7 @@ def known(array: Any) -> Any:
 def _count(length: Any) -> int:
     if isinstance(length, Tracer) and not runs_now():
         raise ConversionError(str(Refusal(Reason.UNCUT_LIST, "a list")))
-    return int(np.asarray(length))
+    return int(item_of(length))
 
 
 def rows(buffer: Any, length: Any, are_numbers: bool, are_weak: bool) -> list[Any]:
@@ -65,7 +65,7 @@ def chosen(tag: jax.Array, *options: Callable[[], object]) -> object:
 
 def original_or_copy(tag: jax.Array, copy: object, originals: Mapping[int, object]) -> object:
     """Under a caller's `jit` it stays a copy, as all of that function's results are."""
-    return copy if isinstance(tag, Tracer) else originals.get(int(np.asarray(tag)), copy)
+    return copy if isinstance(tag, Tracer) else originals.get(item_of(tag), copy)
 
 
 def python_number(array: jax.Array, suits_jax: bool = True) -> object:
@@ -74,7 +74,7 @@ def python_number(array: jax.Array, suits_jax: bool = True) -> object:
     Unless it `suits_jax`, that needs a check that it fits.
     """
     if not isinstance(array, Tracer):
-        return like_an_array(np.asarray(array).item())
+        return like_an_array(item_of(array))
     if not suits_jax and not widths.user_is_wide():
         too_large = widths.compute(lambda: (array < -(2**31)) | (array >= 2**31))
         call_on_host(_raise_too_large, too_large, [array], Order.NONE)
@@ -86,7 +86,7 @@ def _raise_too_large(value: object) -> None:
 
 
 def plain_number(array: jax.Array) -> object:
-    return np.asarray(known(array)).item()
+    return item_of(known(array))
 
 
 def as_jax_takes_it(number: jax.Array) -> jax.Array:

@@ -14,6 +14,7 @@ from dy2st.host.codegen import Namespace, Writer, indented, output_names
 from dy2st.host.endings import Ending, Epilogue
 from dy2st.host.expressions import Aspect, Code, Guard, Source, Step, arrays_of, sources_of
 from dy2st.host.numbers import PLAIN_TYPES
+from dy2st.ir.arrays import item_of
 from dy2st.ir.jax_compat import Tracer, is_eager
 from dy2st.ir.primitives.host_call import Order, call_on_host
 
@@ -132,7 +133,7 @@ def epilogue_lines(namespace: Namespace, epilogue: Epilogue) -> list[str]:
     lines = [f"if isinstance({name}, {quote(Tracer)}):"]
     for code, ending in pending:
         lines += indented(raise_later(ending, f"{name} == {code}"))
-    lines.append(f"elif code := int({quote(np.asarray)}({name})):")
+    lines.append(f"elif code := {quote(item_of)}({name}):")
     for code, ending in pending:
         lines += indented([f"if code == {code}:", *indented(finish(ending))])
     return lines + finish(epilogue.last)

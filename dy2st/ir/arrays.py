@@ -1,6 +1,7 @@
 """Making and converting arrays of exactly one type, its width and weakness included."""
 
 import functools
+import struct
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -13,6 +14,18 @@ from dy2st.ir import widths
 from dy2st.ir.jaxprs import ArrayType
 
 _SYMBOLIC_SIZE = type(jax.export.symbolic_shape("size")[0])
+_UNPACKERS = {
+    np.dtype(dtype): struct.Struct(code).unpack
+    for dtype, code in {"?": "=?", "i4": "=i", "i8": "=q", "f4": "=f", "f8": "=d"}.items()
+}
+
+
+def item_of(array: Any) -> Any:
+    """The Python number in a 0-d array. On the CPU, NumPy would take five times as long."""
+    try:
+        return _UNPACKERS[array.dtype](array)[0]
+    except (AttributeError, KeyError, TypeError, BufferError):
+        return np.asarray(array).item()
 
 
 def has_kind(array: Any, kinds: str) -> bool:

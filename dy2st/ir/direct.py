@@ -6,13 +6,14 @@ do not slow its dispatch.
 """
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from dy2st.ir import interrupts, jaxprs, paths
+from dy2st.ir.arrays import item_of
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager
 from dy2st.ir.passes import Use
@@ -24,11 +25,14 @@ from dy2st.ir.primitives.host_function import host_function_p
 
 Program = Callable[..., list[Any]]
 _LOOPS = frozenset(("dy2st_loop", "while", "scan"))
+_LLVM_LEVEL = "xla_backend_optimization_level"
+_EFFORTS = {"jax_disable_most_optimizations": False, "jax_optimization_level": "UNKNOWN"}
+"""The user's other ways to choose a level, with their defaults."""
 
 
 def fastest(
     graph: Graph,
-    jit: Callable[[Program], Any],
+    jit: Callable[..., Any],
     general: Program,
     donates: bool,
     before_rerun: Callable[[Sequence[Any]], None] = lambda _: None,
@@ -42,6 +46,8 @@ def fastest(
     is_awaited = is_on_cpu and keeps_order_on_one_device(graph.jaxpr)
     if not is_awaited and not any(e.primitive.name in _LOOPS or paths.is_mark(e) for e in body):
         return general
+
+    jit = functools.partial(jit, compiler_options=_compiler_options() if is_on_cpu else None)
 
     def compiled(jaxpr: jaxprs.Jaxpr) -> Program:
         form = Graph(jaxpr, graph.constants)
@@ -62,11 +68,19 @@ def fastest(
     return lambda *inputs: direct(*inputs) if is_eager() else general(*inputs)
 
 
+def _compiler_options() -> dict[str, int] | None:
+    """LLVM's higher levels take a quarter of XLA's time, and leave its loops no faster."""
+    is_chosen = _LLVM_LEVEL in os.environ.get("XLA_FLAGS", "") or any(
+        jax.config.values.get(name, default) != default for name, default in _EFFORTS.items()
+    )
+    return None if is_chosen else {_LLVM_LEVEL: 1}
+
+
 def _first_hoping(
     hopeful: Program, exact: Program, before_rerun: Callable[[Sequence[Any]], None], *inputs: Any
 ) -> list[Any]:
     *outputs, has_failed = hopeful(*inputs)
-    if not np.asarray(has_failed):
+    if not item_of(has_failed):
         return outputs
     before_rerun(inputs)
     return exact(*inputs)

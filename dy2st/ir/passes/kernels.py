@@ -6,6 +6,8 @@ a long reduction. It also runs on one thread, so large operations are better lef
 """
 
 import functools
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jax import lax
@@ -18,11 +20,14 @@ from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
 from dy2st.ir.passes.loop_lowering import lower_loops_to_run
 from dy2st.ir.passes.small_algebra import product_sizes
 from dy2st.ir.passes.writing_arms import is_large, updated_input
+from dy2st.ir.primitives.at_width import at_width_p
 from dy2st.ir.primitives.fence import fence_p
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite
 
 _MAX_ELEMENTS, _MAX_REDUCED, _MAX_MATRIX = 2**15, 4095, 2**18
+_MAX_JOINED, _MOST_JOINED = 1024, 64
+_CALL = "dy2st_kernel"
 _LOOPS = frozenset((loop_p.name, "while", "scan"))
 _CALLS = _LOOPS | {"cond", "jit", "custom_jvp_call", "custom_vjp_call", "closed_call"}
 _BY_RESULT = frozenset(
@@ -46,7 +51,7 @@ def is_plain_arithmetic(equation: Equation) -> bool:
 
 def _fits(equation: Equation) -> bool:
     name = equation.primitive.name
-    if name in _CALLS:
+    if name in _CALLS or equation.primitive is at_width_p:
         return all(map(fits_a_kernel, jaxprs.inner_jaxprs(equation)))
     if equation.primitive is fence_p:
         return True
@@ -109,17 +114,54 @@ _keeping_p.def_abstract_eval(lambda *operands, count: operands[:count])
 mlir.register_lowering(_keeping_p, lambda _, *operands, count: operands[:count])
 
 
-def _as_kernel(like: Jaxpr, builder: Builder, equation: Equation) -> list[Atom] | None:
-    if equation.primitive.name in _LOOPS and not equation.effects and _fits(equation):
-        inputs = jaxprs.variables(equation.invars)
-        alone = lower_loops_to_run(jaxprs.build(inputs, equation.outvars, [equation], like))
-        updated = jaxprs.variables(_updated(equation))
-        call = functools.partial(_call_kernel, alone, [var in updated for var in inputs])
-        return builder.replace(equation, call, inputs)
+def _is_small_loop(equation: Equation) -> bool:
+    return equation.primitive.name in _LOOPS and not equation.effects and _fits(equation)
+
+
+def _may_join(equation: Equation) -> bool:
+    """Outside the kernel it would be compiled and called by itself, which costs more than it."""
+    is_tiny = all(size_of(atom) <= _MAX_JOINED for atom in equation.outvars)
+    return is_tiny and not equation.effects and _fits(equation)
+
+
+def _groups(equations: Sequence[Equation]) -> Iterator[list[Equation]]:
+    """A small loop with the few tiny operations around it, or else one equation."""
+    for joins, run in itertools.groupby(equations, lambda e: _is_small_loop(e) or _may_join(e)):
+        group = list(run)
+        if joins and sum(map(_is_small_loop, group)) == 1 and len(group) <= _MOST_JOINED:
+            yield group
+        else:
+            yield from ([equation] for equation in group)
+
+
+def _as_one(group: list[Equation], needed: set[Atom], like: Jaxpr) -> Equation:
+    """An equation that stands for the group until `_as_kernel` replaces it."""
+    made = dict.fromkeys(var for equation in group for var in equation.outvars)
+    read = jaxprs.variables([atom for equation in group for atom in equation.invars])
+    inputs, outputs = (
+        [var for var in read if var not in made],
+        [var for var in made if var in needed],
+    )
+    updated = jaxprs.variables([atom for equation in group for atom in _updated(equation)])
+    alone = lower_loops_to_run(jaxprs.build(inputs, outputs, group, like))
+    call = functools.partial(_call_kernel, alone, [var in updated for var in inputs])
+    return next(filter(_is_small_loop, group)).replace(inputs, outputs, params={_CALL: call})
+
+
+def _as_kernel(builder: Builder, equation: Equation) -> list[Atom] | None:
+    if call := equation.params.get(_CALL):
+        return builder.replace(equation, call)
     return builder.descend(equation, fuse_small_loops)
 
 
 @jaxprs.once_per_jaxpr
 def fuse_small_loops(jaxpr: Jaxpr) -> Jaxpr:
     """From the outside in, so that a nest is one kernel."""
-    return rewrite(jaxpr, functools.partial(_as_kernel, jaxpr))
+    if any(map(_is_small_loop, jaxpr.eqns)):
+        needed, backwards = set(jaxprs.variables(jaxpr.outvars)), list[Equation]()
+        for group in reversed([*_groups(jaxpr.eqns)]):
+            is_kernel = any(map(_is_small_loop, group))
+            backwards += [_as_one(group, needed, jaxpr)] if is_kernel else group
+            needed.update(jaxprs.variables(backwards[-1].invars))
+        jaxpr = jaxpr.replace(eqns=backwards[::-1])
+    return rewrite(jaxpr, _as_kernel)
