@@ -1,7 +1,6 @@
 """The entries of a function's cache: compiled programs, and records of what has to run eagerly."""
 
 import functools
-import operator
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -19,12 +18,12 @@ from dy2st.host.codegen import Namespace, Writer, indented, output_names
 from dy2st.host.endings import Epilogue
 from dy2st.host.expressions import Aspect, Code, Form, Guard, Source, Step, calling, sources_of
 from dy2st.host.fast_call import FastCall
-from dy2st.host.numpy_inputs import private_copy
-from dy2st.ir import direct, widths
-from dy2st.ir.boundary import keeping_widths
+from dy2st.host.numpy_inputs import is_worth_lending, lend, private_copy
+from dy2st.ir import boundary, direct, widths
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import Tracer, runs_now
-from dy2st.ir.jaxprs import ArrayType, equations, pruned
+from dy2st.ir.jaxprs import ArrayType, Atom, equations, pruned
+from dy2st.ir.passes.lent_inputs import Lent, gains_from_a_loan
 from dy2st.ir.passes.library_effects import ACTING
 from dy2st.ir.primitives.host_call import Order
 from dy2st.staging import effects
@@ -194,6 +193,8 @@ class Program(Entry):
         self.flat = flat(self.graph)
         self.jitted = jit(self.flat)
         self._fastest: direct.Program = self.jitted
+        may_lend = compiled and not (is_sharded or options.donate_argnames)
+        self._handovers = _handovers(self.graph, inputs, may_lend)
         if not is_sharded:
             self._fastest = direct.fastest(
                 self.graph,
@@ -201,6 +202,7 @@ class Program(Entry):
                 self.jitted,
                 bool(options.donate_argnames),
                 functools.partial(_skip_effects, [entry.source for entry in inputs]),
+                lend in self._handovers,
             )
         self._collect_guards(tracing)
         self.steps += context.unkeyed_guards(self.graph) if compiled else ()
@@ -269,11 +271,12 @@ class Program(Entry):
     ) -> list[str]:
         quote, text = self.namespace.quote, Writer(self.namespace).text
         outputs = ", ".join(output_names(epilogue.arrays()).values())
-        operands = _as_operands(self.graph, inputs)
+        pairs = zip(self._handovers, inputs, strict=True)
+        operands = [calling(hand, entry.source) if hand else entry.source for hand, entry in pairs]
         program = self._fastest if compiled else self.flat
         types = [jax.typeof(entry.tracer) for entry in inputs]
         if any(_is_narrowed_by_jit(entry) for entry in inputs):
-            program = keeping_widths(program, self.graph, types)
+            program = boundary.keeping_widths(program, self.graph, types)
             operands = [
                 _at_its_width(*triple) for triple in zip(operands, inputs, types, strict=True)
             ]
@@ -304,14 +307,26 @@ def _skip_effects(sources: list[Source], operands: Sequence[Any]) -> None:
         effects.start_again(operands[sources.index(effects.TOKEN)])
 
 
-def _as_operands(graph: Graph, inputs: list[Input]) -> list[Form]:
-    """A NumPy array is copied, unless the program has no use for it, so that `jit` drops it."""
-    are_copied = [type(entry.real) is np.ndarray for entry in inputs]
-    if any(are_copied):
-        _, are_used = pruned(graph.jaxpr, [True] * len(graph.jaxpr.outvars))
-        are_copied = list(map(operator.and_, are_copied, are_used[len(graph.constants) :]))
-    pairs = zip(inputs, are_copied, strict=True)
-    return [calling(private_copy, e.source) if is_copied else e.source for e, is_copied in pairs]
+def _handovers(graph: Graph, inputs: list[Input], may_lend: bool) -> list[Any]:
+    """For each NumPy array, how the program gets it. One that it has no use for, `jit` drops.
+
+    A call that lends has to wait. With JAX's arrays about, the caller may have better to do.
+    """
+    reals = [entry.real for entry in inputs]
+    if np.ndarray not in map(type, reals):
+        return [None] * len(inputs)
+    _, are_used = pruned(graph.jaxpr, [True] * len(graph.jaxpr.outvars))
+    may_lend &= jax.default_backend() == "cpu" and not boundary.calls_back(graph)
+    may_lend &= not any(isinstance(real, jax.Array) for real in reals)
+
+    def handover(real: Any, var: Atom, is_used: bool) -> Any:
+        if not is_used or type(real) is not np.ndarray:
+            return None
+        is_lent = may_lend and is_worth_lending(real) and gains_from_a_loan(graph.jaxpr, var)
+        return lend if is_lent else private_copy
+
+    first = len(graph.constants)
+    return list(map(handover, reals, graph.jaxpr.invars[first:], are_used[first:]))
 
 
 def _is_narrowed_by_jit(entry: Input) -> bool:
@@ -341,9 +356,10 @@ def _flat_function(
     types = [jax.typeof(tracer) for tracer in tracers]
 
     def flat(*arrays: Any) -> list[Any]:
-        if not all(map(context.has_type, arrays, types)):
+        pairs = list(zip(arrays, types, strict=False))
+        if not all(type(x) is Lent or context.has_type(x, expected) for x, expected in pairs):
             raise Mismatch
-        if not contexts.admits(arrays[: len(types)]):
+        if not contexts.admits(x.memory if type(x) is Lent else x for x, _ in pairs):
             raise Mismatch
         return graph(*arrays)
 

@@ -30,8 +30,12 @@ def keeping_widths(
             return jitted(*inputs)
 
     # The scope is cheaper, but a callback may run on this thread, and would find it still open.
+    return marking_each if calls_back(graph) else in_scope
+
+
+def calls_back(graph: Graph) -> bool:
     has_callback = any("callback" in e.params for e in jaxprs.equations(graph.jaxpr))
-    return marking_each if has_callback or graph.jaxpr.effects else in_scope
+    return has_callback or bool(graph.jaxpr.effects)
 
 
 def _marked(value: Any) -> Any:

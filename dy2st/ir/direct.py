@@ -17,6 +17,7 @@ from dy2st.ir.arrays import item_of
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager
 from dy2st.ir.passes import Use
+from dy2st.ir.passes.lent_inputs import Lent, reading_in_place
 from dy2st.ir.passes.optimistic import gains_from_optimism, optimistic
 from dy2st.ir.passes.stoppable import may_never_end, stoppable
 from dy2st.ir.primitives import awaited
@@ -36,15 +37,18 @@ def fastest(
     general: Program,
     donates: bool,
     before_rerun: Callable[[Sequence[Any]], None] = lambda _: None,
+    borrows: bool = False,
 ) -> Program:
     """Wrap `general`, which is `jit(graph)`. What `jit` makes must pass on any further input.
 
     `before_rerun` is given the inputs of a run that has to be made again, to skip its effects.
+    If it `borrows`, some inputs of a direct call are `Lent`.
     """
     body = list(jaxprs.equations(graph.jaxpr))
     is_on_cpu = jax.default_backend() == "cpu"
     is_awaited = is_on_cpu and keeps_order_on_one_device(graph.jaxpr)
-    if not is_awaited and not any(e.primitive.name in _LOOPS or paths.is_mark(e) for e in body):
+    has_control = any(e.primitive.name in _LOOPS or paths.is_mark(e) for e in body)
+    if not (is_awaited or borrows or has_control):
         return general
 
     jit = functools.partial(jit, compiler_options=_compiler_options() if is_on_cpu else None)
@@ -65,6 +69,7 @@ def fastest(
     if interrupts.IS_POSSIBLE and is_on_cpu and (calls_back or may_never_end(graph.jaxpr)):
         can_repeat = not donates and not graph.jaxpr.effects
         direct = functools.partial(interrupts.call, direct, can_repeat)
+    direct = functools.partial(_to_its_end, direct) if borrows else direct
     return lambda *inputs: direct(*inputs) if is_eager() else general(*inputs)
 
 
@@ -74,6 +79,11 @@ def _compiler_options() -> dict[str, int] | None:
         jax.config.values.get(name, default) != default for name, default in _EFFORTS.items()
     )
     return None if is_chosen else {_LLVM_LEVEL: 1}
+
+
+def _to_its_end(program: Program, *inputs: Any) -> list[Any]:
+    outputs: list[Any] = jax.block_until_ready(program(*inputs))
+    return outputs
 
 
 def _first_hoping(
@@ -114,6 +124,10 @@ class _Direct:
 
 
 def _replay(graph: Graph, has_kernels: bool, *inputs: Any) -> list[Any]:
+    are_lent = [False] * len(graph.constants) + [type(x) is Lent for x in inputs]
+    if any(are_lent):
+        jaxpr = reading_in_place(graph.jaxpr, are_lent[: len(graph.jaxpr.invars)])
+        graph, inputs = Graph(jaxpr, graph.constants), tuple(jax.tree.leaves(inputs))
     meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in inputs)]
     count = len(graph.jaxpr.invars) - len(graph.constants)
     if any(mesh.size > 1 for mesh in meshes):  # Each device would have a page of its own.
