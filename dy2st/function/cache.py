@@ -48,7 +48,7 @@ class Cache:
     def __init__(self, name: str, options: Options) -> None:
         self.name, self.options = name, options
         self.entries: tuple[Entry, ...] = ()
-        self.trace_count = 0
+        self.trace_count = self.eager_calls = self.pieces_run = 0
         self.history: collections.deque[str] = collections.deque(maxlen=MAX_PROGRAMS)
         self.notes: dict[Site, dict[str, None]] = {}
         self._capacity = options.max_list_length or FIRST_CAPACITY
@@ -221,7 +221,10 @@ class Cache:
                 raise ConversionError(f"{self.name}: {refusal}") from None
             site, run = refusal.site, self._when_refused(refusal)
         self._refusals[site] += 1
-        return EagerEntry(tracing, run, lenient=self._refusals[site] >= _RETRIES)
+        return self._refused(tracing, run, is_lenient=self._refusals[site] >= _RETRIES)
+
+    def _refused(self, tracing: Tracing, run: Run, is_lenient: bool) -> Entry:
+        return EagerEntry(tracing, run, is_lenient)
 
     def _program_for_many_lengths(self, tracing: Tracing) -> Entry:
         """If sizes that the host knows may be what failed, they are made constants again."""

@@ -6,6 +6,7 @@ from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
 from dy2st.function import race
 from dy2st.function.cache import Cache, Run, logger
 from dy2st.function.programs import Entry, Options, Program
+from dy2st.function.shortcut import Shortcut
 from dy2st.function.splitting import Splitter
 from dy2st.function.tracing import Tracing
 from dy2st.host.fast_call import FastCall
@@ -21,7 +22,6 @@ class FunctionCache(Cache):
 
     def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, options)
-        self.eager_calls = 0
         self._splitter = Splitter(self, self._report_piece)
 
     def _program(self, tracing: Tracing) -> Entry:
@@ -48,6 +48,11 @@ class FunctionCache(Cache):
             return self._splitter.call(refusal, target, args, kwargs)
 
         return run
+
+    def _refused(self, tracing: Tracing, run: Run, is_lenient: bool) -> Entry:
+        entry = super()._refused(tracing, run, is_lenient)
+        entry.call = Shortcut(entry, tracing, self)
+        return entry
 
     def _when_raising(self, kind: type, site: Site | None) -> Run:
         """Python raises it best, with the real frames. If it does not, tracing was at fault."""

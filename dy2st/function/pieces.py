@@ -44,7 +44,9 @@ class PieceCache(Cache):
 
     def run(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_eager():
-            return super().run(target, args, kwargs)
+            result = super().run(target, args, kwargs)
+            self._whole.pieces_run += 1
+            return result
         # Under `grad`, tracers reach variables and objects just as the Python around puts them.
         reset = writes.state_is_scratch.set(True)
         try:

@@ -272,7 +272,7 @@ class Program(Entry):
         quote, text = self.namespace.quote, Writer(self.namespace).text
         outputs = ", ".join(output_names(epilogue.arrays()).values())
         pairs = zip(self._handovers, inputs, strict=True)
-        operands = [calling(hand, entry.source) if hand else entry.source for hand, entry in pairs]
+        operands: list[Form] = [calling(hand, e.source) if hand else e.source for hand, e in pairs]
         program = self._fastest if compiled else self.flat
         types = [jax.typeof(entry.tracer) for entry in inputs]
         if any(_is_narrowed_by_jit(entry) for entry in inputs):

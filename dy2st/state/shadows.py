@@ -23,7 +23,13 @@ from dy2st.host.streams import STREAM_TYPES
 from dy2st.state import libraries, provenance
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Attribute
-from dy2st.state.adapters.instances import InstanceAdapter, has_default, instance_dict, is_spellable
+from dy2st.state.adapters.instances import (
+    InstanceAdapter,
+    has_default,
+    instance_dict,
+    is_spellable,
+    keep_attributes_fast,
+)
 from dy2st.state.call_values import outside_number
 from dy2st.state.held import HeldData
 from dy2st.state.journal import Journal
@@ -156,6 +162,7 @@ class Shadows:
             self.meet(library)
             if library.is_untrackable(cls):
                 raise Refusal(Reason.OPAQUE_OBJECT, f"{source.label}, {provenance.describe(real)},")
+        keep_attributes_fast(real)
         if adapter := adapter_for(real):
             return self._composite(real, source, adapter)
         return self.atom(real, source)

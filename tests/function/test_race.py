@@ -1,6 +1,9 @@
 """With default options, the original runs where it is faster. The clock here is made up."""
 
+import functools
 import itertools
+import sys
+import time
 from unittest import mock
 
 import jax.numpy as jnp
@@ -8,7 +11,9 @@ import numpy as np
 import pytest
 
 import dy2st
-from dy2st.function import race
+from dy2st.function import race, shortcut
+from dy2st.function.splitting import Splitter
+from tests.modes import Box
 
 
 def product(a, x):
@@ -67,3 +72,60 @@ def test_a_program_that_only_gives_numpy_arrays_can_lose(monkeypatch):
     timed(monkeypatch, 5.0, 1.0)
     f = dy2st.to_static(lambda size: np.ones(size) * 2)
     assert [f(3).sum() for _ in range(9)] == [6] * 9 and "NumPy is faster" in f.explain()
+
+
+def stamped(x, settings):
+    if settings.is_timed:
+        settings.stamps.append(time.time())
+    return x * 2
+
+
+@pytest.fixture
+def refused(monkeypatch):
+    """A function whose calls have compiled nothing, and its settings. Each takes 1 ms."""
+    monkeypatch.setattr(shortcut, "clock", functools.partial(next, itertools.count(0, 0.001)))
+    f, settings = dy2st.to_static(stamped), Box(is_timed=True, stamps=[])
+    with pytest.warns(dy2st.FallbackWarning):
+        for _ in range(shortcut.FIRST_STREAK):
+            f(np.ones(2), settings)
+    return f, settings
+
+
+def test_calls_that_compile_nothing_are_seldom_checked(refused):
+    f, settings = refused
+    with mock.patch.object(Splitter, "call", autospec=True, side_effect=Splitter.call) as split:
+        results = [f(np.full(2, float(n)), settings)[0] for n in range(32)]
+    assert results == list(range(0, 64, 2)) and split.call_count == 2
+    assert len(settings.stamps) == 32 + shortcut.FIRST_STREAK
+
+
+def test_a_path_that_compiles_is_still_found(refused):
+    f, settings = refused
+    settings.is_timed = False
+    assert [f(np.ones(2), settings)[0] for _ in range(16)] == [2] * 16 and f.trace_count == 1
+
+
+def test_other_arguments_are_noticed_at_once(refused):
+    f, settings = refused
+    settings.is_timed = False
+    assert f(jnp.ones(2), settings)[0] == 2 and f.trace_count == 1
+
+
+def test_a_much_longer_call_ends_the_shortcut(refused, monkeypatch):
+    f, settings = refused
+    settings.is_timed = False
+    monkeypatch.setattr(shortcut, "clock", functools.partial(next, itertools.count()))
+    assert [f(np.ones(2), settings)[0] for _ in range(2)] == [2, 2] and f.trace_count == 1
+
+
+def test_a_trace_leaves_the_attributes_of_an_object_as_fast_as_they_were():
+    class Filter:
+        def __init__(self):
+            self.gain, self.level, self.name = 2.0, 1.0, "low"
+
+    traced, looked_at = Filter(), Filter()
+    assert dy2st.to_static(lambda f, x: x * f.gain)(traced, jnp.ones(())) == 2
+    assert [*vars(traced).items()] == [*vars(looked_at).items()]
+    own_keys = vars(Filter())
+    own_keys.update([own_keys.popitem()])
+    assert sys.getsizeof(vars(traced)) == sys.getsizeof(own_keys) != sys.getsizeof(vars(looked_at))

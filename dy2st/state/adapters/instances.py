@@ -1,6 +1,8 @@
 """Objects whose state is their attributes."""
 
 import functools
+import gc
+import itertools
 import keyword
 from types import MemberDescriptorType
 from typing import Any
@@ -10,6 +12,8 @@ from dy2st.host.expressions import Code, Source, calling
 from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.values.plain import UNBOUND
 from dy2st.values.protocol import Contents
+
+_MANAGED_DICT = 1 << 4  # A flag of a class whose instances get their `__dict__` late.
 
 
 def slots_of(cls: Any) -> dict[str, MemberDescriptorType]:
@@ -37,6 +41,21 @@ def instance_dict(obj: Any) -> dict[str, Any] | None:
         return object.__getattribute__(obj, "__dict__")  # type: ignore[no-any-return]
     except AttributeError:
         return None
+
+
+def keep_attributes_fast(obj: Any) -> None:
+    """Call before looking at the `__dict__` of a caller's object.
+
+    CPython only makes that when asked, with keys that the class shares. The object's own methods
+    then take up to four times as long, until `popitem` gives the dict keys of its own.
+    """
+    if not type(obj).__flags__ & _MANAGED_DICT:
+        return
+    parts = gc.get_referents(obj)
+    attributes = instance_dict(obj)
+    if type(attributes) is dict and attributes and all(part is not attributes for part in parts):
+        # No bytecode runs in between, so no other thread can find the item missing.
+        attributes.update(itertools.starmap(attributes.popitem, [()]))
 
 
 def is_spellable(name: Any) -> bool:

@@ -1,0 +1,56 @@
+"""Going straight to the original, where a refused function's short calls compile nothing.
+
+Their guards, and the search for pieces, could take half as long as they do. So after a few such
+calls in a row, most calls check only their own arguments. The original is right for any call, so
+the worst outcome is that a program which would fit is noticed a few calls late.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from dy2st.function.cache import Cache
+from dy2st.function.programs import Entry
+from dy2st.function.tracing import Tracing
+from dy2st.host import fast_call
+from dy2st.host.expressions import sources_of
+from dy2st.host.fast_call import MISS
+from dy2st.ir.jax_compat import is_eager
+
+FIRST_STREAK, UNCHECKED_CALLS = 4, 15
+_SHORT = 0.005  # Seconds.
+_MUCH_LONGER = 4
+
+clock: Callable[[], float] = time.perf_counter
+
+
+class Shortcut:
+    """Takes the place of the entry's call."""
+
+    def __init__(self, entry: Entry, tracing: Tracing, cache: Cache) -> None:
+        self.cache, self.checked = cache, entry.call
+        arguments = set(tracing.arguments.values())
+        steps = [step for step in entry.steps if arguments.issuperset(sources_of([step.code]))]
+        self.has_like_arguments = fast_call.compile_call(entry.namespace, steps, ["return"], [])
+        self.streak, self.needed, self.unchecked, self.seconds = 0, FIRST_STREAK, 0, 0.0
+
+    def __call__(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.unchecked > 0 and is_eager():
+            if self.has_like_arguments(target, args, kwargs) is not MISS:
+                return self._original(target, args, kwargs)
+        pieces_run, start = self.cache.pieces_run, clock()
+        result = self.checked(target, args, kwargs)
+        self.seconds = clock() - start
+        is_idle = result is not MISS and self.cache.pieces_run == pieces_run
+        self.streak = self.streak + 1 if is_idle and self.seconds < _SHORT else 0
+        self.unchecked = UNCHECKED_CALLS if self.streak >= self.needed else 0
+        return result
+
+    def _original(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.unchecked -= 1
+        self.cache.eager_calls += 1
+        start = clock()
+        result = target(*args, **kwargs)
+        if clock() - start > _MUCH_LONGER * self.seconds:  # It may have taken another path.
+            self.streak, self.needed, self.unchecked = 0, 2 * self.needed, 0
+        return result
