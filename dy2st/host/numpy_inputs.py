@@ -39,7 +39,7 @@ def _aligned(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def is_worth_lending(array: NDArray[Any]) -> bool:
     """Places in it must also fit 32 bits."""
-    is_plain = array.flags.c_contiguous and array.dtype.kind in "iufc"
+    is_plain = array.flags.c_contiguous and array.dtype.kind in "biufc"
     return is_plain and array.nbytes >= _WORTH_LENDING and array.size < 2**31 - LINE
 
 

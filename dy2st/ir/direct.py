@@ -17,7 +17,7 @@ from dy2st.ir.arrays import item_of
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager
 from dy2st.ir.passes import Use
-from dy2st.ir.passes.lent_inputs import Lent, reading_in_place
+from dy2st.ir.passes.lent_inputs import Lent, with_loans
 from dy2st.ir.passes.optimistic import gains_from_optimism, optimistic
 from dy2st.ir.passes.stoppable import may_never_end, stoppable
 from dy2st.ir.primitives import awaited
@@ -126,7 +126,7 @@ class _Direct:
 def _replay(graph: Graph, has_kernels: bool, *inputs: Any) -> list[Any]:
     are_lent = [False] * len(graph.constants) + [type(x) is Lent for x in inputs]
     if any(are_lent):
-        jaxpr = reading_in_place(graph.jaxpr, are_lent[: len(graph.jaxpr.invars)])
+        jaxpr = with_loans(graph.jaxpr, are_lent[: len(graph.jaxpr.invars)])
         graph, inputs = Graph(jaxpr, graph.constants), tuple(jax.tree.leaves(inputs))
     meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in inputs)]
     count = len(graph.jaxpr.invars) - len(graph.constants)

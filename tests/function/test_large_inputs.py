@@ -10,7 +10,10 @@ import pytest
 
 import dy2st
 from dy2st.host.numpy_inputs import lend
+from dy2st.ir import control, jaxprs, passes
+from dy2st.ir.graph import Graph
 from dy2st.ir.passes import lent_inputs
+from tests.modes import assert_same
 
 ROWS, COLUMNS = 404, 331
 RANDOM = np.random.default_rng(0)
@@ -46,6 +49,35 @@ def test_one_program_reads_an_array_wherever_it_starts(dtype):
             np.testing.assert_allclose(result, expected, rtol=1e-9, strict=True)
         assert results[-1] is a
     assert static.trace_count == 1
+
+
+def walk(a, start):
+    row, total = start[0], np.zeros(COLUMNS)
+    for step in range(40):
+        row = (row * 7 + step) % ROWS
+        if a[row, -step] > 0:
+            total += np.tanh(a[-row]) @ a[:COLUMNS, step] * a[row]
+        while a[row, 3] > 9:
+            row -= 1
+    return total, row
+
+
+def test_loops_and_branches_read_the_same_items():
+    static = whole(walk)
+    for offset, start in ((16, 3), (40, 200), (0, -9)):
+        args = placed(matrix(), offset), np.array([start])
+        assert_same(walk(*args), static(*args))
+
+
+def test_a_loop_that_reads_rows_needs_no_copy_of_the_whole():
+    def rows(a):
+        return control.loop(
+            lambda i, _, __, c: (True, [c[0] + a[i]], []), [jnp.zeros(COLUMNS)], jax.typeof(0), 7
+        )
+
+    graph = Graph.trace(rows, jax.typeof(matrix(np.float32)))
+    finished = passes.finished(lent_inputs.with_loans(graph.jaxpr, [True]), passes.Use.RUN)
+    assert max(var.aval.size for e in jaxprs.equations(finished) for var in e.outvars) <= COLUMNS
 
 
 def test_memory_is_lent_only_from_the_pages_of_the_array():

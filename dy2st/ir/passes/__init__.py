@@ -12,6 +12,7 @@ from dy2st.ir.passes.bit_operations import use_bit_operations
 from dy2st.ir.passes.in_place import read_before_writing
 from dy2st.ir.passes.independent_trips import vectorize_independent_trips
 from dy2st.ir.passes.kernels import fuse_small_loops
+from dy2st.ir.passes.lent_inputs import read_loans_in_place
 from dy2st.ir.passes.loop_lowering import lower_loops, lower_loops_to_run
 from dy2st.ir.passes.point_scatters import update_slices
 from dy2st.ir.passes.ranges import drop_needless_checks
@@ -51,6 +52,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (select_arms, Use.RUN | Use.RUN_ON_CPU),
     (jaxprs.without_dead_code, _ALWAYS),
     (vectorize_independent_trips, Use.RUN | Use.RUN_ON_CPU),
+    (read_loans_in_place, Use.RUN | Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
     (read_before_writing, Use.RUN_ON_CPU),

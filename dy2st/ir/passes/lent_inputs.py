@@ -1,13 +1,15 @@
 """Reading a NumPy input where it lies, though XLA takes only memory that starts on a cache line.
 
 The program is given the lines that hold the array, and where in them it starts. XLA fuses that
-slice into what reads it. It would copy it whole for a matrix product, so the product with a vector,
-which costs less than the copy, is taken in blocks that stay in the cache.
+slice into what reads it, but would copy it whole for a loop or a matrix product. So here a loop
+takes its items and rows straight from the lines, and a product with a vector, which costs less than
+the copy, goes by blocks that stay in the cache.
 """
 
 import functools
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -17,15 +19,21 @@ from jax.extend import core
 
 from dy2st.ir import jaxprs
 from dy2st.ir.arrays import spec
-from dy2st.ir.jaxprs import ArrayType, Atom, Equation, Jaxpr
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.kernels import is_plain_arithmetic
-from dy2st.ir.rewriting import Builder, renamed
+from dy2st.ir.primitives.loop import Loop, loop_p
+from dy2st.ir.rewriting import Builder, rewrite
 
 LINE = 64
 _BLOCK = 2**17  # Bytes.
-_FEWEST_ROWS = 4
+_FEWEST_ROWS, _MOST_PRODUCTS = 4, 3
 _LARGEST_REUSED = 2**25
 """Bytes. Larger buffers come fresh from the system, where NumPy gets larger pages than XLA."""
+
+_lent_p = core.Primitive("dy2st_lent")
+"""From the parts of a `Lent` to its array, which is all that the earlier passes need to see."""
+_lent_p.multiple_results = True
+_lent_p.def_abstract_eval(lambda *_, array_type: [array_type])
 
 
 class Lent(NamedTuple):
@@ -63,26 +71,69 @@ def _in_blocks(product: Equation, side: int, memory: Any, start: Any, vector: An
     return [lax.scan(lambda total, first: (total + of_block(first, height), None), last, firsts)[0]]
 
 
-def _matrix_side(equation: Equation, lent: Container[Atom]) -> int | None:
-    """Which operand of a product with a vector is a lent matrix."""
-    if equation.primitive is not lax.dot_general_p:
-        return None
+def _is_with_a_vector(equation: Equation, matrix: Atom) -> bool:
+    if equation.primitive is not lax.dot_general_p or matrix not in jaxprs.variables(
+        equation.invars
+    ):
+        return False
     (contracted, _), (batched, _) = equation.params["dimension_numbers"]
-    ranks = [atom.aval.ndim for atom in equation.invars]
-    if sorted(ranks) != [1, 2] or len(contracted) != 1 or batched:
-        return None
-    matrix, result = equation.invars[ranks.index(2)], equation.outvars[0].aval
-    is_lent = isinstance(matrix, core.Var) and matrix in lent
+    ranks, result = {atom.aval.ndim for atom in equation.invars}, equation.outvars[0].aval
     is_precise = result.dtype.kind in "fc" and result.dtype.itemsize >= 4  # For partial sums.
-    return ranks.index(2) if is_lent and is_precise else None
+    is_plain = matrix.aval.ndim == 2 and ranks == {1, 2} and len(contracted) == 1 and not batched
+    return is_precise and is_plain
+
+
+def _few_products(jaxpr: Jaxpr, matrix: Atom) -> list[Equation]:
+    """Those to take by blocks. For more, or for those in a loop, one copy costs less."""
+    products = [equation for equation in jaxpr.eqns if _is_with_a_vector(equation, matrix)]
+    return products if len(products) <= _MOST_PRODUCTS else []
+
+
+def _is_a_stretch(equation: Equation) -> bool:
+    """Whether it reads a small window whose items lie side by side, as one row's do."""
+    if equation.primitive is not lax.dynamic_slice_p:
+        return False
+    array, window = equation.invars[0].aval, equation.outvars[0].aval
+    first = next((axis for axis, size in enumerate(window.shape) if size != 1), window.ndim)
+    is_small = 0 < window.size * _FEWEST_ROWS <= array.size
+    return bool(is_small and window.shape[first + 1 :] == array.shape[first + 1 :])
+
+
+def _stretch(equation: Equation, memory: Any, start: Any, *corner: Any) -> list[Any]:
+    shape, window = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+    for axis, index in enumerate(corner):
+        last = min(shape[axis] - window[axis], np.iinfo(index.dtype).max)
+        start += jnp.clip(index, 0, last).astype(np.int32) * math.prod(shape[axis + 1 :])
+    return _part(window, memory, start)
+
+
+def _bodies(equation: Equation) -> list[tuple[Jaxpr, dict[Atom, Atom]]]:
+    """Those of a loop or a branch, each with the operand that is behind each steady input."""
+    if equation.primitive is loop_p:
+        loop = Loop.of(equation.invars, equation.params)
+        return [(loop.body, dict(zip(loop.constant_inputs, loop.constants, strict=True)))]
+    arms = equation.params["branches"] if equation.primitive is core.primitives.cond_p else ()
+    if any(arm.consts for arm in arms):
+        return []
+    return [(a.jaxpr, dict(zip(a.jaxpr.invars, equation.invars[1:], strict=True))) for a in arms]
 
 
 def gains_from_a_loan(jaxpr: Jaxpr, var: Atom) -> bool:
     """Not if XLA would copy this input whole, and more slowly than NumPy."""
-    if var.aval.size * var.aval.dtype.itemsize <= _LARGEST_REUSED:
-        return True
-    readers = [e for e in jaxpr.eqns if var in jaxprs.variables(e.invars)]
-    return all(_is_fused(e) or _matrix_side(e, [var]) is not None for e in readers)
+    is_small = var.aval.size * var.aval.dtype.itemsize <= _LARGEST_REUSED
+    return is_small or _is_read_in_place(jaxpr, var, is_inner=False)
+
+
+def _is_read_in_place(jaxpr: Jaxpr, var: Atom, is_inner: bool) -> bool:
+    def holds(equation: Equation) -> bool:
+        if _is_a_stretch(equation):
+            return True
+        inputs = [(body, v) for body, outer in _bodies(equation) for v in outer if outer[v] is var]
+        if inputs:
+            return all(_is_read_in_place(body, v, is_inner=True) for body, v in inputs)
+        return not is_inner and (_is_fused(equation) or equation in _few_products(jaxpr, var))
+
+    return all(holds(e) for e in jaxpr.eqns if var in jaxprs.variables(e.invars))
 
 
 def _is_fused(equation: Equation) -> bool:
@@ -90,28 +141,67 @@ def _is_fused(equation: Equation) -> bool:
     return is_write or (is_plain_arithmetic(equation) and "axes" not in equation.params)
 
 
-def _as_lent(array_type: ArrayType) -> Lent:
-    memory = spec([memory_size(array_type.size, array_type.dtype)], array_type.dtype)
-    return Lent(core.Var(memory), core.Var(spec((), np.int32)))
-
-
-def reading_in_place(jaxpr: Jaxpr, are_lent: Sequence[bool]) -> Jaxpr:
+def with_loans(jaxpr: Jaxpr, are_lent: Sequence[bool]) -> Jaxpr:
     """Unlike the passes, this changes the inputs: each that is lent becomes its two parts."""
-    pairs = zip(jaxpr.invars, are_lent, strict=True)
-    lent = {var: _as_lent(var.aval) for var, is_lent in pairs if is_lent}
-    builder, names, wholes = Builder(), dict[Atom, Atom](), dict[Atom, Lent]()
-    for var, parts in lent.items():
-        whole = functools.partial(_part, var.aval.shape)
-        [names[var]] = builder.emit_pure(whole, *parts)
-        wholes[names[var]] = parts
+    builder, inputs, arrays = Builder(), list[Atom](), list[Atom]()
+    for var, is_lent in zip(jaxpr.invars, are_lent, strict=True):
+        if is_lent:
+            memory = spec([memory_size(var.aval.size, var.aval.dtype)], var.aval.dtype)
+            inputs += map(core.Var, (memory, spec((), np.int32)))
+            whole = functools.partial(_lent_p.bind, array_type=var.aval)
+            arrays += builder.emit_pure(whole, *inputs[-2:])
+        else:
+            inputs.append(var)
+            arrays.append(var)
+    return jaxprs.build(inputs, builder.inline(jaxpr, arrays), builder.equations, jaxpr)
 
-    def rule(builder: Builder, equation: Equation) -> list[Atom] | None:
-        if (side := _matrix_side(equation, wholes)) is None:
-            return None
-        operands = [*wholes[equation.invars[side]], equation.invars[1 - side]]
-        return builder.replace(equation, functools.partial(_in_blocks, equation, side), operands)
 
-    for equation in jaxpr.eqns:
-        builder.apply(rule, equation, names)
-    inputs = [part for var in jaxpr.invars for part in lent.get(var, [var])]
-    return jaxprs.build(inputs, renamed(jaxpr.outvars, names), builder.equations, jaxpr)
+def _read(
+    loans: dict[Atom, Lent], by_blocks: Collection[Atom], builder: Builder, equation: Equation
+) -> list[Atom] | None:
+    """`by_blocks` has the results of products."""
+    operands = equation.invars
+    if equation.primitive is _lent_p:
+        [whole] = builder.replace(
+            equation, functools.partial(_part, equation.outvars[0].aval.shape)
+        )
+        loans[whole] = Lent(*operands)
+        return [whole]
+    if not (lent := [var for var in jaxprs.variables(operands) if var in loans]):
+        return None
+    if any(result in by_blocks for result in equation.outvars):
+        side = int(operands[1].aval.ndim == 2)
+        product = functools.partial(_in_blocks, equation, side)
+        return builder.replace(equation, product, [*loans[operands[side]], operands[1 - side]])
+    if _is_a_stretch(equation):
+        read = functools.partial(_stretch, equation)
+        return builder.replace(equation, read, [*loans[operands[0]], *operands[1:]])
+    if not _bodies(equation) or any(map(jaxprs.is_ref, operands)):
+        return None
+    builder.add(_passing_on(equation, {var: loans[var] for var in lent}))
+    return list(equation.outvars)
+
+
+def _passing_on(equation: Equation, loans: dict[Atom, Lent]) -> Equation:
+    """The loop or branch with the loans' parts as further operands. The wholes may then be dead."""
+    parts, bodies = [part for loan in loans.values() for part in loan], []
+    for body, outer in _bodies(equation):
+        inner = {var: Lent(*map(core.Var, jaxprs.types_of(loan))) for var, loan in loans.items()}
+        known = {v: inner[x] for v, x in outer.items() if isinstance(x, core.Var) and x in inner}
+        body = rewrite(body, functools.partial(_read, known, ()))
+        inputs = [*(part for loan in inner.values() for part in loan), *body.invars]
+        bodies.append(jaxprs.build(inputs, body.outvars, body.eqns, body))
+    if equation.primitive is loop_p:
+        loop = Loop.of(equation.invars, equation.params)
+        loop = replace(loop, body=bodies[0], constants=[*parts, *loop.constants])
+        return loop.equation(equation, equation.outvars)
+    arms = tuple(core.ClosedJaxpr(body, []) for body in bodies)
+    operands = [equation.invars[0], *parts, *equation.invars[1:]]
+    return equation.replace(operands, params=equation.params | {"branches": arms})
+
+
+def read_loans_in_place(jaxpr: Jaxpr) -> Jaxpr:
+    if not (arrays := [e.outvars[0] for e in jaxpr.eqns if e.primitive is _lent_p]):
+        return jaxpr
+    by_blocks = {e.outvars[0] for array in arrays for e in _few_products(jaxpr, array)}
+    return jaxprs.without_dead_code(rewrite(jaxpr, functools.partial(_read, {}, by_blocks)))
