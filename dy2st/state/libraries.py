@@ -3,6 +3,7 @@
 The records are in `dy2st/libraries/`. Code with no record is the user's, and is rewritten.
 """
 
+import functools
 import re
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -26,8 +27,9 @@ class Versions(NamedTuple):
         return _numbers(self.first) <= _numbers(version) < _numbers(self.beyond)
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)[:3]]
+@functools.cache
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
 class Library:

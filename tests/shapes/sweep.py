@@ -7,14 +7,17 @@ Each function is compiled once for rows that a mask picks and once for a prefix,
 """
 
 import argparse
+import functools
 import sys
 import warnings
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import dy2st
+from dy2st.ir.passes.padding import tiers
 from tests.modes import assert_same, outcome
 from tests.shapes.catalogue import FUNCTIONS, REFUSED
 
@@ -60,6 +63,29 @@ def check(name, by_mask, seed=0):
     assert static.trace_count == 1
 
 
+def check_in_tiers(name, seed=0):
+    """On a slice inside a branch, with small rooms for the short ones."""
+    function, draw = FUNCTIONS[name], np.random.default_rng(seed)
+
+    def on_rows(rows):
+        loss = loss_of(function(rows))
+        return loss, loss
+
+    def picking(x, start, stop):
+        return on_rows(x[start:stop]) if start >= 0 else (jnp.zeros(()),) * 2
+
+    static = dy2st.to_static(picking, full_graph=True)
+    for start, stop in ((1, 2), (3, 7), (6, 7), (2, 2), (0, ROWS)):
+        x = np.full((ROWS, 4), np.nan, np.float32)
+        x[start:stop] = draw.normal(size=(stop - start, 4))
+        with mock.patch.multiple(tiers, ROOMS=(4, 5), LEAST_SAVING=1):
+            got = with_gradient(static, jnp.asarray(x), jnp.array(start), jnp.array(stop))
+        want = _reference(on_rows, jnp.asarray(x[start:stop]))
+        if isinstance(want, list):
+            want[-1] = jnp.zeros_like(x).at[start:stop].set(want[-1])
+        assert_same(want, got, f"{name} on rows {start} to {stop}", rtol=2e-3, atol=2e-4)
+
+
 def _reference(function, rows):
     """Under `jit` where that works, which is many times faster than one operation at a time."""
     try:
@@ -74,15 +100,18 @@ def main():
     parser.add_argument("names", nargs="*", help="only the functions whose name holds one of these")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--one-way", action="store_true", help="by mask or by prefix, not both")
+    parser.add_argument("--tiers", action="store_true", help="on short slices instead")
     options = parser.parse_args()
     jax.config.update("jax_disable_most_optimizations", True)
     warnings.simplefilter("ignore")
     names = [n for n in FUNCTIONS if not options.names or any(part in n for part in options.names)]
     refused, wrong = set(), set()
     for number, name in enumerate(names):
-        for by_mask in [(number + options.seed) % 2 == 0] if options.one_way else (True, False):
+        ways = [(number + options.seed) % 2 == 0] if options.one_way else (True, False)
+        checks = [functools.partial(check, name, by_mask) for by_mask in ways]
+        for run in [functools.partial(check_in_tiers, name)] if options.tiers else checks:
             try:
-                check(name, by_mask, options.seed)
+                run(options.seed)
             except Exception as error:
                 is_refusal = isinstance(error, dy2st.ConversionError)
                 (refused if is_refusal and name in REFUSED else wrong).add(name)

@@ -156,7 +156,8 @@ def _span_at_run_time(
         most, stop = room(size), length(size) if last is None else position(last)
         if first is not None and last is not None and _low(last - first) >= 0:
             most = jax.core.min_dim(most, room(last - first))
-        return book.define(new_size(most), jnp.maximum(stop - length(begin), 0))
+        new = new_size(most, is_gap=type(first) is Size and type(last) is Size)
+        return book.define(new, jnp.maximum(stop - length(begin), 0))
 
     key = tuple(None if dim is None else _polynomial(dim) for dim in (first, shift, size, last))
     begin = book.remembered(("start", *key[:3]), start)

@@ -39,6 +39,8 @@ class Unknown:
     """With a `sample`, the stand-in for the Python integer that it is."""
     assumed: list[tuple[Polynomial, bool]] = field(default_factory=list)
     """Polynomials whose sign the trace took from `sample`, with whether they were at least 0."""
+    is_gap: bool = False
+    """Whether it is the distance between two places that both vary."""
     number: int = field(default_factory=lambda: next(_numbers))
 
     @property

@@ -55,6 +55,7 @@ class Undecided(core.InconclusiveDimensionOperation):
 
 _doubts: ContextVar[list[Question] | None] = ContextVar("dy2st_doubts", default=None)
 _is_acting = ContextVar("dy2st_acts_on_sizes", default=False)
+_room_limit: ContextVar[int | None] = ContextVar("dy2st_room_limit", default=None)
 
 
 @contextlib.contextmanager
@@ -300,7 +301,18 @@ def room(dim: Dim) -> Dim:
     """How long a buffer has to be for an axis of this size."""
     if type(dim := original(dim)) is not Size:
         return dim
-    return jax.core.max_dim(_highest(dim.polynomial), 1)
+    most, limit = jax.core.max_dim(_highest(dim.polynomial), 1), _room_limit.get()
+    return most if limit is None else min(most, limit)
+
+
+@contextlib.contextmanager
+def limiting_rooms(limit: int | None) -> Iterator[None]:
+    """Around the padding of code that runs only if no size in it exceeds `limit`."""
+    reset = _room_limit.set(limit)
+    try:
+        yield
+    finally:
+        _room_limit.reset(reset)
 
 
 def room_for(shape: Iterable[Dim]) -> Shape:
@@ -322,8 +334,8 @@ def _highest_factor(factor: Factor) -> Dim:
     return factor.room if math.isinf(factor.high) else int(factor.high)
 
 
-def new_size(most: Dim, least: int = 0) -> Dim:
+def new_size(most: Dim, least: int = 0, is_gap: bool = False) -> Dim:
     """A size that is related to no other. `define` gives it its value."""
     if isinstance(most := room(most), int):
-        return as_dim(Unknown(least, most))
+        return as_dim(Unknown(least, most, is_gap=is_gap))
     return as_dim(Unknown(least, math.inf, room=most))

@@ -55,18 +55,24 @@ def _loose_axes(shape: Shape, window: Shape) -> list[int]:
 
 def _fixed_part(
     array: Array, shape: Shape, window: Shape, starts: Sequence[Length]
-) -> tuple[Array, list[Array], list[int]]:
-    """Slice the axes along which the window's size is fixed. Also gives where, and the others."""
-    loose = _loose_axes(shape, window)
-    corner = [as_length(0 if axis in loose else start) for axis, start in enumerate(starts)]
-    sizes = [array.shape[a] if a in loose else room(dim) for a, dim in enumerate(window)]
-    return lax.dynamic_slice(array, corner, sizes, allow_negative_indices=False), corner, loose
+) -> tuple[Array, list[Array], dict[int, Length]]:
+    """A part of fixed shape that holds the window, where that part is, and for each loose axis,
+    where in it the window starts."""
+    corner, sizes, offsets = [*map(as_length, starts)], [*room_for(window)], {}
+    for axis in _loose_axes(shape, window):
+        spare = array.shape[axis] - sizes[axis]
+        if type(spare) is int and type(sizes[axis]) is int and spare >= sizes[axis]:
+            corner[axis] = jnp.minimum(corner[axis], spare)
+            offsets[axis] = as_length(starts[axis]) - corner[axis]
+        else:
+            corner[axis], sizes[axis], offsets[axis] = as_length(0), array.shape[axis], starts[axis]
+    return lax.dynamic_slice(array, corner, sizes, allow_negative_indices=False), corner, offsets
 
 
 def read_window(array: Array, shape: Shape, window: Shape, starts: Sequence[Length]) -> Array:
     part, _, loose = _fixed_part(array, shape, window, starts)
-    for axis in loose:
-        part = buffers.starting_at(part, axis, starts[axis], room(window[axis]))
+    for axis, start in loose.items():
+        part = buffers.starting_at(part, axis, start, room(window[axis]))
     return part
 
 
@@ -83,9 +89,9 @@ def write_window(
     """Put `combine(old, update)` in a window that lies within the array, if `is_valid`."""
     old, corner, loose = _fixed_part(array, shape, window, starts)
     masks = [] if is_valid is None else [lax.broadcast(is_valid, old.shape)]
-    for axis in loose:
-        update = buffers.moved_to(update, axis, starts[axis], old.shape[axis])
-        offsets = buffers.positions(old.shape, axis) - as_length(starts[axis])
+    for axis, start in loose.items():
+        update = buffers.moved_to(update, axis, start, old.shape[axis])
+        offsets = buffers.positions(old.shape, axis) - as_length(start)
         masks.append((offsets >= 0) & (offsets < step.length(window[axis])))
     if masks:
         mask = functools.reduce(lax.bitwise_and, masks)

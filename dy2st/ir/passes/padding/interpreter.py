@@ -1,22 +1,25 @@
 """Replaying a graph on buffers, with a rule for each operation that involves a `Size`."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+from jax import lax
 from jax.extend import core, source_info_util
 
 from dy2st.ir import jaxprs, widths
-from dy2st.ir.arrays import cast
+from dy2st.ir.arrays import cast, cast_to
 from dy2st.ir.graph import Graph
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.padding import buffers
 from dy2st.ir.passes.padding.lengths import Lengths, Padded, Undefined
 from dy2st.ir.passes.padding.step import NoRule, Rule, Step, every_size, shape_of
+from dy2st.ir.passes.padding.tiers import Tiers, tiers_of
 from dy2st.ir.primitives import bounded
 from dy2st.ir.primitives.at_width import Width
 from dy2st.ir.sizes.polynomials import Unknown
-from dy2st.ir.sizes.size import Size, as_dim, is_bounded, room_for
+from dy2st.ir.sizes.size import Size, as_dim, is_bounded, limiting_rooms, room_for
 
 
 def _sizes_in(value: Any) -> Iterator[Size]:
@@ -61,9 +64,13 @@ def pad_graph(graph: Graph, rules: Mapping[str, Rule], is_root: bool) -> Graph:
         for var, value in zip(jaxpr.invars, graph.constants, strict=False)
     ]
 
+    # The root runs once a call, and on an accelerator a `switch` waits for the host.
+    may_tier = not is_root and jax.default_backend() == "cpu"
+
     def run(*inputs: Any) -> list[Any]:
         lengths = Lengths(dict(values))
-        results = _Interpreter(rules).run(jaxpr, [*map(Padded, (*constants, *inputs))], lengths)
+        given = [*map(Padded, (*constants, *inputs))]
+        results = _Interpreter(rules).run(jaxpr, given, lengths, may_tier)
         packed = []
         for result, atom in zip(results, jaxpr.outvars, strict=True):
             with _width_for([atom]):
@@ -98,19 +105,45 @@ def _width_for(atoms: Sequence[Atom]) -> Width:
     return Width(is_wide or widths.user_is_wide())
 
 
+def _read(atoms: Sequence[Atom], values: Mapping[Atom, Padded]) -> list[Padded]:
+    return [values[atom] if isinstance(atom, core.Var) else Padded(atom.val) for atom in atoms]
+
+
 class _Interpreter:
     """Evaluates a graph on padded buffers, with one rule for each primitive."""
 
     def __init__(self, rules: Mapping[str, Rule]) -> None:
         self.rules = rules
 
-    def run(self, jaxpr: Jaxpr, inputs: Sequence[Padded], lengths: Lengths) -> list[Padded]:
+    def run(
+        self, jaxpr: Jaxpr, inputs: Sequence[Padded], lengths: Lengths, may_tier: bool = False
+    ) -> list[Padded]:
         values = dict(zip(jaxprs.inputs_of(jaxpr), inputs, strict=True))
+        equations = _live_equations(jaxpr)
+        if may_tier and (tiers := tiers_of(equations, [*values], jaxpr.outvars)):
+            self._run_each(tiers.before, values, lengths)
+            values.update(zip(tiers.results, self._switch(tiers, values, lengths), strict=True))
+            equations = tiers.after
+        self._run_each(equations, values, lengths)
+        return _read(jaxpr.outvars, values)
 
-        def read(atom: Atom) -> Padded:
-            return values[atom] if isinstance(atom, core.Var) else Padded(atom.val)
+    def _switch(self, tiers: Tiers, values: dict[Atom, Padded], lengths: Lengths) -> list[Padded]:
+        def arm(limit: int | None) -> list[Any]:
+            own = dict(values)
+            with limiting_rooms(limit):
+                self._run_each(tiers.group, own, lengths.for_other_rooms())
+            return [cast_to(own[var].buffer, var.aval) for var in tiers.results]
 
-        for equation in _live_equations(jaxpr):
+        longest = functools.reduce(lax.max, [buffers.as_length(lengths.of(n)) for n in tiers.sizes])
+        index = sum(buffers.as_length(longest > small) for small in tiers.rooms)
+        arms = [functools.partial(jaxprs.call_recording, arm, n) for n in (*tiers.rooms, None)]
+        with _width_for([atom for e in tiers.group for atom in (*e.invars, *e.outvars)]):
+            return [*map(Padded, lax.switch(index, arms))]
+
+    def _run_each(
+        self, equations: Sequence[Equation], values: dict[Atom, Padded], lengths: Lengths
+    ) -> None:
+        for equation in equations:
             source = equation.source_info
             names = source_info_util.current_name_stack() + source.name_stack
             with (
@@ -118,9 +151,8 @@ class _Interpreter:
                 equation.ctx.manager,
                 _width_for([*equation.invars, *equation.outvars]),
             ):
-                results = self._apply(equation, [*map(read, equation.invars)], lengths)
+                results = self._apply(equation, _read(equation.invars, values), lengths)
             values.update(zip(equation.outvars, results, strict=True))
-        return [*map(read, jaxpr.outvars)]
 
     def _apply(self, equation: Equation, operands: list[Padded], lengths: Lengths) -> list[Padded]:
         unknowns = _unknowns_of(equation)

@@ -45,6 +45,11 @@ class Lengths:
         """A copy for an inner trace, whose tracers must not get out."""
         return Lengths({**self.values}, {**self.masks}, self.is_linear, {**self._known})
 
+    def for_other_rooms(self) -> Lengths:
+        """The same, without what has a room in its shape."""
+        lengths = {key: value for key, value in self._known.items() if len(key) == 1}
+        return Lengths({**self.values}, {}, self.is_linear, lengths)
+
     def of(self, dim: Dim) -> Length:
         if type(dim) is not Size:
             return dim
