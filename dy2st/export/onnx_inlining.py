@@ -16,6 +16,7 @@ from jax.extend import core
 from dy2st.ir import jaxprs, passes, widths
 from dy2st.ir.graph import Graph
 from dy2st.ir.primitives.at_width import at_width_p
+from dy2st.ir.primitives.fence import fence_p
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
 _CONTROL_FLOW = ("cond", "while", "scan")
@@ -57,6 +58,8 @@ class Inlined:
         if primitive.name in _CALLS:
             body = params["jaxpr" if "jaxpr" in params else "call_jaxpr"]
             return self._replay(body.jaxpr, body.consts, *operands)
+        if primitive is fence_p:
+            return operands
         if primitive in (core.primitives.remat_p, at_width_p):
             return self._replay(params["jaxpr"], (), *operands)
         change = self._inlined if primitive.name in _CONTROL_FLOW else self._dtype

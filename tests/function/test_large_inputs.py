@@ -13,6 +13,7 @@ from dy2st.host.numpy_inputs import lend
 from dy2st.ir import control, jaxprs, passes
 from dy2st.ir.graph import Graph
 from dy2st.ir.passes import lent_inputs
+from dy2st.ir.passes.stoppable import stoppable
 from tests.modes import assert_same
 
 ROWS, COLUMNS = 404, 331
@@ -67,6 +68,22 @@ def test_loops_and_branches_read_the_same_items():
     for offset, start in ((16, 3), (40, 200), (0, -9)):
         args = placed(matrix(), offset), np.array([start])
         assert_same(walk(*args), static(*args))
+
+
+def test_a_search_that_may_never_end_reads_only_its_items():
+    def search(table, wanted):
+        low, high = 0, len(table)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if table[middle] < wanted[0] else (low, middle)
+        return low
+
+    table, static = placed(np.arange(100_000.0), 24), whole(search)
+    assert [static(table, np.array([x])) for x in (-1, 77.5, 1e9)] == [0, 78, 100_000]
+    graph = stoppable(static._cache.jaxprs()[0])
+    loans = lent_inputs.with_loans(graph, [var.aval.size == table.size for var in graph.invars])
+    made = [e.outvars for e in jaxprs.equations(passes.finished(loans, passes.Use.RUN))]
+    assert max(var.aval.size for results in made for var in results) == 1
 
 
 def test_a_loop_that_reads_rows_needs_no_copy_of_the_whole():

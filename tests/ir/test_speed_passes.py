@@ -1,5 +1,7 @@
 """The passes for speed, each against the same graph without them."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -201,3 +203,38 @@ def test_trips_that_branch_become_array_operations(shift, is_independent):
 )
 def test_only_repeats_and_idle_operations_are_dropped(change, left):
     assert names_left(lambda x: [change(x)], floats(3, 3)) == left
+
+
+def test_an_item_of_a_padded_slice_is_read_from_the_array():
+    def function(x, starts):
+        def step(i, found):
+            padded = lax.pad(x, -1.0, [(0, 70, 0), (0, 0, 0)])
+            part = lax.dynamic_slice(padded, (starts[i], 1), (80, 3), allow_negative_indices=False)
+            longer = lax.pad(part, -2.0, [(0, 2, 0), (0, 0, 0)])
+            item = lax.dynamic_slice(longer, (i * 9 - 9, i), (1, 2), allow_negative_indices=False)
+            return [found.at[i].set(item[0])]
+
+        return repeat(12, step, jnp.zeros((12, 2)))
+
+    starts = jnp.array([-5, 0, 3, 99, 20, 80, 54, 44, 29, 999, 0, 7])
+    assert "pad" not in names_left(function, floats(90, 5), starts)
+
+
+def test_a_kernel_takes_in_the_tiny_operations_around_its_loop():
+    def function(x):
+        [y] = repeat(9, lambda _, y: [y * y + 0.1], x / 9)
+        return [y.sum(), jnp.sort(y - 1)]
+
+    graph = Graph.trace(function, jax.typeof(floats(5)))
+    outside = [e.primitive.name for e in passes.finished(graph.jaxpr, Use.RUN_ON_CPU).eqns]
+    assert {"div", "reduce_sum", "sub"} <= {*names_left(function, floats(5))} - {*outside}
+
+
+@pytest.mark.parametrize("flags, level", [("", 1), ("--xla_backend_optimization_level=3", None)])
+def test_the_users_own_level_of_optimization_is_kept(monkeypatch, flags, level):
+    graph = Graph.trace(lambda x: repeat(3, lambda _, x: [-x], x), jax.typeof(floats(2)))
+    monkeypatch.setenv("XLA_FLAGS", flags)
+    jit = mock.Mock()
+    direct.fastest(graph, jit, jax.jit(graph), donates=False)
+    options = jit.call_args.kwargs["compiler_options"] or {}
+    assert options.get("xla_backend_optimization_level") == level

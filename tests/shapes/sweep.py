@@ -25,8 +25,11 @@ ROWS = 7
 
 
 def loss_of(results):
-    floats = [x for x in jax.tree.leaves(results) if jnp.issubdtype(x.dtype, jnp.floating)]
-    return sum((jnp.sin(x + 0.3).sum() for x in floats), jnp.zeros(()))
+    total = jnp.zeros(())
+    for x in jax.tree.leaves(results):
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            total += jnp.sin(x + 0.3).sum()
+    return total
 
 
 def with_gradient(function, x, *picks):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import dy2st
-from dy2st.ir import jaxprs
-from tests.modes import check_compiles, outcome
+from dy2st.ir import jaxprs, passes
+from tests.modes import check_compiles, compiles, outcome
 from tests.shapes import sweep
 
 SIZE = 9000
@@ -74,3 +74,59 @@ def test_gradients_and_batches_pass_through_the_rooms():
 @pytest.mark.parametrize("name", ["numpy.reshape", "at.add"])
 def test_a_sample_of_the_sweep(name):
     sweep.check_in_tiers(name)
+
+
+def blur(image):
+    result = np.zeros_like(image)
+    for i in range(len(image)):
+        for j in range(image.shape[1]):
+            part = image[max(i - 2, 0) : i + 3, max(j - 1, 0) : min(j + 2, 17)]
+            result[i, j] = part.sum() + part.size
+    return result
+
+
+def test_a_clamped_window_has_room_for_its_width_alone():
+    image = VALUES[:400].reshape(20, 20)
+    check_compiles(lambda static: static(blur)(image))
+    equations = jaxprs.equations(dy2st.to_static(blur).jaxpr(image).jaxpr)
+    assert {e.invars[0].aval.shape for e in equations if e.primitive.name == "reduce_sum"} == {
+        (5, 3)
+    }
+
+
+@compiles
+def test_clamped_windows_meet_other_sizes(static):
+    def correlate(x, y):
+        result = np.zeros(40)
+        for i in range(40):
+            low, high = max(0, i - 4), min(len(x), i + 1)
+            result[i] = x[low:high] @ y[max(0, i - 4) : i + 1] + x[low:high] @ y[: high - low]
+            x[min(i, 30) : max(i, 9) // 2 * 2] *= 0.5
+        return result, x
+
+    return static(correlate)(VALUES[:40].copy(), VALUES[40:80])
+
+
+@compiles
+def test_a_strided_slice_may_have_one_length_on_all_trips(static):
+    def curve_lengths(x):
+        return np.array([np.abs(np.diff(x[first::20])).sum() for first in range(20)])
+
+    return static(curve_lengths)(VALUES[:200])
+
+
+def test_a_loop_over_a_slice_is_one_kernel():
+    def degrees(starts, columns):
+        counts = np.zeros(50, int)
+        for row in range(len(starts) - 1):
+            for column in columns[starts[row] : starts[row + 1]][1:]:
+                counts[column] += row
+        return counts
+
+    columns = np.tile(COLUMNS, 4)
+    check_compiles(lambda static: static(degrees)(STARTS * 4, columns))
+    static = dy2st.to_static(degrees, full_graph=True)
+    static(STARTS, columns)
+    finished = passes.finished(static._cache.jaxprs()[0], passes.Use.RUN_ON_CPU)
+    names = [equation.primitive.name for equation in finished.eqns]
+    assert "xla_metadata_call" in names and "while" not in names

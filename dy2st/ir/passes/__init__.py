@@ -14,6 +14,8 @@ from dy2st.ir.passes.independent_trips import vectorize_independent_trips
 from dy2st.ir.passes.kernels import fuse_small_loops
 from dy2st.ir.passes.lent_inputs import read_loans_in_place
 from dy2st.ir.passes.loop_lowering import lower_loops, lower_loops_to_run
+from dy2st.ir.passes.moved_items import finish_moved_items
+from dy2st.ir.passes.nested_slices import read_from_the_source
 from dy2st.ir.passes.point_scatters import update_slices
 from dy2st.ir.passes.ranges import drop_needless_checks
 from dy2st.ir.passes.rare_host_calls import hoist_rare_host_calls
@@ -44,6 +46,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (use_bit_operations, _ALWAYS),
     (update_slices, _ALWAYS),
     (drop_repeats, Use.RUN | Use.RUN_ON_CPU),
+    (read_from_the_source, Use.RUN_ON_CPU),
     (drop_needless_checks, _ALWAYS),
     (jaxprs.without_dead_code, _ALWAYS),
     (gate_unused_slopes, Use.TRANSFORMED | Use.REPEATED),
@@ -55,6 +58,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (read_loans_in_place, Use.RUN | Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
+    (finish_moved_items, _ALWAYS),
     (read_before_writing, Use.RUN_ON_CPU),
     (fuse_small_loops, Use.RUN_ON_CPU),
     (lower_loops_to_run, Use.RUN | Use.RUN_ON_CPU),

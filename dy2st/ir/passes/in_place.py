@@ -81,7 +81,7 @@ def _endangered_reads(jaxpr: Jaxpr) -> dict[Atom, list[Atom]]:
     return found
 
 
-def _fenced(builder: Builder, like: Equation, atoms: Sequence[Atom]) -> list[Atom]:
+def fenced(builder: Builder, like: Equation, atoms: Sequence[Atom]) -> list[Atom]:
     results = [core.Var(atom.aval) for atom in atoms]
     builder.add(like.replace(list(atoms), results, fence_p, {}, core.no_effects))
     return results
@@ -104,7 +104,7 @@ def _in_a_loop(jaxpr: Jaxpr) -> Jaxpr:
             return None
         if values := awaited.pop(key, None):
             place = int(equation.primitive is lax.dynamic_update_slice_p)
-            first, *_ = _fenced(builder, equation, [equation.invars[place], *values])
+            first, *_ = fenced(builder, equation, [equation.invars[place], *values])
             equation = equation.replace(
                 [*equation.invars[:place], first, *equation.invars[place + 1 :]]
             )
@@ -112,7 +112,7 @@ def _in_a_loop(jaxpr: Jaxpr) -> Jaxpr:
         results = list(equation.outvars)
         # XLA would also repeat a write inside a later read, which would then read the old array.
         if is_reread or (key in writes_after and equation.primitive not in _NEVER_FUSED):
-            results = _fenced(builder, equation, results)
+            results = fenced(builder, equation, results)
         for write in writes_after.get(key, ()):
             awaited[write] += results
         return results

@@ -7,6 +7,7 @@ the copy, goes by blocks that stay in the cache.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend import core
+from jax.interpreters import partial_eval
 
 from dy2st.ir import jaxprs
 from dy2st.ir.arrays import spec
@@ -112,9 +114,11 @@ def _bodies(equation: Equation) -> list[tuple[Jaxpr, dict[Atom, Atom]]]:
     if equation.primitive is loop_p:
         loop = Loop.of(equation.invars, equation.params)
         return [(loop.body, dict(zip(loop.constant_inputs, loop.constants, strict=True)))]
+    if equation.primitive is core.primitives.while_p:
+        body, first = equation.params["body_jaxpr"], equation.params["cond_nconsts"]
+        constants = equation.invars[first : first + equation.params["body_nconsts"]]
+        return [(body.jaxpr, dict(zip(body.jaxpr.invars, constants, strict=False)))]
     arms = equation.params["branches"] if equation.primitive is core.primitives.cond_p else ()
-    if any(arm.consts for arm in arms):
-        return []
     return [(a.jaxpr, dict(zip(a.jaxpr.invars, equation.invars[1:], strict=True))) for a in arms]
 
 
@@ -176,7 +180,8 @@ def _read(
     if _is_a_stretch(equation):
         read = functools.partial(_stretch, equation)
         return builder.replace(equation, read, [*loans[operands[0]], *operands[1:]])
-    if not _bodies(equation) or any(map(jaxprs.is_ref, operands)):
+    has_constants = any(inner.constvars for inner in jaxprs.inner_jaxprs(equation))
+    if not _bodies(equation) or has_constants or any(map(jaxprs.is_ref, operands)):
         return None
     builder.add(_passing_on(equation, {var: loans[var] for var in lent}))
     return list(equation.outvars)
@@ -195,9 +200,20 @@ def _passing_on(equation: Equation, loans: dict[Atom, Lent]) -> Equation:
         loop = Loop.of(equation.invars, equation.params)
         loop = replace(loop, body=bodies[0], constants=[*parts, *loop.constants])
         return loop.equation(equation, equation.outvars)
-    arms = tuple(core.ClosedJaxpr(body, []) for body in bodies)
-    operands = [equation.invars[0], *parts, *equation.invars[1:]]
-    return equation.replace(operands, params=equation.params | {"branches": arms})
+    if equation.primitive is core.primitives.while_p:
+        return _while_with(equation, bodies[0], parts)
+    params = equation.params | {"branches": tuple(core.ClosedJaxpr(body, []) for body in bodies)}
+    return equation.replace([equation.invars[0], *parts, *equation.invars[1:]], params=params)
+
+
+def _while_with(equation: Equation, body: Jaxpr, parts: list[Atom]) -> Equation:
+    """JAX would not drop the constants that the body no longer reads."""
+    first, count = equation.params["cond_nconsts"], len(parts) + equation.params["body_nconsts"]
+    is_carry = [place >= count for place in range(len(body.invars))]
+    body, are_kept = partial_eval.dce_jaxpr(body, [True] * len(body.outvars), is_carry)
+    kept = itertools.compress([*parts, *equation.invars[first:]], are_kept)
+    changes = {"body_jaxpr": core.ClosedJaxpr(body, []), "body_nconsts": sum(are_kept[:count])}
+    return equation.replace([*equation.invars[:first], *kept], params=equation.params | changes)
 
 
 def read_loans_in_place(jaxpr: Jaxpr) -> Jaxpr:

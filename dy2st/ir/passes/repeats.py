@@ -58,6 +58,8 @@ def _same_as(builder: Builder, equation: Equation) -> Atom | None:
     if name == "select_n":
         is_same = all(case is operands[1] for case in operands[2:])
         return operands[1] if is_same and operands[1].aval == equation.outvars[0].aval else None
+    if name == "optimization_barrier":  # One on a size is there for a saved model.
+        return operands[0] if len(operands) == 1 and is_integer(operands[0]) else None
     if name in ("add", "sub") and is_integer(operands[0]) and value_of(operands[1]) == 0:
         return operands[0] if operands[0].aval == equation.outvars[0].aval else None
     if name in ("dynamic_slice", "dynamic_update_slice") and (part := _held(builder, equation)):

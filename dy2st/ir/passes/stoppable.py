@@ -136,7 +136,8 @@ def _burst(loop: Loop, *inputs: Any) -> list[Any]:
 
     def trip(state: list[Any]) -> list[Any]:
         position = cast(number * _BURST + state[0], number.dtype, number.aval.weak_type)
-        again, *new = widths.run(loop.body, *inputs[:split], position, going, first_run, *state[1:])
+        operands = *inputs[:split], position, going, first_run, *state[1:]
+        again, *new = jaxprs.call_recording(widths.run, loop.body, *operands)
         return [lax.select(again, state[0] + 1, np.int32(_BURST + 1)), *new]
 
     start = [np.int32(0), *inputs[split + 3 :]]

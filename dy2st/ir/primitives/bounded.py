@@ -42,6 +42,9 @@ def resize(array: Array, shape: Sequence[Dim]) -> Array:
     """The array under another shape of the same rank. Items that it did not have are arbitrary."""
     if tuple(shape) == array.shape:
         return array
+    if not is_bounded([*shape, *array.shape]):  # A size may turn out the same on all trips.
+        widths = [(0, new - old, 0) for new, old in zip(shape, array.shape, strict=True)]
+        return lax.pad(array, jnp.zeros((), array.dtype), widths)
     resized: Array = resize_p.bind(array, shape=tuple(shape))
     return resized
 

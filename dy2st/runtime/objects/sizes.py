@@ -20,7 +20,7 @@ from dy2st.runtime.objects import tracking
 from dy2st.staging.bounded_lists import Overflow
 from dy2st.staging.branches import raise_if
 from dy2st.staging.trace import Trace
-from dy2st.staging.trips import ExactPerTrip, int_bounds
+from dy2st.staging.trips import ExactPerTrip, apply_exactly, int_bounds
 from dy2st.state.call_values import ExactPerCall
 from dy2st.state.lengths import rounded_up
 from dy2st.values.lazy import force
@@ -116,7 +116,30 @@ def _with_sizes(trace: Trace, part: Any) -> Any:
     if type(part) is not slice:
         return part
     start, stop = (dim_of(trace, end) for end in (part.start, part.stop))
+    if part.step is None and (gap := _gap(trace, force(part.start), force(part.stop))) is not None:
+        stop = start + gap
     return slice(start, stop, part.step.concrete() if isinstance(part.step, Exact) else part.step)
+
+
+def _gap(trace: Trace, start: object, stop: object) -> Dim | None:
+    """The width of a window such as `max(i - 2, 0) : i + 3`, which its ends' ranges do not tell."""
+    if not (isinstance(start, ExactPerTrip) and isinstance(stop, ExactPerTrip)):
+        return None
+    ranges = int_bounds(start), int_bounds(stop)
+    are_places = all(ends and 0 <= ends[0] and ends[1] <= FAR for ends in ranges)
+    if not are_places or start.axes != stop.axes or (start.bounds and stop.bounds):
+        return None
+
+    def make() -> Dim:
+        gap = apply_exactly(_distance, [start, stop])
+        return gap if type(gap) is int else _per_trip(trace, gap)
+
+    key = "gap", start.axes, tuple(map(_distance, start.table(), stop.table()))
+    return trace.sizes.remembered(key, make)
+
+
+def _distance(start: int, stop: int) -> int:
+    return max(stop - start, 0)
 
 
 def dim_of(trace: Trace, value: object) -> Dim:

@@ -46,7 +46,7 @@ def _iterative(step: Step, *operands: Any) -> Any:
 
 @rules.add(
     "bitcast_convert_type device_put optimization_barrier random_unwrap random_wrap squeeze "
-    "stack transpose unstack",
+    "dy2st_fence stack transpose unstack",
     no_size,
     seals=False,
 )

@@ -1,0 +1,67 @@
+"""One item of a slice of a padded array, read from the array itself.
+
+A loop over `x[start:stop]` reads its items so. XLA would fuse the three steps too, but the large
+arrays in between would keep the loop from being one kernel.
+"""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dy2st.ir.jaxprs import Atom, Equation, size_of
+from dy2st.ir.passes.writing_arms import is_large
+from dy2st.ir.rewriting import Builder, everywhere
+
+
+def _clamped(index: Any, last: int) -> Any:
+    return jnp.clip(index, 0, min(last, np.iinfo(index.dtype).max)).astype(np.int32)
+
+
+def _is_a_step(equation: Equation, window: tuple[int, ...]) -> bool:
+    """Whether it is a slice, or pads the end of axes along which one item is read."""
+    if equation.primitive is lax.pad_p:
+        pairs = zip(equation.params["padding_config"], window, strict=True)
+        if not all(w == (0, 0, 0) or (w[::2] == (0, 0) and w[1] > 0 and n == 1) for w, n in pairs):
+            return False
+    elif equation.primitive is not lax.dynamic_slice_p:
+        return False
+    sizes = size_of(equation.invars[0]), size_of(equation.outvars[0])
+    return 0 < min(sizes) and max(sizes) < 2**31
+
+
+def _read(steps: list[Equation], window: tuple[int, ...], *operands: Any) -> list[Any]:
+    """`operands` has all but the first of each step's, and then the array behind the last."""
+    rest, corner = iter(operands), [np.int32(0)] * len(window)
+    fills: list[tuple[Any, Any]] = []
+    for step in steps:
+        own, shape = [next(rest) for _ in step.invars[1:]], step.invars[0].aval.shape
+        if step.primitive is lax.pad_p:
+            lasts = np.subtract(shape, window).tolist()
+            fills.append((jnp.any(jnp.stack(corner) > np.int32(lasts)), own[0]))
+            corner = [*map(_clamped, corner, lasts)]
+        else:
+            lasts = np.subtract(shape, step.outvars[0].aval.shape).tolist()
+            corner = [at + _clamped(*pair) for at, *pair in zip(corner, own, lasts, strict=True)]
+    part = lax.dynamic_slice(next(rest), corner, window, allow_negative_indices=False)
+    for is_outside, value in reversed(fills):
+        part = lax.select(is_outside, lax.broadcast(value, window), part)
+    return [part]
+
+
+def _from_the_source(builder: Builder, equation: Equation) -> list[Atom] | None:
+    if equation.primitive is not lax.dynamic_slice_p or is_large(equation.outvars[0]):
+        return None
+    window, steps = equation.outvars[0].aval.shape, [equation]
+    while (maker := builder.maker(steps[-1].invars[0])) and _is_a_step(maker, window):
+        steps.append(maker)
+    is_padded = any(step.primitive is lax.pad_p for step in steps)
+    if not is_padded or not is_large(steps[1].outvars[0]) or not _is_a_step(equation, window):
+        return None
+    operands = [*(atom for step in steps for atom in step.invars[1:]), steps[-1].invars[0]]
+    return builder.replace(equation, functools.partial(_read, steps, window), operands)
+
+
+read_from_the_source = everywhere(_from_the_source)
