@@ -24,6 +24,7 @@ DEFAULT_PARTS = [
     "training",
     "shapes",
     "tables",
+    "slices",
     "interrupts",
     "unnoticed",
 ]

@@ -47,7 +47,7 @@ def summarize(results: dict[str, dict[str, float]]) -> list[Row]:
     first = {name: t["dy2st_first"] / t["by_hand_first"] for name, t in results.items()}
     baseline, slowest = "hand-written lax", functools.partial(max, results)
     return [
-        Row("Warm time, geometric mean", baseline, statistics.geometric_mean(warm.values()), 1.1),
-        Row("Warm time, worst", baseline, max(warm.values()), 1.5, slowest(key=warm.get)),
-        Row("First call, worst", baseline, max(first.values()), 2.5, slowest(key=first.get)),
+        Row("Warm time, geometric mean", baseline, statistics.geometric_mean(warm.values()), 0.9),
+        Row("Warm time, worst", baseline, max(warm.values()), 1.2, slowest(key=warm.get)),
+        Row("First call, worst", baseline, max(first.values()), 2, slowest(key=first.get)),
     ]

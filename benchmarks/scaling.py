@@ -27,6 +27,18 @@ def _first_call(trips: int) -> float:
     return cold(lambda: functools.partial(dy2st.to_static(_rnn, full_graph=True), xs))
 
 
+def _residual(layers: list[dict[str, jax.Array]], x: jax.Array) -> jax.Array:
+    for layer in layers:
+        x = x + jax.nn.gelu(x @ layer["w"] + layer["b"])
+    return x
+
+
+def _first_call_on_layers(count: int) -> float:
+    layers = [{"w": jnp.eye(64) / (n + 1), "b": jnp.full(64, 0.1 * n)} for n in range(count)]
+    x = jnp.ones((16, 64))
+    return cold(lambda: functools.partial(dy2st.to_static(_residual, full_graph=True), layers, x))
+
+
 def _statements(count: int) -> list[str]:
     return [f"if x.sum() > {n}:\n  x = jnp.sin(x) + {n}" for n in range(count)]
 
@@ -69,6 +81,8 @@ def _gradient_memory(trips: int) -> Row:
 
 def rows() -> Iterator[Row]:
     yield Row("First call, 5000 trips", "500 trips", _first_call(5000) / _first_call(500), 2)
+    ratio = _first_call_on_layers(48) / _first_call_on_layers(6)
+    yield Row("First call, 48 like layers", "6 layers", ratio, 2)
     for name, make, size in (("statements", _statements, 20), ("levels", _nesting, 4)):
         ratio = _convert_and_trace(make(10 * size)) / _convert_and_trace(make(size))
         yield Row(f"Convert and trace {10 * size} {name}", f"{size} {name}", ratio, 12)

@@ -39,6 +39,17 @@ def test_one_function_prints_under_no_mesh_and_under_two(kind):
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_split_rows_are_indexed_and_moved(kind):
+    def move(x, by):
+        x = x.reshape(8, 2, 3)
+        return x.at[:, 0].set(x[:, 0, ::-1]), jnp.roll(x[:, 1], by % 3, 1)[:, by]
+
+    with jax.set_mesh(mesh(4, kind)):
+        rows = jax.device_put(ROWS[:, None] + ROWS[:6], P("data"))
+        check_compiles(lambda static: static(move)(rows, jnp.array(2)))
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
 def test_arguments_from_two_meshes(kind):
     def scenario(static):
         normalize = static(lambda x: jax.nn.softmax(x * 2))

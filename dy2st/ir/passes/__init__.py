@@ -23,6 +23,7 @@ from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.selects import select_arms, select_masked_arms
 from dy2st.ir.passes.small_algebra import expand_small_algebra
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
+from dy2st.ir.passes.xla_faults import avoid_faults
 from dy2st.ir.rewriting import Pass
 
 
@@ -58,6 +59,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (read_loans_in_place, Use.RUN | Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
+    (avoid_faults, _ALWAYS),
     (finish_moved_items, _ALWAYS),
     (read_before_writing, Use.RUN_ON_CPU),
     (fuse_small_loops, Use.RUN_ON_CPU),

@@ -45,7 +45,7 @@ class _Folder:
 
     def _converted(self, builder: Builder, equation: Equation, atom: Atom) -> list[Atom]:
         [result] = builder.replace(equation, lambda x: [x], [atom])
-        if is_integer(result):
+        if is_integer(result) and value_of(result) is None:  # On a mesh it may stay a literal.
             self.integers.sums[result] = self.integers.of(atom)
         return [result]
 
