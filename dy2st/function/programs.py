@@ -1,6 +1,7 @@
 """The entries of a function's cache: compiled programs, and records of what has to run eagerly."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -350,6 +351,13 @@ def _acts_on_the_outside(graph: Graph) -> bool:
     return any(e.effects and e.primitive.name in ACTING for e in equations(graph.jaxpr))
 
 
+def _has_type(value: object, expected: ArrayType) -> bool:
+    """The shape of an array that is lent has a guard."""
+    if type(value) is Lent:
+        return bool(value.memory.dtype == expected.dtype)
+    return context.has_type(value, expected)
+
+
 def _flat_function(
     tracers: Sequence[Any], name: str, contexts: context.Contexts, graph: Callable[..., list[Any]]
 ) -> Callable[..., list[Any]]:
@@ -357,7 +365,7 @@ def _flat_function(
 
     def flat(*arrays: Any) -> list[Any]:
         pairs = list(zip(arrays, types, strict=False))
-        if not all(type(x) is Lent or context.has_type(x, expected) for x, expected in pairs):
+        if not all(itertools.starmap(_has_type, pairs)):
             raise Mismatch
         if not contexts.admits(x.memory if type(x) is Lent else x for x, _ in pairs):
             raise Mismatch

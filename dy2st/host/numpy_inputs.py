@@ -52,7 +52,8 @@ def lend(array: NDArray[Any]) -> Lent | NDArray[Any]:
     first = address - address % LINE
     # XLA may copy all of the memory, and what lies on a further page might not be there.
     ends = address + array.nbytes - 1, first + size * array.itemsize - 1
-    if not misfit and ends[0] // mmap.PAGESIZE == ends[1] // mmap.PAGESIZE:
+    is_safe = ends[0] // mmap.PAGESIZE == ends[1] // mmap.PAGESIZE
+    if is_safe and not misfit and array.flags.c_contiguous:
         return Lent(np.asarray(_Lines(array, first, size)), np.int32(start))
     memory = _aligned(size, array.dtype)
     memory[: array.size] = array.reshape(-1)
