@@ -25,7 +25,7 @@ from dy2st.ir.primitives.loop import loop_p
 _SECONDS_PER_EQUATION = 1e-7
 """Less than the Python behind an equation takes."""
 _SECONDS_PER_BYTE, _NOTICED = 1e-10, 1e-3
-_CLEAR_LEAD = 2.0
+_CLEAR_LEAD, _ROUT = 2.0, 20.0
 _MOST_HEATS = 3
 _TRIPS_IF_COUNTED = 16
 _PLAIN_RESULTS = (np.ndarray, np.generic, str, bytes)
@@ -89,8 +89,9 @@ class _Race:
                 self.program.call = self.compiled
             return
         ratio = ours / max(min(self.originals), 1e-9)
-        # One slow run of the program may be bad luck, and losing is for good.
-        is_clear = ratio < 1 / _CLEAR_LEAD or (ratio > _CLEAR_LEAD and self.ours[1:])
+        # One slow run of either may be bad luck, as with fresh memory, and the verdict is for good.
+        slower = self.ours if ratio > 1 else self.originals
+        is_clear = ratio < 1 / _ROUT or (slower[1:] and not 1 / _CLEAR_LEAD <= ratio <= _CLEAR_LEAD)
         if is_clear or len(self.originals) >= _MOST_HEATS:
             self.program.call = self.on_loss(self.original) if ratio > 1 else self.compiled
 

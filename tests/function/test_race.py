@@ -37,6 +37,15 @@ def test_the_faster_way_is_kept(monkeypatch, ours, loses):
     assert f(np.eye(3), np.zeros(3)).shape == (3,) and f.trace_count == 2
 
 
+def test_one_unlucky_run_of_the_original_does_not_decide(monkeypatch):
+    spans = itertools.chain([0, 3.0, 0, 30.0], itertools.cycle([0, 3.0, 0, 1.0]))
+    ticks = itertools.chain([0], itertools.accumulate(spans))
+    monkeypatch.setattr(race, "clock", lambda: next(ticks))
+    f, a, x = dy2st.to_static(product), np.eye(2), np.zeros(2)
+    assert [f(a, x)[0] for _ in range(9)] == list(range(1, 10))
+    assert "NumPy is faster" in f.explain()
+
+
 def long_loop(a, x):
     for _ in range(1000):
         x = a @ x
