@@ -78,12 +78,15 @@ def test_a_search_that_may_never_end_reads_only_its_items():
             low, high = (middle + 1, high) if table[middle] < wanted[0] else (low, middle)
         return low
 
-    table, static = placed(np.arange(100_000.0), 24), whole(search)
+    def search_twice(table, wanted):
+        return [search(table, wanted) for _ in range(20)][-1] + int(table[:4].sum()) - 6
+
+    table, static = placed(np.arange(100_000.0), 24), whole(search_twice)
     assert [static(table, np.array([x])) for x in (-1, 77.5, 1e9)] == [0, 78, 100_000]
     graph = stoppable(static._cache.jaxprs()[0])
     loans = lent_inputs.with_loans(graph, [var.aval.size == table.size for var in graph.invars])
     made = [e.outvars for e in jaxprs.equations(passes.finished(loans, passes.Use.RUN))]
-    assert max(var.aval.size for results in made for var in results) == 1
+    assert max(var.aval.size for results in made for var in results) <= 20
 
 
 def test_a_loop_that_reads_rows_needs_no_copy_of_the_whole():

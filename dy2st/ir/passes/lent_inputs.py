@@ -93,7 +93,8 @@ def _few_products(jaxpr: Jaxpr, matrix: Atom) -> list[Equation]:
 
 def _is_a_stretch(equation: Equation) -> bool:
     """Whether it reads a small window whose items lie side by side, as one row's do."""
-    if equation.primitive is not lax.dynamic_slice_p:
+    is_slice = equation.primitive in (lax.dynamic_slice_p, lax.slice_p)
+    if not is_slice or any(stride != 1 for stride in equation.params.get("strides") or ()):
         return False
     array, window = equation.invars[0].aval, equation.outvars[0].aval
     first = next((axis for axis, size in enumerate(window.shape) if size != 1), window.ndim)
@@ -103,7 +104,7 @@ def _is_a_stretch(equation: Equation) -> bool:
 
 def _stretch(equation: Equation, memory: Any, start: Any, *corner: Any) -> list[Any]:
     shape, window = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
-    for axis, index in enumerate(corner):
+    for axis, index in enumerate(corner or np.array(equation.params["start_indices"], np.int32)):
         last = min(shape[axis] - window[axis], np.iinfo(index.dtype).max)
         start += jnp.clip(index, 0, last).astype(np.int32) * math.prod(shape[axis + 1 :])
     return _part(window, memory, start)
