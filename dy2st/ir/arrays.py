@@ -21,7 +21,7 @@ _UNPACKERS = {
 
 
 def item_of(array: Any) -> Any:
-    """The Python number in a 0-d array. On the CPU, NumPy would take five times as long."""
+    """The Python number in a 0-d array. On the CPU it is read without making a NumPy array."""
     try:
         return _UNPACKERS[array.dtype](array)[0]
     except (AttributeError, KeyError, TypeError, BufferError):
@@ -65,6 +65,12 @@ def select(test: Any, if_true: Any, if_false: Any) -> Any:
     """Between two arrays of one type, whose weakness it keeps."""
     chosen = widths.compute_as([if_true.dtype], jax.lax.select, test, if_true, if_false)
     return cast(chosen, if_true.dtype, jax.typeof(if_true).weak_type)
+
+
+def clamped(start: Any, last: int) -> Any:
+    """The start of a slice, moved into `0..last` as XLA moves it. Its dtype stays."""
+    low, high = np.array([0, min(last, np.iinfo(start.dtype).max)], start.dtype)
+    return jax.lax.clamp(low, start, high)
 
 
 def zeros(array_type: ArrayType) -> Any:

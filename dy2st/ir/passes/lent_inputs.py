@@ -20,7 +20,7 @@ from jax.extend import core
 from jax.interpreters import partial_eval
 
 from dy2st.ir import jaxprs
-from dy2st.ir.arrays import spec
+from dy2st.ir.arrays import clamped, spec
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.kernels import is_plain_arithmetic
 from dy2st.ir.primitives.loop import Loop, loop_p
@@ -105,8 +105,8 @@ def _is_a_stretch(equation: Equation) -> bool:
 def _stretch(equation: Equation, memory: Any, start: Any, *corner: Any) -> list[Any]:
     shape, window = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
     for axis, index in enumerate(corner or np.array(equation.params["start_indices"], np.int32)):
-        last = min(shape[axis] - window[axis], np.iinfo(index.dtype).max)
-        start += jnp.clip(index, 0, last).astype(np.int32) * math.prod(shape[axis + 1 :])
+        place = clamped(index, shape[axis] - window[axis]).astype(np.int32)
+        start += place * math.prod(shape[axis + 1 :])
     return _part(window, memory, start)
 
 

@@ -11,13 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dy2st.ir.arrays import clamped
 from dy2st.ir.jaxprs import Atom, Equation, size_of
 from dy2st.ir.passes.writing_arms import is_large
 from dy2st.ir.rewriting import Builder, everywhere
-
-
-def _clamped(index: Any, last: int) -> Any:
-    return jnp.clip(index, 0, min(last, np.iinfo(index.dtype).max)).astype(np.int32)
 
 
 def _is_a_step(equation: Equation, window: tuple[int, ...]) -> bool:
@@ -41,10 +38,11 @@ def _read(steps: list[Equation], window: tuple[int, ...], *operands: Any) -> lis
         if step.primitive is lax.pad_p:
             lasts = np.subtract(shape, window).tolist()
             fills.append((jnp.any(jnp.stack(corner) > np.int32(lasts)), own[0]))
-            corner = [*map(_clamped, corner, lasts)]
+            corner = [*map(clamped, corner, lasts)]
         else:
             lasts = np.subtract(shape, step.outvars[0].aval.shape).tolist()
-            corner = [at + _clamped(*pair) for at, *pair in zip(corner, own, lasts, strict=True)]
+            pairs = zip(corner, map(clamped, own, lasts), strict=True)
+            corner = [at + start.astype(np.int32) for at, start in pairs]
     part = lax.dynamic_slice(next(rest), corner, window, allow_negative_indices=False)
     for is_outside, value in reversed(fills):
         part = lax.select(is_outside, lax.broadcast(value, window), part)

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 
 from dy2st.ir import jaxprs
+from dy2st.ir.arrays import clamped
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
 from dy2st.ir.passes.in_place import fenced
 from dy2st.ir.rewriting import Builder, rewrite
@@ -57,13 +58,8 @@ def _first(equation: Equation) -> list[Atom]:
 
 def _clamped_slice(equation: Equation, array: Any, *starts: Any) -> list[Any]:
     """XLA makes one slice of two, and forgets that each keeps its start in range (xla#49121)."""
-
-    def clamped(start: Any, whole: Any, part: Any) -> Any:
-        last = min(whole - part, np.iinfo(start.dtype).max)
-        return lax.clamp(np.zeros((), start.dtype), start, np.array(last, start.dtype))
-
-    starts = tuple(map(clamped, starts, array.shape, equation.outvars[0].aval.shape))
-    return [equation.primitive.bind(array, *starts, **equation.params)]
+    lasts = np.subtract(array.shape, equation.outvars[0].aval.shape).tolist()
+    return [equation.primitive.bind(array, *map(clamped, starts, lasts), **equation.params)]
 
 
 def _cropped(equation: Equation, array: Any, value: Any) -> list[Any]:
