@@ -39,6 +39,8 @@ class Rolling:
     """How many have started so far."""
     costly: set[Site | None] = field(default_factory=set)
     """The short loops whose trips have been found to be costly."""
+    tried: set[Site | None] = field(default_factory=set)
+    """Those whose first trip has been traced on trial."""
     written: dict[Site | None, list[NumpyBuffer]] = field(default_factory=dict)
     """The NumPy arrays that each loop wrote to when it was traced last."""
 

@@ -1,5 +1,6 @@
 """Runs a program eagerly and statically, and compares the two without dy2st's own `compare`."""
 
+import argparse
 import contextlib
 import importlib.util
 import io
@@ -163,3 +164,19 @@ def _same_leaf(eager: Any, static: Any) -> bool:
 def _cause(warning: str) -> str:
     found = re.search(r"Cause: (.*)", warning)
     return re.sub(r"\d+", "N", found[1] if found else warning)[:160]
+
+
+def sweep(difference, doc: str) -> int:
+    """A command that tries many seeds. `difference` gives a text for each that fails."""
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
+    parser.add_argument("--programs", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    options, differing = parser.parse_args(), 0
+    for seed in range(options.seed, options.seed + options.programs):
+        if found := difference(seed):
+            differing += 1
+            print(found, flush=True)
+        if seed % 50 == 49:
+            jax.clear_caches()
+    print(f"{options.programs} programs: {differing} differ")
+    return int(bool(differing))

@@ -3,17 +3,15 @@
 python -m tests.generated.moves --programs 500
 """
 
-import argparse
 import math
 import sys
 from random import Random
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 import dy2st
-from tests.generated.harness import load, source_file
+from tests.generated.harness import load, source_file, sweep
 
 SIZE = 96
 SHAPES = [(96,), (32, 3), (3, 32), (96, 1), (1, 96), (8, 12), (4, 6, 4), (1, 8, 12)]
@@ -66,20 +64,5 @@ def difference(seed: int) -> str:
     return "" if is_same else f"# Seed {seed}\n{source}"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--programs", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=0)
-    options, differing = parser.parse_args(), 0
-    for seed in range(options.seed, options.seed + options.programs):
-        if found := difference(seed):
-            differing += 1
-            print(found, flush=True)
-        if seed % 50 == 49:
-            jax.clear_caches()
-    print(f"{options.programs} programs: {differing} differ")
-    return int(bool(differing))
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(sweep(difference, __doc__))

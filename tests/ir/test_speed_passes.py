@@ -160,10 +160,12 @@ def row(x, i):
         (lambda i, x, w, y, t: [y.at[11 - i].add(row(x, 19 - 2 * i) @ w), row(x, i) * i], True),
         (lambda i, x, w, y, t: [y.at[i + 1].set(row(y, i + 1) @ w), row(x, i + 2) @ w - t], True),
         (lambda i, x, w, y, t: [y.at[i + 1].set(row(y, i) @ w), t], False),
-        (lambda i, x, w, y, t: [y.at[i // 2].add(row(x, i) @ w), t], False),
-        (lambda i, x, w, y, t: [y.at[i].set(row(x, i + 15) @ w), t], False),
-        (lambda i, x, w, y, t: [y.at[i].set(t), t + row(x, i) @ w], False),
-        (lambda i, x, w, y, t: [y.at[i].set(row(x, i) @ w + y.sum(0)), t], False),
+        (lambda i, x, w, y, t: [y.at[i // 2].add(row(x, i) @ w), t], True),
+        (lambda i, x, w, y, t: [y.at[i].set(row(x, i + 15) @ w), t], True),
+        (lambda i, x, w, y, t: [y.at[i].set(t), t + row(x, i) @ w], True),
+        (lambda i, x, w, y, t: [y.at[i].set(row(x, i) @ w + y.sum(0)), t], True),
+        (lambda i, x, w, y, t: [y.at[i].set((row(x, i) + y.mean(0)) @ w), t], False),
+        (lambda i, x, w, y, t: [y, jnp.tanh(t @ w + row(x, i) @ w)], False),
     ],
 )
 def test_only_independent_trips_become_one_product(step, is_independent):

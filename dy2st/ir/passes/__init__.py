@@ -10,7 +10,6 @@ from dy2st.ir import jaxprs, paths, widths
 from dy2st.ir.jaxprs import Jaxpr
 from dy2st.ir.passes.bit_operations import use_bit_operations
 from dy2st.ir.passes.in_place import read_before_writing
-from dy2st.ir.passes.independent_trips import vectorize_independent_trips
 from dy2st.ir.passes.kernels import fuse_small_loops
 from dy2st.ir.passes.lent_inputs import read_loans_in_place
 from dy2st.ir.passes.loop_lowering import lower_loops, lower_loops_to_run
@@ -21,8 +20,10 @@ from dy2st.ir.passes.ranges import drop_needless_checks
 from dy2st.ir.passes.rare_host_calls import hoist_rare_host_calls
 from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.selects import select_arms, select_masked_arms
+from dy2st.ir.passes.short_reductions import unroll_short_reductions
 from dy2st.ir.passes.small_algebra import expand_small_algebra
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
+from dy2st.ir.passes.vectorizing import vectorize_independent_trips
 from dy2st.ir.passes.xla_faults import avoid_faults
 from dy2st.ir.rewriting import Pass
 
@@ -57,6 +58,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (jaxprs.without_dead_code, _ALWAYS),
     (vectorize_independent_trips, Use.RUN | Use.RUN_ON_CPU),
     (read_loans_in_place, Use.RUN | Use.RUN_ON_CPU),
+    (unroll_short_reductions, Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
     (avoid_faults, _ALWAYS),

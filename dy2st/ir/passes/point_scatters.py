@@ -1,4 +1,4 @@
-"""`x.at[i].set(v)` and `x.at[i].add(v)`, as `dynamic_update_slice`.
+"""`x.at[i].set(v)`, `x.at[i].add(v)` and the like, as `dynamic_update_slice`.
 
 On the CPU, one scatter keeps XLA from compiling a small loop into a single kernel.
 """
@@ -16,6 +16,10 @@ from dy2st.ir.rewriting import Builder, everywhere
 _UPDATES: dict[Any, Any] = {
     primitives.scatter_p: lambda old, new: new,
     primitives.scatter_add_p: lambda old, new: old | new if old.dtype == bool else old + new,
+    primitives.scatter_mul_p: lambda old, new: old & new if old.dtype == bool else old * new,
+    primitives.scatter_min_p: lax.min,
+    primitives.scatter_max_p: lax.max,
+    lax.scatter_sub_p: lax.sub,
 }
 
 

@@ -13,6 +13,7 @@ from dy2st.ir.arrays import select
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.updates import select_what_is_written, updates_behind
+from dy2st.ir.primitives.loop import loop_p
 from dy2st.ir.rewriting import Builder, Pass, constants_of, literal, rewrite
 
 _MAX_CHEAP_ELEMENTS, _MAX_CHEAP_EQUATIONS = 1024, 96
@@ -140,10 +141,13 @@ def _selecting(masks: bool) -> Pass:
     return select_cheap_arms
 
 
+@jaxprs.once_per_jaxpr
 def select_all_arms(jaxpr: Jaxpr) -> Jaxpr:
-    """Whatever they cost, as `vmap` would."""
+    """Whatever they cost, as `vmap` would. Those in its loops too."""
 
     def rule(builder: Builder, equation: Equation) -> list[Atom] | None:
+        if equation.primitive is loop_p:
+            return builder.descend(equation, select_all_arms)
         if not _is_plain_cond(equation):
             return None
         return _both_arms(False, builder, jaxprs.with_inner(equation, select_all_arms))

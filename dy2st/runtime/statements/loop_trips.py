@@ -22,6 +22,7 @@ from dy2st.staging.loop_kinds import (
 )
 from dy2st.staging.loops import Body, Variables
 from dy2st.staging.trace import Trace
+from dy2st.staging.trial_trips import kernels_in
 from dy2st.staging.trips import Axis, ExactPerTrip, Unroll, pinned_bounds
 from dy2st.values import operations
 from dy2st.values.scalars import staged
@@ -32,6 +33,7 @@ MAX_PYTHON_TRIPS = 500_000
 HOPELESS = (Reason.IMPURE_CALL, Reason.RECURSION, Reason.TOO_LARGE)
 _COSTLY = 150
 """From this many operations in all, unrolled trips take too long to compile."""
+_MANY_KERNELS = 16
 _FEWEST_ROLLED = 3
 _MAX_PEELS, _MAX_SPLITS = 3, 4
 
@@ -92,11 +94,23 @@ class Trips:
     def _indexed_trip(self, indexed: Indexed, position: Any) -> Jump | None:
         return self.body(indexed.at(position))
 
-    def _is_short(self, count: Any) -> bool:
+    def _is_short(self, indexed: Indexed) -> bool:
+        count, choices = indexed.count, rolling.choices()
         if type(count) is not int or count >= ROLL_FROM:
             return False
-        is_repeated = count > _FEWEST_ROLLED and count * self.trace.budget.unrolled >= 4 * ROLL_FROM
-        return not (is_repeated or (count > 1 and self.site in rolling.choices().costly))
+        if count > _FEWEST_ROLLED:
+            trips = count * self.trace.budget.unrolled
+            if trips >= 4 * ROLL_FROM:
+                return False
+            if self.site not in choices.tried:
+                choices.tried.add(self.site)
+                if self._kernels_per_trip(indexed) * trips >= _MANY_KERNELS:
+                    choices.costly.add(self.site)
+        return not (count > 1 and self.site in choices.costly)
+
+    def _kernels_per_trip(self, indexed: Indexed) -> int:
+        unread = self.variables.scratch & self.variables.dead
+        return kernels_in(self.trace, lambda: self._trip(indexed.at(0)), unread)
 
     def _is_costly(self, trips: int, repeats: int) -> bool:
         """One or two trips are worth a loop only if the loops around repeat them."""

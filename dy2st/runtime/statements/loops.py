@@ -177,7 +177,7 @@ class _Statement(Trips):
             return self._unroll(items, f"it goes through {describe(items)}")
         if isinstance(items, IndexedIterator):
             advance(trace, items, "an iterator")
-        if self._is_short(indexed.count):
+        if self._is_short(indexed):
             return self._run_short(items, indexed)
         self._use_up(items)
         if type(indexed.count) is int:

@@ -1,0 +1,147 @@
+"""Loops that become operations on arrays, each against the undecorated function."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dy2st
+from dy2st.ir import jaxprs, passes
+from tests.generated import nests
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture
+def names_left(monkeypatch):
+    """Checks two calls, and gives the primitives of the program that ran."""
+    finished, programs = passes.finished, []
+
+    def watched(*args):
+        programs.append(finished(*args))
+        return programs[-1]
+
+    def run(function, *shapes):
+        static = dy2st.to_static(function, full_graph=True)
+        for _ in range(2):
+            args = [jnp.float32(RANDOM.normal(size=shape)) for shape in shapes]
+            for found, expected in zip(static(*args), function(*args), strict=True):
+                np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+        return [equation.primitive.name for equation in jaxprs.equations(programs[-1])]
+
+    monkeypatch.setattr(passes, "finished", watched)
+    return run
+
+
+def blur(image, weights):
+    result = jnp.zeros((16, 16))
+    for i in range(16):
+        for j in range(16):
+            result = result.at[i, j].set((image[i : i + 3, j : j + 3] * weights).sum())
+    return [result]
+
+
+def pool(image):
+    result = jnp.zeros((8, 8))
+    for i in range(8):
+        for j in range(8):
+            result = result.at[7 - i, j].set(image[2 * i : 2 * i + 2, 2 * j : 2 * j + 2].max())
+    return [result]
+
+
+def threshold(x):
+    for i in range(16):
+        for j in range(16):
+            if x[i, j] > 0.5:
+                x = x.at[i, j].min(1.0)
+            elif x[i, j] < -0.5:
+                x = x.at[i, j].subtract(j)
+            else:
+                x = x.at[i, j].multiply(2)
+    return [x]
+
+
+def interleave(x, y):
+    for i in range(16):
+        y = y.at[3 * i + 1].set(x[i]).at[3 * i].add(x[15 - i])
+    return [y]
+
+
+def attention(q, k, v):
+    heads = []
+    for h in range(4):
+        heads.append(jax.nn.softmax(q[h] @ k[h].T) @ v[h])
+    return [jnp.concatenate(heads, -1)]
+
+
+@pytest.mark.parametrize(
+    "function, shapes",
+    [
+        (blur, [(18, 18), (3, 3)]),
+        (pool, [(16, 16)]),
+        (threshold, [(16, 16)]),
+        (interleave, [(16,), (50,)]),
+        (attention, [(4, 12, 10)] * 3),
+    ],
+)
+def test_no_loop_is_left(names_left, function, shapes):
+    names = names_left(function, *shapes)
+    assert not {"while", "scan", "gather", "scatter"} & {*names} and names.count("exp") <= 1
+
+
+def test_an_inner_loop_that_must_stay_runs_once_for_all_outer_trips(names_left):
+    def smooth(x):
+        for i in range(16):
+            for t in range(1, 17):
+                x = x.at[i, t].add(0.5 * x[i, t - 1])
+        return [x]
+
+    assert names_left(smooth, (16, 17)).count("while") == 1
+
+
+def test_only_the_search_of_a_nearest_point_stays_in_its_loop(names_left):
+    def nearest(points, weights):
+        best, score = 0, jnp.inf
+        for i in range(20):
+            if (found := jnp.tanh(points[i] @ weights).sum()) < score:
+                best, score = i, found
+        return best, score
+
+    assert "tanh" in (names := names_left(nearest, (20, 64), (64, 64)))
+    assert names.index("tanh") < names.index("while")
+
+
+def test_a_loop_in_an_arm_that_no_trip_takes_is_not_run(names_left):
+    def function(x):
+        for i in range(16):
+            if x[i] > 99:
+                x = x.at[i].set(jax.lax.while_loop(lambda v: v == v, jnp.sin, jnp.float32(1)))
+        return [x]
+
+    assert "cond" in names_left(function, (16,))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_generated_nests(seed):
+    assert not nests.difference(seed)
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "max", "min", "any", "all"])
+def test_a_short_reduction_keeps_nans_and_the_sign_of_zero(name):
+    def function(x):
+        if x[0, 0, 0] == 9:
+            x = x * 2
+        return getattr(jnp.stack([x[:, 0], -x[:, 1] * x[:, 2]], 2), name)((1, 2))
+
+    x = jnp.float32(RANDOM.choice([-0.0, -0.0, -0.0, 0.0, 2, -1, np.nan, np.inf], (900, 3, 2)))
+    found, expected = dy2st.to_static(function, full_graph=True)(x), function(x)
+    np.testing.assert_array_equal(found, expected, strict=True)
+    if name in ("sum", "prod"):
+        np.testing.assert_array_equal(1 / found, 1 / expected)
+
+
+def test_a_short_reduction_of_many_rows_is_arithmetic(names_left):
+    def function(points, centres):
+        return [jnp.stack([((points - centres[k]) ** 2).sum(1) for k in range(16)])]
+
+    assert "reduce_sum" not in names_left(function, (50, 3), (16, 3))
