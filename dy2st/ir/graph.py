@@ -26,7 +26,7 @@ class Graph:
     def trace(cls, function: Callable[..., Sequence[Any]], *types: ArrayType) -> "Graph":
         jaxpr, constants = jaxprs.record(function, types, own=True)
         # A mark holds to the end of its own graph, so this cannot wait for the other passes.
-        return cls(mask_effects(spread_out(jaxpr)), constants)
+        return cls(mask_effects(spread_out(jaxpr)), [*map(widths.released, constants)])
 
     def __call__(self, *inputs: Any, use: passes.Use = passes.Use.TRANSFORMED) -> list[Any]:
         jaxpr = self.jaxpr if jaxprs.is_recording() else passes.finished(self.jaxpr, use)

@@ -100,6 +100,15 @@ def exact(value: Any, array_type: ArrayType = None) -> Any:
     return _Typed(np.asarray(value, array_type and array_type.dtype), array_type)
 
 
+def released(constant: Any) -> Any:
+    """The same, but not the object that JAX made of a NumPy array when it narrowed it.
+
+    While that lives, JAX gives it for the array again, in eager mode too, and misses any change.
+    """
+    is_jaxs = type(constant) is _Typed
+    return _Typed(np.asarray(constant), jax.typeof(constant)) if is_jaxs else constant
+
+
 @functools.cache
 def has_float64(platform: str | None = None) -> bool:
     """Whether the platform, by default JAX's, has IEEE doubles. A TPU only imitates them."""

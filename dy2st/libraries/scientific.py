@@ -1,7 +1,11 @@
 """NumPy and SciPy. The staged forms of their functions are in the folder `numpy`."""
 
+from typing import Any
+
+from dy2st.host.streams import STREAM_TYPES
 from dy2st.state.libraries import PureLibrary
 from dy2st.state.provenance import module_of
+from dy2st.values.protocol import Contents
 
 
 class Numpy(PureLibrary):
@@ -29,3 +33,12 @@ class Scipy(PureLibrary):
     def is_pure(self, function: object) -> bool:
         is_outside = module_of(function).startswith(("scipy.io", "scipy.stats._qmc"))
         return not is_outside and super().is_pure(function)
+
+    def state_of(self, obj: object) -> Contents | None:
+        """Its attributes, but for the random stream that each distribution has."""
+        if not (hasattr(obj, "__dict__") or hasattr(obj, "__slots__")):
+            return None
+        state: Any = object.__getstate__(obj)
+        tables = state if isinstance(state, tuple) else [state]  # The second has the slots.
+        parts = {name: part for table in tables if table for name, part in table.items()}
+        return {name: part for name, part in parts.items() if type(part) not in STREAM_TYPES}

@@ -43,6 +43,7 @@ from dy2st.runtime.statements.matching import (
 from dy2st.runtime.statements.recursion import in_tail
 from dy2st.staging import exits
 from dy2st.staging.cleanups import Cleanup, close_dropped
+from dy2st.staging.plain_handlers import PlainHandler
 from dy2st.values.operations import unary
 
 AssertionError = builtins.AssertionError

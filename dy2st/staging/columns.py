@@ -207,6 +207,7 @@ def row(trace: Trace, tail: BoundedList, position: Any) -> Any:
         trace.journal.register(item)
         trace.journal.register_copy(item)
         trace.journal.freeze(item)
+        trace.journal.taken_out.add(id(item))
     return item
 
 

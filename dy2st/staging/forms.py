@@ -30,10 +30,10 @@ from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.journal import SPOILED, Snapshot
 from dy2st.state.provenance import describe
 from dy2st.state.shadows import Unread
-from dy2st.values.bounded_lists import ENTRIES
+from dy2st.values.bounded_lists import ENTRIES, BoundedList
 from dy2st.values.choices import may_be_missing
 from dy2st.values.lazy import force, peek
-from dy2st.values.plain import PLAIN
+from dy2st.values.plain import PLAIN, OnlyWhileTracing
 from dy2st.values.protocol import Compound, Contents, StandIn
 from dy2st.values.scalars import FreeSize
 
@@ -59,6 +59,8 @@ class FormBuilder:
             return Constant(value)
         if id(value) in self._made:
             return self._made[id(value)][1]
+        if self.is_piece and self._holds_copies(value):  # Python may go on to write to them.
+            raise Refusal(Reason.UNCERTAIN_ALIAS, "an item of a list that arrays grow or reorder")
         if isinstance(value, Tracer):
             array = self.array(value)
             return Applied(conversions.known, array) if self.is_plain else array
@@ -119,6 +121,10 @@ class FormBuilder:
             return origin.source
         return shadows.atoms[id(value)][1] if id(value) in shadows.atoms else None
 
+    def _holds_copies(self, value: object) -> bool:
+        is_list = isinstance(value, BoundedList) and value.has_mutable_items
+        return is_list or id(value) in self.trace.journal.taken_out
+
     def _stand_in(self, value: StandIn) -> Form:
         form = value.on_host(self)
         if isinstance(value, Compound) and value.is_mutable:
@@ -126,6 +132,8 @@ class FormBuilder:
         return form
 
     def _atom(self, value: object) -> Form:
+        if isinstance(value, OnlyWhileTracing):
+            raise Refusal(Reason.UNSUPPORTED, "handing out a method of an array")
         if self.trace.journal.birth(value) and not isinstance(value, type):
             raise Refusal(Reason.UNSUPPORTED, f"handing out {describe(value)} made inside")
         return Constant(value)

@@ -16,7 +16,7 @@ import numpy as np
 from dy2st.errors import Reason, Refusal, current_site
 from dy2st.ir import control
 from dy2st.ir.arrays import spec
-from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.ir.passes.library_effects import acts
 from dy2st.staging import rolling
 from dy2st.staging.array_types import scalar_type_of, type_of
@@ -186,7 +186,8 @@ class Loop(abc.ABC):
             if guess and (found := type_of(value)) is not None and found.shape == guess.type.shape:
                 seed.state.saved[id(cell)] = cell, {VALUE: guess}
         for array in rolling.choices().written.get(self.site, ()):
-            if isinstance(array.data, Tracer) and self.trace.journal.birth(array) < self.since:
+            is_live = isinstance(array.data, Tracer) and self.trace.is_open(owner_of(array.data))
+            if is_live and self.trace.journal.birth(array) < self.since:
                 parts = {"data": Forced(type_of(array.data), None)}
                 seed.state.saved[id(array)] = array, self.trace.journal.read(array) | parts
         return seed

@@ -1,13 +1,16 @@
 """Telling the exceptions of the user's program from those that only tracing causes."""
 
 import dis
+import traceback
+from collections.abc import Hashable
+from types import FrameType
 
 import jax
 
 from dy2st.errors import Reason, Refusal, Site, current_site, stack_sites, traceback_sites
 from dy2st.ir.jax_compat import TRACER_ERRORS
 from dy2st.ir.sizes.examples import BadExample
-from dy2st.staging.exits import Jump, Raised
+from dy2st.staging.exits import Jump, Raised, Restart
 from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import Journal
 from dy2st.state.libraries import OWN_PACKAGE
@@ -27,6 +30,15 @@ class Errors:
         """How many `try` and `with` statements might catch an exception raised now."""
         self.speculating = 0
         """How many handlers and cleanups are being traced for paths that may not be taken."""
+        self.plain_handlers: list[FrameType] = []
+        """The frames that are inside a `try` or a `with` that is not staged."""
+
+    def check_can_wait(self, kind: Hashable) -> None:
+        """Call before an exit is made pending."""
+        if self.plain_handlers and isinstance(kind, Raised) and not issubclass(kind.type, Restart):
+            if any(frame in self.plain_handlers for frame, _ in traceback.walk_stack(None)):
+                subject = "an exception that arrays decide, in a generator's `try` or by `except*`,"
+                raise Refusal(Reason.UNSUPPORTED, subject)
 
     def as_jump(self, error: BaseException) -> Jump:
         """Describe an exception of the user's program. Any other is raised again."""

@@ -88,6 +88,10 @@ class Trace:
     def is_in_loop(self) -> bool:
         return any(region.first_run is not None for region in self._regions())
 
+    def is_open(self, jax_trace: object) -> bool:
+        """Whether it is that of a region which has yet to end."""
+        return any(region.jax_trace is jax_trace for region in self._regions())
+
     def _regions(self) -> Iterator[Region]:
         region: Region | None = self.region
         while region:
@@ -111,6 +115,7 @@ class Trace:
 
     def park(self, exit: Exit) -> None:
         """Make an exit pending. `taken` must already imply that no earlier one is."""
+        self.errors.check_can_wait(exit.kind)
         region = self.region
         region.exits.append(exit)
         region.alive = all_of([region.alive, ~exit.taken])

@@ -180,7 +180,9 @@ def _can_change(obj: object) -> bool:
     if isinstance(obj, np.ndarray):
         return not obj.dtype.hasobject
     adapter = None if isinstance(obj, (StandIn, FunctionType, *_CODE)) else adapter_for(obj)
-    return adapter.mutable if adapter else isinstance(obj, _WITHOUT_ADAPTER)
+    if adapter:
+        return adapter.mutable
+    return isinstance(obj, _WITHOUT_ADAPTER) or library_of(type(obj)).state_of(obj) is not None
 
 
 _CODE = (jax.custom_jvp, jax.custom_vjp)
@@ -206,7 +208,7 @@ def _parts(obj: Any) -> Contents | None:
         state = obj.bit_generator.state if cls is np.random.Generator else obj.__getstate__()
         return {0: pickle.dumps(state)}
     adapter = None if issubclass(cls, (type, ModuleType, StandIn, *_CODE)) else adapter_for(obj)
-    return adapter.read(obj) if adapter else None
+    return adapter.read(obj) if adapter else library_of(cls).state_of(obj)
 
 
 def _is_made_by_a_library(function: FunctionType) -> bool:

@@ -49,6 +49,8 @@ class Journal:
         self._copies_with_finalizers: list[object] = []
         self._iterators: dict[int, None] = {}
         self._frozen: dict[int, object] = {}
+        self.taken_out: set[int] = set()
+        """The ids of the frozen objects that were put together from a buffer, and so are copies."""
         self._tags: dict[Hashable, tuple[int, object]] = {}
         self.put_off: dict[int, Any] = {}
         """For an object with changes that wait beside it, what will `settle` them."""
@@ -170,6 +172,8 @@ class Journal:
         kept, replaced = list(kept), list(replaced)
         if any(id(obj) in self._frozen for obj in (*kept, *replaced)):
             self.freeze(copy)
+        if any(id(obj) in self.taken_out for obj in (*kept, *replaced)):
+            self.taken_out.add(id(copy))
         for obj in (obj for obj in kept if id(obj) in self.put_off):
             self._spoiled[id(copy)] = Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
         for obj in kept:

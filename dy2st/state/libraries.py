@@ -105,6 +105,10 @@ class Library:
         """Whether an instance of this class of its is just its attributes."""
         return False
 
+    def state_of(self, obj: object) -> Contents | None:
+        """For an object that has no adapter, what it holds. A change to that is then noticed."""
+        return None
+
     def is_untrackable(self, cls: type) -> bool:
         """Whether a trace that meets such an object must give up."""
         return False

@@ -14,6 +14,9 @@ from dy2st.state.equality import are_interchangeable
 from dy2st.state.provenance import is_users
 from dy2st.values.plain import PLAIN, Marker
 
+_LOOSELY_EQUAL = (range, np.datetime64, np.timedelta64)
+"""A minute equals 60 seconds, and `range(0, 3, 2)` equals `range(0, 4, 2)`."""
+
 
 class Reads:
     """The reads and guards of one trace, in order. The same step is recorded only once."""
@@ -59,7 +62,8 @@ class Reads:
         cls = type(value)
         if not compares_by_value(value):
             return self.guard_identity(source, value)
-        if cls not in PLAIN and not isinstance(value, np.generic):  # Its `==` may be slow.
+        is_exact = (cls in PLAIN or isinstance(value, np.generic)) and cls not in _LOOSELY_EQUAL
+        if not is_exact:  # Its `==` may be slow.
             code = Code("{0} is {1} or {2}({0}, {1})", source, value, are_interchangeable)
             return self.guard(code, source.label, Aspect.VALUE)
         if cls is str:

@@ -10,7 +10,14 @@ import operator
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import jax
@@ -36,6 +43,7 @@ from dy2st.state.journal import Journal
 from dy2st.state.lengths import HostSizes
 from dy2st.state.numpy_inputs import numpy_shadow
 from dy2st.state.reads import Reads, compares_by_value
+from dy2st.values import operations
 from dy2st.values.lazy import Lazy
 from dy2st.values.plain import PLAIN, UNBOUND
 from dy2st.values.protocol import Contents
@@ -175,10 +183,13 @@ class Shadows:
             self.reads.guard(Code("{}() == {}", *known), label, Aspect.VALUE)
 
     def atom(self, real: Any, source: Source) -> Any:
-        owner = getattr(real, "__self__", None) if type(real) is type(len) else None
-        if adapter_for(owner):  # A method of a container, such as a stored `history.append`.
+        owner = real.__self__ if type(real) in (BuiltinMethodType, MethodWrapperType) else None
+        if adapter_for(owner) or isinstance(owner, np.ndarray):  # A stored `history.append`, say.
+            self.reads.guard_type(source, type(real))
             self.reads.guard_value(self.reads.attribute(source, "__name__"), real.__name__)
-            return getattr(self.of(owner, self.reads.attribute(source, "__self__")), real.__name__)
+            shadow = self.of(owner, self.reads.attribute(source, "__self__"))
+            get = operations.get_attribute if isinstance(owner, np.ndarray) else getattr
+            return get(shadow, real.__name__)
         if type(real) is frozenset:
             self._check_keys(real, source)
         if type(real) in STREAM_TYPES:  # Any other random stream of its type will do as well.
@@ -190,6 +201,8 @@ class Shadows:
         self.reads.guard_value(source, real)
         if type(real) not in PLAIN:
             self.atoms.setdefault(id(real), (real, source))
+            if provenance.library_of(type(real)).state_of(real) is not None:
+                self.held.note(real, f"the data in {source.label}")
         return real
 
     def remember(self, shadow: Any, real: Any, source: Source, initial: Contents) -> Any:

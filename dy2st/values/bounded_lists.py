@@ -36,6 +36,10 @@ class BoundedList(Compound):
     def eager_type(self) -> type:
         return self.items.eager_type if self.items else jax.Array
 
+    @property
+    def has_mutable_items(self) -> bool:
+        return bool(self.items and self.buffer.shape[1:])
+
     def layout(self) -> Hashable:
         return self.items, self.grows, self.buffer.shape
 
@@ -84,6 +88,10 @@ class BoundedRecords(BoundedList):
         if name in ("buffer", "items"):  # What needs them is done only for numbers and arrays.
             raise Refusal(Reason.UNKNOWN_CONTENTS, "a list")
         raise AttributeError(name)
+
+    @property
+    def has_mutable_items(self) -> bool:
+        return isinstance(self.kind, RecordType) and not issubclass(self.kind.cls, tuple)
 
     def with_columns(self, columns: Sequence[BoundedList]) -> Self:
         return type(self)(self.kind, columns)

@@ -20,3 +20,7 @@ class Marker:
 
 UNBOUND = Marker("UNBOUND")
 """The value of a variable, attribute or key that is not there."""
+
+
+class OnlyWhileTracing:
+    """A base for the runtime's own objects that the user's code can hold, but cannot keep."""

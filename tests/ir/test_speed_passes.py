@@ -198,7 +198,7 @@ def test_trips_that_branch_become_array_operations(shift, is_independent):
     [
         (lambda x: lax.stop_gradient(x.reshape(9)[None]).reshape(3, 3), []),
         (lambda x: (x + 1) * (x + 1), ["add", "mul"]),
-        (lambda x: (x + 0.0) / (x + -0.0), ["add", "add", "div"]),
+        (lambda x: (x - 0.0) / (x - -0.0), ["sub", "sub", "div"]),
         (lambda x: lax.reshape(x, (3, 3), (1, 0)), ["reshape"]),
         (lambda x: x.astype(np.float16).astype(np.float32), ["convert_element_type"] * 2),
     ],

@@ -275,3 +275,29 @@ def test_a_manager_that_an_array_chose(static):
 
     boxes = Box(marks=0), Box(marks=0)
     return f(jnp.array(3), *boxes), boxes
+
+
+@falls_back
+def test_except_star_catches_what_an_array_decides(static):
+    @static
+    def f(x):
+        y = -1
+        try:
+            y = 1 / int(x)
+        except* ZeroDivisionError:
+            pass
+        return y
+
+    return each(f, 0, 2)
+
+
+@falls_back
+def test_a_generators_handler_after_its_last_yield(static):
+    def inverses(x):
+        yield 1
+        try:
+            1 / int(x)
+        except ZeroDivisionError:
+            return
+
+    return each(static(lambda x: list(inverses(x))), 0, 2)

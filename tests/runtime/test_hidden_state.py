@@ -16,8 +16,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pytest
 import scipy.integrate
+import scipy.interpolate
+import scipy.linalg
 import scipy.sparse
+import scipy.stats
 from flax import nnx
 
 import dy2st
@@ -337,3 +341,112 @@ def test_descriptors_that_only_set_or_only_delete(static):
 def test_a_compiled_pattern(static):
     layer = re.compile(r"w(\d+)")
     return static(lambda x, name: x * int(layer.match(name).group(1)))(jnp.ones(2), "w3")
+
+
+@pytest.mark.parametrize("options", [{}, {"rng": None}])
+def test_scipys_own_draws_are_not_frozen(options):
+    def sketch(x):
+        return scipy.linalg.clarkson_woodruff_transform(np.eye(40), 9, **options) @ x
+
+    with pytest.warns(dy2st.FallbackWarning):
+        static = dy2st.to_static(sketch)
+        assert len({static(np.arange(40.0)).tobytes() for _ in range(3)}) == 3
+
+
+@falls_back
+def test_a_refused_scipy_call_draws_only_once(static):
+    def f(x):
+        scipy.stats.goodness_of_fit(scipy.stats.norm, x, n_mc_samples=9)
+        return np.random.rand()
+
+    np.random.seed(0)
+    return static(f)(np.arange(8.0))
+
+
+@compiles
+def test_a_change_to_a_scipy_object(static):
+    f = static(lambda x, table: x * table(1.5))
+    spline = scipy.interpolate.CubicSpline(np.arange(4.0), np.arange(4.0))
+    density = scipy.stats.gaussian_kde(np.arange(4.0))
+    before = f(jnp.ones(1), spline), f(jnp.ones(1), density)
+    spline.c[:] += 1
+    density.set_bandwidth(0.1)
+    return before, f(jnp.ones(1), spline), f(jnp.ones(1), density)
+
+
+@compiles
+def test_stored_methods_follow_their_owners(static):
+    matrix, items = np.eye(2), [1]
+    box = Box(matrix=matrix, apply=matrix.dot, total=matrix.sum, size=items.__len__)
+
+    @static
+    def step(box, x):
+        box.matrix *= 2
+        return box.apply(x) + box.total() + box.size()
+
+    first = step(box, np.ones(2))
+    items.append(2)
+    return first, step(box, np.ones(2))
+
+
+@compiles
+def test_a_special_method_that_a_class_gains(static):
+    class Plain:
+        pass
+
+    f = static(lambda x, obj: x * (2 if obj else 3) * getattr(obj, "scale", 1))
+    results = [f(jnp.ones(2), Plain())]
+    Plain.__len__ = lambda _: 0
+    results.append(f(jnp.ones(2), Plain()))
+    Plain.__getattr__ = lambda _, name: 9
+    return results, f(jnp.ones(2), Plain())
+
+
+@compiles
+def test_equal_values_that_can_be_told_apart(static):
+    f = static(lambda x, span, steps: x * int(span.astype(int)) + steps.stop)
+    minute, seconds = np.timedelta64(1, "m"), np.timedelta64(60, "s")
+    pairs = (minute, range(0, 3, 2)), (seconds, range(0, 3, 2)), (seconds, range(0, 4, 2))
+    return [f(jnp.ones(1), *pair) for pair in pairs]
+
+
+@falls_back
+def test_a_class_that_is_assigned_in_a_branch(static):
+    class Idle:
+        pass
+
+    class Running:
+        pass
+
+    @static
+    def f(x):
+        state = Idle()
+        if x > 0:
+            state.__class__ = Running
+        return type(state).__name__
+
+    return each(f, -1, 1)
+
+
+def test_a_jitted_function_has_its_effect_once_in_a_loop():
+    def f(x, traces):
+        step = jax.jit(lambda v: (traces.append(1), v + 1)[1])
+        for _ in range(20):
+            x = step(x)
+        return x, len(traces)
+
+    check_agrees(lambda static: static(f)(jnp.ones(2), []))
+
+
+@compiles
+def test_a_change_to_a_wide_array_in_a_librarys_closure(static):
+    mask = np.ones(2)
+    f, scale = static(lambda x, scale: scale.update(x, ())[0]), optax.scale(mask)
+    before = f(jnp.ones(2), scale).block_until_ready()
+    mask[0] = 0
+    return before, f(jnp.ones(2), scale), mask * jnp.ones(2)
+
+
+@falls_back
+def test_an_arrays_method_that_is_returned(static):
+    return static(lambda x: np.outer(x, x).dot)(np.ones(2))(np.ones(2))

@@ -15,7 +15,7 @@ import dy2st
 from dy2st.host.memory_order import order_of, zeros_in_order
 from dy2st.ir import widths
 from dy2st.libraries.numpy import indexing
-from tests.modes import Box, check_compiles, compiles, falls_back, outcome, primitives
+from tests.modes import Box, check_agrees, check_compiles, compiles, falls_back, outcome, primitives
 
 STAMPS = 1.7e9 + np.arange(20.0)
 
@@ -437,3 +437,63 @@ def test_an_instance_from_outside(static):
     readings = [Reading([1.0, 2.0], unit) for unit in ("m", "m", "cm")]
     results = [f(reading) for reading in readings]
     return results, [result[0].unit for result in results], results[0][2] is readings[0]
+
+
+@falls_back
+def test_a_write_through_windows_that_overlap(static):
+    def f(image):
+        patches = np.lib.stride_tricks.sliding_window_view(image, (2, 2), writeable=True)
+        patches[0, 0] = 0
+        return image.sum()
+
+    return static(f)(np.arange(9.0).reshape(3, 3))
+
+
+def test_the_order_of_a_result_that_may_be_empty():
+    def f(mask):
+        places = np.argwhere(mask > 0)
+        places.ravel()[:] = 0  # It is in Fortran's order, so this is a copy.
+        return places.sum()
+
+    check_agrees(lambda static: static(f)(np.ones((2, 3))))
+
+
+def test_only_pythons_own_bool_is_an_index():
+    def scenario(static):
+        as_it_is, as_bool = static(lambda x: [1, 2][x[0] > 0]), static(lambda x: [1, 2][bool(x[0])])
+        return [outcome(f, x) for f in (as_it_is, as_bool) for x in (np.ones(2), jnp.ones(2))]
+
+    check_agrees(scenario)
+
+
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_adding_zero_makes_a_negative_zero_positive(xp):
+    def f(x):
+        return xp.signbit(xp.round(x) + 0.0), xp.signbit(xp.zeros(2) + x * 0)
+
+    check_compiles(lambda static: static(f)(xp.array([-0.2, -3.0])))
+
+
+@compiles
+def test_adding_zero_keeps_the_gradient(static):
+    return jax.grad(static(lambda x: (0.0 + x).sum()))(jnp.zeros(2))
+
+
+def test_a_loop_that_comes_again_forgets_the_arrays_of_its_last_run():
+    def climbs(x):
+        up, down, last = np.zeros(x.size), np.zeros(x.size), np.full(x.size, np.nan)
+        level, count = None if x.size else np.nan, 1
+        for i in range(1, x.size):
+            last[i] = x[i - 1]
+            up[i] = up[i - 1] + x[i] - last[i]
+            down[i] = down[i - 1] - x[i] + last[i]
+            if up[i] < 0:
+                up[i] = 0
+            count += 1
+        return up, down, level
+
+    def f(x, ends):
+        for k in range(ends.size):
+            climbs(x[: ends[k]][::-1])
+
+    check_agrees(lambda static: static(f)(np.sin(np.arange(24.0)), np.array([2, 9, 9, 15])))

@@ -21,9 +21,10 @@ from dy2st.ir.passes.rare_host_calls import hoist_rare_host_calls
 from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.selects import select_arms, select_masked_arms
 from dy2st.ir.passes.short_reductions import unroll_short_reductions
+from dy2st.ir.passes.signed_zeros import keep_added_zeros
 from dy2st.ir.passes.small_algebra import expand_small_algebra
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
-from dy2st.ir.passes.vectorizing import vectorize_independent_trips
+from dy2st.ir.passes.vectorizing import batch_products, vectorize_trips
 from dy2st.ir.passes.xla_faults import avoid_faults
 from dy2st.ir.rewriting import Pass
 
@@ -56,11 +57,13 @@ PASSES: list[tuple[Pass, Use]] = [
     (select_masked_arms, Use.TRANSFORMED),
     (select_arms, Use.RUN | Use.RUN_ON_CPU),
     (jaxprs.without_dead_code, _ALWAYS),
-    (vectorize_independent_trips, Use.RUN | Use.RUN_ON_CPU),
+    (vectorize_trips, Use.RUN | Use.RUN_ON_CPU),
+    (batch_products, Use.TRANSFORMED),
     (read_loans_in_place, Use.RUN | Use.RUN_ON_CPU),
     (unroll_short_reductions, Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
+    (keep_added_zeros, _ALWAYS),
     (avoid_faults, _ALWAYS),
     (finish_moved_items, _ALWAYS),
     (read_before_writing, Use.RUN_ON_CPU),

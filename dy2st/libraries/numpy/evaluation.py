@@ -138,14 +138,25 @@ def _without_out(
 
 
 def _trial(function: Function, args: Operand, kwargs: Operand, may_write: bool) -> Trial:
-    tried = []
+    tried, empty = [], None
     for trial in oracle.trials(function, args, kwargs, may_write, oracle.QUICK):
         if trial.error is None:
             if any(isinstance(part, jax.Array) for part in operands.leaves(trial.result)):
                 raise LeftToJax
-            return trial
+            if not _hides_its_order(trial):
+                return trial
+            if empty:
+                break
+            empty = trial
         tried.append(trial)
+    if empty:
+        return empty
     raise oracle.steady_error(tried) or NoForm
+
+
+def _hides_its_order(trial: Trial) -> bool:
+    """As `np.argwhere` of zeros does: an empty array is in every order."""
+    return isinstance(trial.result, np.ndarray) and trial.result.ndim > 1 and not trial.result.size
 
 
 def _results(call: Call, entry: Form, args: Operand, kwargs: Operand) -> list[Array]:

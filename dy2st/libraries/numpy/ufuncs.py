@@ -77,10 +77,20 @@ def apply(call: Call, ufunc: np.ufunc, *inputs: Operand, dtype: DTypeLike | None
                 array if operands.is_constant(value) else operands.rounded(array)
                 for array, value in zip(arrays, inputs, strict=True)
             ]
+        if ufunc is np.add:  # The passes keep the sum with a zero only if they can see it.
+            pairs = zip(arrays, inputs, strict=True)
+            arrays = [
+                jnp.zeros_like(array) if _is_zeros(value) else array for array, value in pairs
+            ]
         result = KERNELS[ufunc].compute(*arrays)
     if ufunc.nout == 1:
         return operands.cast(result, dtypes[-1])
     return tuple(map(operands.cast, result, dtypes[ufunc.nin :]))
+
+
+def _is_zeros(value: Operand) -> bool:
+    is_real = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    return is_real and not value.any() and not np.signbit(value).any()
 
 
 def as_operand(value: Operand) -> Operand:

@@ -79,6 +79,7 @@ class Selector:
             return view.transpose(np.argsort(axes).tolist())
         require(all(isinstance(size, int) for size in base.shape))
         places = self(np.arange(base.size).reshape(base.shape))
+        require(np.unique(places).size == places.size)  # Else it shows an item twice.
         return jnp.ravel(base).at[places].set(view).reshape(base.shape)
 
 

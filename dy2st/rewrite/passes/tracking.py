@@ -359,14 +359,16 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
         self.generic_visit(node)
         for item in node.items:
             item.context_expr = runtime_call("manager", item.context_expr)
-        return _as_cleanup(node)
+        return _as_plain_handler(node, True)
 
     def visit_Try(self, node: Node) -> Node:
         cleans_up = node.finalbody or any(map(_may_catch_close, node.handlers))
         self.generic_visit(node)
         reraise = gast.ExceptHandler(nodes.runtime("Escape"), None, [gast.Raise(None, None)])
         node.handlers.insert(0, reraise)
-        return _as_cleanup(node) if cleans_up else node
+        return _as_plain_handler(node, bool(cleans_up))
+
+    visit_TryStar = visit_Try
 
     def visit_ExceptHandler(self, node: Node) -> Node:
         node.type, node.body = node.type and self.visit(node.type), self._all(node.body)
@@ -381,11 +383,11 @@ def _closing_dropped(statement: Node) -> Node:
     return at(statement, gast.Expr(runtime_call("close_dropped")))
 
 
-def _as_cleanup(statement: Node) -> Node:
-    if not scopes.suspends([statement]):
-        return statement
-    scope = gast.withitem(runtime_call("Cleanup"), None)
-    return at(statement, gast.With([scope], [statement], None))
+def _as_plain_handler(statement: Node, cleans_up: bool) -> Node:
+    """For a `try` or a `with` that could not become a call on blocks."""
+    names = ["Cleanup"] * (cleans_up and scopes.suspends([statement])) + ["PlainHandler"]
+    items = [gast.withitem(runtime_call(name), None) for name in names]
+    return at(statement, gast.With(items, [statement], None))
 
 
 def _may_catch_close(handler: Node) -> bool:

@@ -64,7 +64,7 @@ class Handover:
         self.has_constants = self.gives_constants = False
         """Whether there are NumPy arrays that it could be given as they are, and whether it is."""
         self._needs_real_numbers = False
-        self._call: tuple[object, tuple[object, ...]] = None, ()
+        self.call: tuple[object, tuple[object, ...]] = None, ()
         self.callback_error: BaseException | None = None
         self._seen: set[int] = set()
         self._direct: list[object] = []
@@ -116,7 +116,7 @@ class Handover:
 
     def give_hidden_arguments(self, function: Any, args: tuple[Any, ...]) -> None:
         """The last step before the call: what the library reads besides its arguments."""
-        self._call = function, args
+        self.call = function, args
         for obj in running_objects(self.trace, function, args):
             self.give(obj, Holder.LIBRARY_OBJECT)
         has_numpy = any(not isinstance(v, Exact) for _, v in self._originals.values())
@@ -277,7 +277,7 @@ class Handover:
         """What a library sets up lazily would make the paths of a branch or a loop differ."""
         given = {id(obj): (obj, parts) for obj, _, _, parts in self._lent}
         for library in self.trace.shadows.libraries if given else ():
-            for obj in library.set_up_lazily(*self._call, given):
+            for obj in library.set_up_lazily(*self.call, given):
                 if id(obj) in given and (adapter := adapter_for(obj)):
                     adapter.write(obj, given[id(obj)][1])
 

@@ -50,8 +50,10 @@ def _flat(state: object) -> object:
 @contextmanager
 def without_random_draws(function: object) -> Iterator[None]:
     streams = GlobalStreams()
-    yield
-    streams.check(describe(function))
+    try:
+        yield
+    finally:
+        streams.check(describe(function))
 
 
 def takes_arrays(function: Any) -> bool:

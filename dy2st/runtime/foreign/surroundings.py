@@ -1,6 +1,8 @@
 """What one library call may read and change besides its arguments."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FunctionType
 
 import jax
@@ -54,6 +56,21 @@ def refuse_moves(function: object, args: list[object]) -> None:
         if isinstance(devices[0], jax.Device) and not devices[1:] and devices != jax.devices():
             subject = f"giving one device to {describe(function)}"
             raise Refusal(Reason.UNSUPPORTED, subject, None, Advice.DEVICES)
+
+
+@contextmanager
+def on_constants(trace: Trace, function: object) -> Iterator[None]:
+    """Around a call that runs at once. What it takes from outside, such as a seed, would stay."""
+    if not library_of(function).may_reach_outside:
+        yield
+        return
+    surroundings, watch = Surroundings(trace, function, [], False), current_watch()
+    watch.runs_eagerly = True
+    try:
+        yield
+    finally:
+        watch.runs_eagerly = False
+        surroundings.close()
 
 
 class Surroundings:

@@ -45,6 +45,8 @@ class Watch:
         self.calls: list[object] = []
         """The watched library functions that are running."""
         self.is_on = False
+        self.runs_eagerly = False
+        """Whether the trace has stepped aside for a call on constants, whose result it keeps."""
         self.has_lent = False
         """Whether a branch or loop may have changed what an unlisted package holds."""
         self.ran_jax_code: set[str] = set()
@@ -71,7 +73,8 @@ class Watch:
             if id(frame.f_code) not in self._seen and active.get() is self._trace:
                 self._enter(frame)
         elif event == "c_call" and function.__name__ in OUTSIDE_NAMES:
-            if active.get() is self._trace and reaches_outside(function) and _is_meant(frame):
+            is_ours = active.get() is self._trace or self.runs_eagerly
+            if is_ours and reaches_outside(function) and _is_meant(frame):
                 caller = f"{describe(self.calls[-1])}, which calls " if self.calls else ""
                 comma = "," if caller else ""
                 raise Refusal(Reason.IMPURE_CALL, caller + describe(function) + comma)

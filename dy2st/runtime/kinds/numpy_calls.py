@@ -8,7 +8,7 @@ import functools
 import operator
 import warnings
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ from dy2st.libraries.numpy.forms import Check, Function, NoForm, form_for
 from dy2st.libraries.numpy.host import is_distribution, is_plain_function
 from dy2st.libraries.numpy.operands import Operand, Sized, Traced, is_constant, leaves, with_sizes
 from dy2st.libraries.numpy.views import Selector
-from dy2st.runtime.foreign import library, purity
+from dy2st.runtime.foreign import library, purity, surroundings
 from dy2st.runtime.foreign.handover import Handover
 from dy2st.runtime.kinds import numpy_sizes
 from dy2st.runtime.kinds.numpy_operands import (
@@ -51,7 +51,7 @@ from dy2st.staging.reshaping import buffers_behind
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.call_values import ExactPerCall, Pin
-from dy2st.state.provenance import describe
+from dy2st.state.provenance import describe, library_of
 from dy2st.state.walk import reachable
 from dy2st.values.choices import Choice
 from dy2st.values.deferred import Deferred
@@ -113,13 +113,19 @@ def _call(trace: Trace, function: Function, args: Args, kwargs: Kwargs, operands
         given = list(map(operands.of, args))
     options = {name: operands.of(value) for name, value in kwargs.items()}
     try:
-        result = _Call(trace, function, args, kwargs, operands, tuple(given), options).result()
+        with _without_draws(function):
+            result = _Call(trace, function, args, kwargs, operands, tuple(given), options).result()
     except Exception as error:
         trace.errors.from_libraries[id(error)] = error
         raise
     if operands.instances:
         return as_instances(trace, operands.instances, (function, args, kwargs), result)
     return result
+
+
+def _without_draws(function: Function) -> AbstractContextManager[None]:
+    may_draw = function not in _SUBSCRIPTS and library_of(function).may_reach_outside
+    return purity.without_random_draws(function) if may_draw else nullcontext()
 
 
 def _acts_on_errors() -> bool:
@@ -184,7 +190,8 @@ class _Call:
             made = {key: operand for key, (_, operand) in self.operands.arrays.items()}
         else:
             args, kwargs = probes.example(self.trace, (self.args, self.kwargs), 0, made)
-        with probes.eagerly(), warnings.catch_warnings(action="ignore"):
+        watched = surroundings.on_constants(self.trace, self.function)
+        with watched, probes.eagerly(), warnings.catch_warnings(action="ignore"):
             result = library.invoke(self.trace, self.function, list(args), kwargs)
         for array, _ in self.operands.arrays.values():
             after = made.get(id(array))

@@ -215,6 +215,10 @@ def set_object_attribute(trace: Trace, obj: Any, name: str, value: Any = UNBOUND
         operations.call(setter, (obj, *given), {})
     elif name in ("__class__", "__dict__") and trace.shadows.is_outside(obj):
         raise Refusal(Reason.UNSUPPORTED, f"assigning to {name}")
+    elif name == "__class__" and any(
+        trace.journal.birth(obj) < snapshot.time for snapshot in trace.journal.snapshots
+    ):
+        raise Refusal(Reason.UNSUPPORTED, "assigning to __class__ in a staged branch or loop")
     else:
         if not given:
             object_attribute(trace, obj, name)

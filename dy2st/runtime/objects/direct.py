@@ -8,9 +8,10 @@ from dy2st.staging.cleanups import close_dropped
 from dy2st.staging.trace import Trace, current
 from dy2st.values import operations
 from dy2st.values.operations import Args, Kwargs, Rank
+from dy2st.values.plain import OnlyWhileTracing
 
 
-class Direct:
+class Direct(OnlyWhileTracing):
     """Runs as it is, on stand-ins. The `item` in `x.item()` is one."""
 
     def __init__(self, function: Callable[..., Any], *args: object) -> None:

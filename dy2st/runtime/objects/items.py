@@ -49,8 +49,9 @@ def _get_item(trace: Trace, obj: Any, index: Any) -> Any:
 
 
 def _is_traced_integer(index: Any) -> bool:
+    kinds = "iub" if isinstance(index, Number) else "iu"  # Only Python's own `bool` is an index.
     index = index.array if isinstance(index, Scalar) else index
-    return isinstance(index, Tracer) and not index.shape and has_kind(index, "iub")
+    return isinstance(index, Tracer) and not index.shape and has_kind(index, kinds)
 
 
 def _sequence_item(trace: Trace, obj: Any, index: Any) -> Any:

@@ -33,8 +33,10 @@ def is_tracked_class(trace: Trace, cls: type) -> bool:
 def lookup(trace: Trace, classes: tuple[type, ...], name: str, guard_miss: bool = False) -> Any:
     """The first entry called `name` in `classes`, or `UNBOUND`."""
     shadows = trace.shadows
-    if not guard_miss and not any(
-        name in vars(c) or (id(c), name) in shadows.variables for c in classes
+    if (
+        not guard_miss
+        and not name.startswith("__")
+        and not any(name in vars(c) or (id(c), name) in shadows.variables for c in classes)
     ):
         return UNBOUND
     for cls in classes:

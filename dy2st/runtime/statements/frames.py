@@ -11,9 +11,11 @@ from dy2st.runtime.objects import tracking
 from dy2st.staging import cleanups
 from dy2st.staging.effects import frozen, stage_raise
 from dy2st.staging.exits import Jump
+from dy2st.staging.merge import same_contents
 from dy2st.staging.regions import entering
 from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters.callables import cell_value, set_cell
+from dy2st.state.provenance import library_of
 from dy2st.values.plain import UNBOUND
 from dy2st.values.scalars import with_free_sizes
 
@@ -101,7 +103,17 @@ class Frame:
         if self.foreign:
             with self.foreign:
                 if error is None or isinstance(error, Exception):
+                    self._check_writes(trace)
                     _report_exits(trace)
+
+    def _check_writes(self, trace: Trace) -> None:
+        """JAX traces a jitted function only once, whereas a branch or a trip is traced again."""
+        function = self.handover.call[0] if self.handover else None
+        if trace.region.depth > 1 and library_of(function).keeps_its_trace(function):
+            for obj, contents in trace.region.start.saved.values():
+                if not same_contents(trace.journal.read(obj), contents):
+                    subject = "a jitted function that changes Python's state, in a branch or loop,"
+                    raise Refusal(Reason.UNSUPPORTED, subject)
 
 
 def _report_exits(trace: Trace) -> None:

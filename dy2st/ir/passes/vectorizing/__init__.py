@@ -9,7 +9,7 @@ together. What is added up is still added in order, so that it rounds as it did.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jax import lax
@@ -29,10 +29,11 @@ _FEWEST_TRIPS, _MAX_ELEMENTS = 4, 2**20
 _LARGE_MATRIX, _TINY_SIDE = 2**14, 8
 _FUNCTIONS = frozenset("cos erf exp expm1 log log1p logistic pow sin tanh".split())
 """XLA computes several of these at once, but only along an array."""
-_HEAVY = frozenset(("dot_general", "cumsum"))
-_CALLS = frozenset(("jit", "custom_jvp_call", "cond"))
+_HEAVY = frozenset(("dot_general", "cumsum", "dy2st_gate"))
+_CALLS = frozenset(("jit", "custom_jvp_call"))
 _WINDOWS = {"dynamic_slice": 1, "dynamic_update_slice": 2, "gather": 1}
 """With the place of their first index."""
+_Choice = Callable[[Loop, Integers], tuple[Loop, Plan] | None]
 
 
 @dataclass
@@ -42,6 +43,7 @@ class _Survey:
     largest: float = 0
     gains: bool = False
     """Whether one is much faster on many items at once."""
+    multiplies: bool = False
     gathers: bool = False
     suits_arrays: bool = True
 
@@ -61,7 +63,7 @@ class _Survey:
         name = equation.primitive.name
         if name in _CALLS:
             for body in jaxprs.inner_jaxprs(equation):
-                pairs = zip(reversed(body.invars), reversed(are_varying), strict=False)
+                pairs = zip(body.invars, are_varying, strict=True)
                 plan = Plan({var for var, varies in pairs if varies})
                 for inner in body.eqns:
                     if any(map(plan.varies, inner.invars)):
@@ -71,6 +73,7 @@ class _Survey:
             self.gathers |= any(are_varying[_WINDOWS[name] :])
         else:
             self.suits_arrays &= name in _HEAVY or kernels.is_plain_arithmetic(equation)
+            self.multiplies |= equation.primitive is lax.dot_general_p
             self.gains |= _gains_from_batching(equation, are_varying)
 
 
@@ -91,28 +94,42 @@ def _with_inner(equation: Equation) -> Iterator[Equation]:
 
 def _is_light(equation: Equation) -> bool:
     name = equation.primitive.name
-    return name in ("jit", "dynamic_update_slice") or (
+    return name in ("jit", "dynamic_update_slice", "dy2st_gate") or (
         kernels.is_plain_arithmetic(equation) and name not in _FUNCTIONS
     )
 
 
-def _is_worthwhile(loop: Loop, plan: Plan, fits_a_kernel: bool) -> bool:
+def _survey(loop: Loop, plan: Plan) -> _Survey | None:
+    """None if it would not fit in the cache, or if most of the work would stay in a loop."""
     survey = _Survey()
     survey.add_body(loop.body, plan)
-    if not survey.suits_arrays or survey.largest * loop.length > _MAX_ELEMENTS:
-        return False
     serial = [e for e in loop.body.eqns if plan.is_serial(e.outvars[0])]
-    if not all(_is_light(inner) for equation in serial for inner in _with_inner(equation)):
-        return False
-    if survey.gains:
-        return True
-    return not survey.gathers and survey.largest > 0 and (not plan.serial or not fits_a_kernel)
+    is_light = all(_is_light(inner) for equation in serial for inner in _with_inner(equation))
+    fits = 0 < survey.largest * loop.length <= _MAX_ELEMENTS
+    return survey if is_light and fits and survey.suits_arrays else None
+
+
+def _plan_to_run(loop: Loop, integers: Integers) -> tuple[Loop, Plan] | None:
+    """One kernel is as fast for plain arithmetic, if that gathers or is partly serial."""
+    flat = replace(loop, body=select_all_arms(loop.body))
+    if not (plan := plan_of(flat, integers)) or not (survey := _survey(flat, plan)):
+        return None
+    is_plain = not survey.gathers and not (plan.serial and kernels.fits_a_kernel(loop.body))
+    return (flat, plan) if survey.gains or is_plain else None
+
+
+def _plan_to_transform(loop: Loop, integers: Integers) -> tuple[Loop, Plan] | None:
+    """Its branches stay, as an arm that is not taken could put NaN into a gradient."""
+    if not (plan := plan_of(loop, integers)) or not (survey := _survey(loop, plan)):
+        return None
+    return (loop, plan) if survey.multiplies else None
 
 
 def _is_regular(equation: Equation) -> bool:
-    """It ends in a known time, so it may be run on a path that was not taken."""
+    """It has fixed shapes on no mesh, and ends in a known time even on a path not taken."""
     types = jaxprs.types_of([*equation.invars, *equation.outvars])
     is_fixed = all(type(n) is int for t in types for n in t.shape)
+    is_fixed &= all(t.sharding.mesh.empty for t in types)
     length = equation.params["length"] if equation.primitive is loop_p else 0
     is_bounded = type(length) is int and equation.primitive.name != "while"
     return bool(equation.outvars) and is_fixed and is_bounded
@@ -124,26 +141,33 @@ def _is_candidate(loop: Loop) -> bool:
     return is_long and is_whole and all(map(_is_regular, jaxprs.equations(loop.body)))
 
 
-def _rule(integers: Integers, builder: Builder, equation: Equation) -> Sequence[Atom] | None:
+def _rule(
+    choose: _Choice, integers: Integers, builder: Builder, equation: Equation
+) -> Sequence[Atom] | None:
     integers.learn(equation)
     if equation.primitive is not loop_p:
         return None
     old = Loop.of(equation.invars, equation.params)
-    body = rewrite(old.body, functools.partial(_rule, integers.in_body(old)))
-    loop = replace(old, body=body if body is old.body else jaxprs.without_dead_code(body))
-    if _is_candidate(loop):
-        flat = replace(loop, body=select_all_arms(loop.body))
-        plan = plan_of(flat, integers)
-        if plan and _is_worthwhile(flat, plan, kernels.fits_a_kernel(loop.body)):
-            return in_lockstep(builder, flat.equation(equation, equation.outvars), plan)
-    if body is old.body:
+    loop = replace(old, body=_vectorized(choose, integers.in_body(old), old.body))
+    if _is_candidate(loop) and (chosen := choose(loop, integers)):
+        return in_lockstep(builder, chosen[0].equation(equation, equation.outvars), chosen[1])
+    if loop.body is old.body:
         return None
     builder.add(loop.equation(equation, equation.outvars))
     return list(equation.outvars)
 
 
-def vectorize_independent_trips(jaxpr: Jaxpr) -> Jaxpr:
+def _vectorized(choose: _Choice, integers: Integers, jaxpr: Jaxpr) -> Jaxpr:
     if not any(equation.primitive is loop_p for equation in jaxpr.eqns):
         return jaxpr
-    changed = rewrite(jaxpr, functools.partial(_rule, Integers()))
+    changed = rewrite(jaxpr, functools.partial(_rule, choose, integers))
     return jaxpr if changed is jaxpr else jaxprs.without_dead_code(changed)
+
+
+def vectorize_trips(jaxpr: Jaxpr) -> Jaxpr:
+    return _vectorized(_plan_to_run, Integers(), jaxpr)
+
+
+def batch_products(jaxpr: Jaxpr) -> Jaxpr:
+    """The same for a graph that may be differentiated, where only products gain enough."""
+    return _vectorized(_plan_to_transform, Integers(), jaxpr)
