@@ -1,6 +1,7 @@
 """All modules that only register rules. A new kind of value adds its own here."""
 
 # ruff: noqa: F401
+import dy2st.runtime.builtin_functions.combinators
 import dy2st.runtime.builtin_functions.iterables
 import dy2st.runtime.builtin_functions.reductions
 import dy2st.runtime.builtin_functions.reflection

@@ -6,15 +6,16 @@ differentiated is made into a graph first: see `runtime/foreign/gradients.py`.
 """
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 
 from dy2st.errors import Escape, Refusal
-from dy2st.ir.jax_compat import below_autodiff, current_jax_trace
+from dy2st.ir.jax_compat import below_autodiff, current_jax_trace, is_eager
 from dy2st.staging.merge import Merge
+from dy2st.staging.trace import Trace
 
 T = TypeVar("T")
 
@@ -42,10 +43,19 @@ def is_differentiating() -> bool:
     return below_autodiff(current_jax_trace()) is not current_jax_trace()
 
 
-def before_choosing(merge: Merge) -> None:
-    """Call where paths meet."""
+def is_never_differentiated(trace: Trace) -> bool:
+    """Whether no derivative is taken of the code being traced. Later calls are held to that."""
+    is_inside = _mode.get() is not _Mode.WATCH or is_differentiating()
+    if is_inside or trace.options.is_for_saving or any(f.foreign for f in trace.calls.frames):
+        return False
+    return trace.is_direct("whether the call is transformed", is_eager)
+
+
+def before_choosing(merge: Merge, rows: Iterable[Any] = ()) -> None:
+    """Call where paths meet, and where a loop stacks `rows`, of which only some may be used."""
     if _mode.get() is _Mode.WATCH and is_differentiating():
-        if any(jnp.issubdtype(slot.type.dtype, jnp.inexact) for slot in merge.slots.values()):
+        arrays = [*(slot.type for slot in merge.slots.values()), *rows]
+        if any(jnp.issubdtype(array.dtype, jnp.inexact) for array in arrays):
             raise _StartAgain
 
 

@@ -277,7 +277,7 @@ class Loop(abc.ABC):
 
     def _emit(self, head: Plan, body: Traced, merge: Merge) -> Jump | None:
         trace, slots = self.trace, merge.slots
-        before_choosing(merge)
+        before_choosing(merge, self.appends.tracers.values() if self.appends else ())
         trace.notes.has_loop = True
         if merge.limits and self.appends:
             raise Refusal(Reason.UNSTABLE_LOOP, "an array")

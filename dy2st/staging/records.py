@@ -68,6 +68,8 @@ class Merges:
 
     arrays: dict[int, jax.Array] = field(default_factory=dict)
     """The arrays that came out of a branch or loop, and in eager mode would be earlier ones."""
+    picked: dict[int, object] = field(default_factory=dict)
+    """What a rolled loop was given for an item of a list, and in eager mode would be that item."""
     outside_numbers: dict[int, int] = field(default_factory=dict)
     """A number, from 1, for each outside object that was merged with others."""
     identities: dict[int, jax.Array] = field(default_factory=dict)
@@ -115,5 +117,9 @@ class Calls:
     unconverted: set[FunctionType] = field(default_factory=set)
     """The wrappers that trace a function of the user's as it is."""
     owner: Owner | None = None
+    wants_to_emit: bool = False
+    """Set while a generator is asked for the form that takes a loop's body."""
+    enumerated: dict[int, tuple[object, object]] = field(default_factory=dict)
+    """By the id of an `enumerate` of such a generator, that and the first number."""
     tracer_texts: set[str] = field(default_factory=set)
     """What tracers have answered to `repr`. No eager string would hold one of these."""

@@ -2,7 +2,8 @@
 
 A rolled loop may have to turn a Python value into an array, as when `if step % 10 == 0` sets a
 flag. That changes no result, but the code after the loop may need the Python value. So it is tried
-first, and if the trace is then refused, it is made again with such loops unrolled.
+first, and if the trace is then refused, it is made again with such loops unrolled. The same
+goes for a loop over a list.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from dy2st.errors import Refusal, Site
+from dy2st.errors import Escape, Refusal, Site
 from dy2st.staging.reshaping import Shapes
 from dy2st.values.numpy_arrays import NumpyBuffer
 
@@ -33,6 +34,9 @@ class Rolling:
     may_lift: bool = False
     """Whether a rolled loop, or a write to a long list, may turn Python values into arrays."""
     has_lifted: bool = False
+    may_index: bool = False
+    """Whether a loop over a long list, `map`, `itertools` or a generator may be rolled."""
+    has_indexed: bool = False
     depth: int = 0
     """How many loop statements are running."""
     begun: int = 0
@@ -43,6 +47,10 @@ class Rolling:
     """Those whose first trip has been traced on trial."""
     written: dict[Site | None, list[NumpyBuffer]] = field(default_factory=dict)
     """The NumPy arrays that each loop wrote to when it was traced last."""
+
+
+class OneByOne(Escape):
+    """A list, an iterator or a generator must be gone through as Python does, after all."""
 
 
 class Unrolled(NamedTuple):
@@ -61,14 +69,19 @@ def choices() -> Rolling:
     return _rolling.get() or Rolling()
 
 
+def may_index() -> bool:
+    return choices().may_index
+
+
 def lifting_if_possible(trace_once: Callable[[], T], shapes: Shapes) -> T:
-    first = Rolling(shapes, may_lift=True)
-    try:
-        return _with_choices(first, trace_once)
-    except Refusal:
-        if not first.has_lifted:
-            raise
-    return _with_choices(Rolling(shapes), trace_once)
+    attempt = Rolling(shapes, may_lift=True, may_index=True)
+    while True:
+        try:
+            return _with_choices(attempt, trace_once)
+        except (Refusal, OneByOne):
+            if not (attempt.has_indexed or attempt.has_lifted):
+                raise
+        attempt = Rolling(shapes, may_lift=attempt.has_indexed)
 
 
 def _with_choices(rolling: Rolling, trace_once: Callable[[], T]) -> T:

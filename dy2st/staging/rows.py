@@ -1,6 +1,6 @@
 """What a rolled loop appends to lists: the outputs of its `scan`, cut into rows only if needed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,12 +54,19 @@ def runs_of_rows(items: Sequence[Any]) -> list[Any] | None:
     """If `items` holds rows, arrays that concatenate to its stack: one per run of rows."""
     if not any(isinstance(item, ScanRow) for item in items):
         return None
+    return runs_of(items, lambda item: [item], rows_for_library)
+
+
+def runs_of(
+    items: Sequence[Any], of_item: Callable[[Any], Any], of_rows: Callable[[Any, Any], Any]
+) -> list[Any]:
+    """`of_rows` is given each run of rows with its scalar type, and `of_item` any other item."""
     parts: list[Any] = []
     start = 0
     while start < len(items):
         first, end = items[start], start + 1
         if not isinstance(first, ScanRow):
-            parts.append([force(first)])
+            parts.append(of_item(force(first)))
         else:
             step = -1 if end < len(items) and _follows(items[end], first, -1) else 1
             while end < len(items) and _follows(items[end], items[end - 1], step):
@@ -68,7 +75,7 @@ def runs_of_rows(items: Sequence[Any]) -> list[Any] | None:
             run = widths.compute_as(
                 [first.stacked.dtype], _every, first.stacked, low, end - start, step
             )
-            parts.append(rows_for_library(run, first.scalar_type))
+            parts.append(of_rows(run, first.scalar_type))
         start = end
     return parts
 

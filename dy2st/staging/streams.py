@@ -14,14 +14,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import core
 from numpy.typing import NDArray
 
 from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import Aspect, Code, Source, calling
 from dy2st.host.streams import Engine, Run, Script, StateCell, engine_of, holder_of
 from dy2st.ir import widths
-from dy2st.ir.jax_compat import runs_now
 from dy2st.ir.primitives.host_function import compute_on_host
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Region, Trace
@@ -158,10 +156,7 @@ def _draw_purely(
 
 def check_can_draw(trace: Trace, name: str) -> None:
     """Under `jit` and `vmap`, Python draws once for all runs, and a saved model has no stream."""
-    with core.set_current_trace(trace.root.jax_trace.parent_trace):
-        is_direct = runs_now()
-    trace.shadows.reads.guard(Code("{}() is {}", runs_now, is_direct), name, Aspect.VALUE)
-    is_transformed = not is_direct or any(frame.foreign for frame in trace.calls.frames)
+    is_transformed = not trace.is_direct(name) or any(frame.foreign for frame in trace.calls.frames)
     if is_transformed or trace.options.is_for_saving:
         raise Refusal(Reason.IMPURE_CALL, f"under jit or vmap or in a saved model, {name}")
 

@@ -6,8 +6,10 @@ from types import CellType
 from typing import Any
 
 import jax.numpy as jnp
+from jax.extend import core
 
 from dy2st.errors import current_site
+from dy2st.host.expressions import Aspect, Code
 from dy2st.ir import jax_compat
 from dy2st.ir.passes import library_effects
 from dy2st.ir.primitives.inputs import new_input
@@ -76,23 +78,31 @@ class Trace:
     def reached(self, replays: bool = False) -> Any:
         """Whether Python would be here, as a traced boolean, or None if it always would."""
         conditions = [self.alive()]
-        for region in self._regions():
+        for region in self.regions():
             conditions.append(region.entered() if region.entered else None)
             conditions.append(None if replays else region.first_run)
         return all_of(conditions)
 
     def alive(self) -> Any:
         """Whether no pending exit is taken, or None if there is none."""
-        return all_of(region.alive for region in self._regions())
+        return all_of(region.alive for region in self.regions())
 
     def is_in_loop(self) -> bool:
-        return any(region.first_run is not None for region in self._regions())
+        return any(region.first_run is not None for region in self.regions())
+
+    def is_direct(self, label: str, test: Callable[[], bool] = jax_compat.runs_now) -> bool:
+        """The answer of `test` on the transformations around this call. It becomes a guard."""
+        with core.set_current_trace(self.root.jax_trace.parent_trace):
+            answer = test()
+        self.shadows.reads.guard(Code("{}() is {}", test, answer), label, Aspect.VALUE)
+        return answer
 
     def is_open(self, jax_trace: object) -> bool:
         """Whether it is that of a region which has yet to end."""
-        return any(region.jax_trace is jax_trace for region in self._regions())
+        return any(region.jax_trace is jax_trace for region in self.regions())
 
-    def _regions(self) -> Iterator[Region]:
+    def regions(self) -> Iterator[Region]:
+        """Those that are open, from the inside out."""
         region: Region | None = self.region
         while region:
             yield region

@@ -4,10 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 from dy2st.ir import control, jaxprs, passes, paths
 from dy2st.ir.arrays import spec
 from dy2st.ir.graph import Graph
+from tests.modes import check_compiles
 
 
 class Python:
@@ -145,3 +147,15 @@ def test_finite_slopes_get_no_gates():
     graph = Graph.trace(lambda x: [jnp.exp(paths.choose(x > 0, x + 1, -x))], spec((), np.float32))
     names = {e.primitive.name for e in jaxprs.equations(passes.finished(graph.jaxpr))}
     assert not any(name.startswith("dy2st") for name in names)
+
+
+@pytest.mark.parametrize("wrap", [jax.grad, jax.value_and_grad, jax.jacrev, nnx.grad])
+def test_a_gradient_function_that_was_made_outside(wrap):
+    def clipped(x, limit=1):
+        n = jnp.linalg.norm(x)
+        if n > limit:
+            x = x / n
+        return x.sum()
+
+    gradient = wrap(clipped)
+    check_compiles(lambda static: [static(gradient)(jnp.full(2, value)) for value in (0.0, 3.0)])

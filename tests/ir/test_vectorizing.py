@@ -145,3 +145,68 @@ def test_a_short_reduction_of_many_rows_is_arithmetic(names_left):
         return [jnp.stack([((points - centres[k]) ** 2).sum(1) for k in range(16)])]
 
     assert "reduce_sum" not in names_left(function, (50, 3), (16, 3))
+
+
+def gradient_both_ways(loss, *args):
+    """Checks it inside the function and around it. Gives the products that each one has."""
+    inside = dy2st.to_static(lambda *args: jax.grad(loss)(*args), full_graph=True)
+    around = jax.grad(dy2st.to_static(loss, full_graph=True))
+    for gradient in inside, around:
+        np.testing.assert_allclose(gradient(*args), jax.grad(loss)(*args), rtol=1e-4, atol=1e-5)
+        for equation in jaxprs.equations(jax.make_jaxpr(gradient)(*args).jaxpr):
+            if equation.primitive.name == "dot_general":
+                yield [size for atom in equation.invars for size in atom.aval.shape]
+
+
+def summed(w, xs):
+    total = 0.0
+    for x in xs:
+        total += jnp.sqrt(x @ w @ x)
+    return total
+
+
+def joined(w, xs):
+    return jnp.concatenate([jnp.sqrt(x @ w) for x in xs[:16]] + [xs[16]]).sum()
+
+
+def in_a_lambda(w, xs):
+    return (lambda w, power=0.5: sum((xs[i] @ w).sum() ** power for i in range(17)))(w)
+
+
+@pytest.mark.parametrize("loss", [summed, joined, in_a_lambda])
+def test_a_loop_over_examples_is_batched_under_grad(loss):
+    w, xs = (jnp.float32(RANDOM.uniform(1, 2, shape)) for shape in [(3, 3), (17, 3)])
+    products = list(gradient_both_ways(loss, w, xs))
+    assert len(products) < 30 and any(max(sizes) >= 16 for sizes in products)
+
+
+def one_row(w, xs):
+    return [jnp.sqrt(x @ w) for x in xs][3].sum()
+
+
+def one_inner_row(w, xs):
+    total = 0.0
+    for k in range(16):
+        total += [jnp.sqrt(x @ w * (k + 1)) for x in xs][3].sum()
+    return total
+
+
+def last_trip(w, xs):
+    for x in xs:
+        y = jnp.sqrt(x @ w)
+    return y.sum()
+
+
+def best_trip(w, xs):
+    best = jnp.float32(-1)
+    for x in xs:
+        if (y := jnp.sqrt(x @ w).sum()) > best:
+            best = y
+    return best
+
+
+@pytest.mark.parametrize("loss", [one_row, one_inner_row, last_trip, best_trip])
+def test_a_trip_that_is_dropped_gives_no_nan(loss):
+    w, xs = (jnp.float32(RANDOM.uniform(1, 2, shape)) for shape in [(3, 3), (17, 3)])
+    xs = xs.at[5].set(0)
+    assert np.isfinite(jax.grad(loss)(w, xs)).all() and list(gradient_both_ways(loss, w, xs))

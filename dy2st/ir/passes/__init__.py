@@ -24,7 +24,7 @@ from dy2st.ir.passes.short_reductions import unroll_short_reductions
 from dy2st.ir.passes.signed_zeros import keep_added_zeros
 from dy2st.ir.passes.small_algebra import expand_small_algebra
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
-from dy2st.ir.passes.vectorizing import batch_products, vectorize_trips
+from dy2st.ir.passes.vectorizing import vectorize_for_gradients, vectorize_trips
 from dy2st.ir.passes.xla_faults import avoid_faults
 from dy2st.ir.rewriting import Pass
 
@@ -52,13 +52,13 @@ PASSES: list[tuple[Pass, Use]] = [
     (read_from_the_source, Use.RUN_ON_CPU),
     (drop_needless_checks, _ALWAYS),
     (jaxprs.without_dead_code, _ALWAYS),
+    (vectorize_for_gradients, Use.TRANSFORMED),
     (gate_unused_slopes, Use.TRANSFORMED | Use.REPEATED),
     (paths.without_marks, _ALWAYS),
     (select_masked_arms, Use.TRANSFORMED),
     (select_arms, Use.RUN | Use.RUN_ON_CPU),
     (jaxprs.without_dead_code, _ALWAYS),
     (vectorize_trips, Use.RUN | Use.RUN_ON_CPU),
-    (batch_products, Use.TRANSFORMED),
     (read_loans_in_place, Use.RUN | Use.RUN_ON_CPU),
     (unroll_short_reductions, Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),

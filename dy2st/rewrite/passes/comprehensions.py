@@ -44,7 +44,7 @@ def _first(item: Node) -> Template:
 
 
 _CONSUMERS = {"sum": _summing, "any": _any, "all": _all, "next": _first}
-_CONSUMERS |= dict.fromkeys(("list", "tuple", "sorted", "min", "max"), _listing)
+_CONSUMERS |= dict.fromkeys(("list", "tuple", "sorted", "min", "max", "prod"), _listing)
 
 
 def _takes_the_rest(name: str, call: Node) -> bool:
@@ -66,8 +66,6 @@ def _has_call(node: Node) -> bool:
 
 class Comprehensions(scopes.ScopeTransformer):
     """Defines each such function just before the statement that holds the comprehension."""
-
-    """Turns comprehensions into loops, which can then be staged."""
 
     def run(self) -> None:
         self.hoisted: list[Node] = []
@@ -105,7 +103,8 @@ class Comprehensions(scopes.ScopeTransformer):
         return at(node, gast.Call(loop, [self.visit(node.generators[0].iter)], []))
 
     def visit_Call(self, node: Node) -> Node:
-        name, generator = getattr(node.func, "id", ""), node.args[0] if node.args else None
+        name = "prod" if getattr(node.func, "attr", "") == "prod" else getattr(node.func, "id", "")
+        generator = node.args[0] if node.args else None
         is_consumed = name in _CONSUMERS and isinstance(generator, gast.GeneratorExp)
         if not is_consumed or not _takes_the_rest(name, node) or scopes.suspends([node]):
             return self.generic_visit(node)
@@ -119,6 +118,20 @@ class Comprehensions(scopes.ScopeTransformer):
         call.args += self.visit_all(node.args[1:])
         call.keywords = self.visit_all(node.keywords)
         return at(node, call)
+
+    def visit_Lambda(self, node: Node) -> Node:
+        """A lambda has no place for a definition, so it calls a function that has."""
+        node, inside = self.generic_visit(node), list(gast.walk(node.body))
+        has_loop = any(isinstance(part, gast.ListComp | gast.GeneratorExp) for part in inside)
+        uses_frame = scopes.inspects_its_frame(node) or scopes.suspends([node.body])
+        if not has_loop or uses_frame or any(getattr(part, "id", "") == "super" for part in inside):
+            return node
+        name, names = nodes.generated_name("lambda", node), list(scopes.parameter_names(node))
+        function = at(node, nodes.function(name, names, [at(node.body, gast.Return(node.body))]))
+        Comprehensions(function).run()
+        self.hoisted.append(function)
+        node.body = at(node.body, gast.Call(load(name), [*map(load, names)], []))
+        return node
 
     def visit_GeneratorExp(self, node: Node) -> Node:
         """What is nested in here may use its variables, so it cannot be hoisted."""

@@ -6,19 +6,20 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from dy2st.runtime.builtin_functions.folds import collected
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.kinds import bounded_lists, tables
 from dy2st.runtime.objects import iteration, tracking
-from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.indexed import (
     IndexedIterator,
     Range,
     Reversed,
     Zipped,
     as_indexed,
-    taken_whole,
+    side_by_side,
 )
 from dy2st.runtime.objects.lookups import python_method
+from dy2st.runtime.statements.emitters import can_emit
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.bounded_lists import entries_of, tail_of
@@ -40,23 +41,21 @@ def _count(trace: Trace, /, start: Any = 0, step: Any = 1) -> Any:
 
 @handles(enumerate)
 def _enumerate(trace: Trace, /, iterable: Any, start: Any = 0) -> Any:
-    return _zip(
-        trace, _count(trace, operations.convert(operator.index, size_as_number(start))), iterable
-    )
+    start = operations.convert(operator.index, size_as_number(start))
+    pairs = _zip(trace, _count(trace, start), iterable)
+    if can_emit(iterable):
+        trace.calls.enumerated[id(pairs)] = iterable, start
+    return pairs
 
 
 @handles(zip)
 def _zip(trace: Trace, /, *iterables: Any, strict: bool = False) -> Any:
-    parts = [part for part in map(as_indexed, iterables) if part]
-    counts = [part.count for part in parts]
-    fits = not strict or (all(type(count) is int for count in counts) and len(set(counts)) == 1)
-    is_distinct = len({id(i) for i in iterables if isinstance(i, Iterator)}) == sum(
-        isinstance(i, Iterator) for i in iterables
-    )
-    if parts and len(parts) == len(iterables) and fits and is_distinct:
-        for iterable in iterables:
-            taken_whole(trace, iterable)
-        return tracking.new(IndexedIterator(Zipped(parts)))
+    def fits(zipped: Zipped) -> bool:
+        counts = [part.count for part in zipped.parts]
+        return not strict or (all(type(count) is int for count in counts) and len({*counts}) == 1)
+
+    if zipped := side_by_side(trace, iterables, fits):
+        return tracking.new(IndexedIterator(zipped))
     return tracking.new(zip(*(operations.iterate(i) for i in iterables), strict=strict))
 
 
@@ -67,11 +66,6 @@ def _reversed(trace: Trace, value: Any, /) -> Any:
     if type(value) in (list, tuple):
         return tracking.new(reversed(tracking.opened(trace, value)))
     return DECLINED
-
-
-@handles(map)
-def _map(trace: Trace, function: Any, /, *iterables: Any) -> Any:
-    return tracking.new(map(callee(function), *(operations.iterate(i) for i in iterables)))
 
 
 @handles(iter)
@@ -93,7 +87,7 @@ def _next(trace: Trace, iterator: Any, default: Any = UNBOUND, /) -> Any:
 
 @handles(list, tuple)
 def _collect(kind: Any, trace: Trace, value: Any = (), /) -> Any:
-    if tail_of(value := tables.listed(trace, value)) is not None and kind is list:
+    if tail_of(value := tables.listed(trace, collected(trace, value))) is not None and kind is list:
         return tracking.new(list(bounded_lists.copy(trace, value)))
     if type(value) is list and kind is list:
         tracking.touch(trace, value)

@@ -10,6 +10,7 @@ import numpy as np
 from dy2st.ir.arrays import has_kind
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.sizes.size import is_bounded
+from dy2st.runtime.builtin_functions import folds
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.kinds import bounded_lists, ordering, tables
 from dy2st.runtime.kinds.histories import History
@@ -23,7 +24,7 @@ from dy2st.values import operations
 from dy2st.values.bounded_lists import BoundedList, tail_of
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED
-from dy2st.values.plain import PLAIN, UNBOUND
+from dy2st.values.plain import UNBOUND
 from dy2st.values.scalars import FreeSize, as_number, is_exact, with_free_sizes
 
 
@@ -36,7 +37,8 @@ def _extreme(
     if not args[1:] and key is None and _is_bounded_vector(args[0]):
         return _extreme_of_vector(which, args[0], default)
     if not args[1:]:
-        args = (tables.listed(trace, args[0], in_any_order=key is None),)
+        values = args[0] if key is not None else folds.collected(trace, args[0])
+        args = (tables.listed(trace, values, in_any_order=key is None),)
         if key is None and (history := History.of(trace, args[0])):
             args = (history.condensed(which) or args[0],)
     if not args[1:] and tail_of(args[0]) is not None:
@@ -45,6 +47,17 @@ def _extreme(
         vector = args[0]  # Python never moves on to a NaN, nor away from one.
         found = (jnp.nanmin if which is min else jnp.nanmax)(vector)
         return jnp.where(jnp.isnan(vector[0]), vector[0], found)
+
+    def with_key(value: Any) -> tuple[Any, Any]:
+        return value if key is None else operations.call(key, (value,), {}), value
+
+    def better(best: tuple[Any, Any], pair: tuple[Any, Any]) -> Any:
+        is_better = operations.binary("<" if which is min else ">", pair[0], best[0])
+        return choose(is_better, lambda: pair, lambda: best)
+
+    find = folds.long_arrays if key is None else folds.long_items
+    if not args[1:] and (items := find(trace, args[0])):
+        return folds.fold(items, better, prepare=with_key)[1]
     values = args if args[1:] else list(operations.iterate(args[0]))
     if key is None and values and all(map(is_exact, values)):
         return apply_exactly(which, values) if values[1:] else values[0]
@@ -55,14 +68,7 @@ def _extreme(
             return with_free_sizes(functools.reduce(pick, sizes))
     if not values:
         return which(()) if default is UNBOUND else default
-    pairs = [
-        (value if key is None else operations.call(key, (value,), {}), value) for value in values
-    ]
-    best = pairs[0]
-    for pair in pairs[1:]:
-        is_better = operations.binary("<" if which is min else ">", pair[0], best[0])
-        best = choose(is_better, lambda: pair, lambda: best)  # noqa: B023
-    return best[1]
+    return functools.reduce(better, [*map(with_key, values)])[1]
 
 
 def _extreme_of_bounded(which: Any, trace: Trace, items: Any, key: Any, default: Any) -> Any:
@@ -111,10 +117,7 @@ def _sum(trace: Trace, values: Any, /, start: Any = 0) -> Any:
         return choose(operations.length(values), lambda: total, lambda: start)
     if _is_long_vector(values) and has_kind(values, "f"):
         return operations.binary("+", start, values.sum())
-    terms = list(operations.iterate(values))
-    if all(type(term) in PLAIN for term in (start, *terms)):
-        return sum(terms, start)
-    return functools.reduce(functools.partial(operations.binary, "+"), terms, start)
+    return folds.combined(trace, "+", values, start, sum)
 
 
 @handles(any, all)

@@ -8,6 +8,7 @@ from dy2st.host.expressions import Aspect, Code, Source
 from dy2st.rewrite.build import cells_of, rebuild, rewritten_code
 from dy2st.rewrite.nodes import RUNTIME
 from dy2st.rewrite.source import NotRewritable
+from dy2st.runtime.foreign.gradients import as_held_by
 from dy2st.runtime.foreign.unconverted import as_it_is
 from dy2st.runtime.objects import tracking
 from dy2st.staging.trace import current
@@ -51,7 +52,7 @@ def shadow_function(hooks: ModuleType, shadows: Shadows, real: FunctionType, sou
         reads.guard_value(source, real)
         for index, name in enumerate(code.co_freevars):
             if leads_to_user(cell_value(cells[name])):
-                cells[name] = cell(name, index)
+                cells[name] = as_held_by(code, cell(name, index))
             else:
                 shadows.held.note(cell_value(cells[name]), f"the data in {source.label}")
                 cells[name] = CellType(*[v for v in [cell_value(cells[name])] if v is not UNBOUND])

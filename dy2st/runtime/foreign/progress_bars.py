@@ -116,7 +116,8 @@ class _Ticking(Indexed):
     """A bar's items, of which some report their position."""
 
     def __init__(self, bar: Bar, inner: Indexed) -> None:
-        self.bar, self.inner, self.count = bar, inner, inner.count
+        self.bar, self.parts, self.count = bar, [inner], inner.count
+        self.has_effects = inner.has_effects
         self.last = tracking.new([cast(-1, np.dtype(np.int32), weak=False)])
 
     def at(self, position: Any) -> Any:
@@ -126,10 +127,10 @@ class _Ticking(Indexed):
             operations.set_item(self.last, 0, done)
             is_due = self.bar.is_due(done, None if self.count is None else as_index(self.count))
             choose(is_due, lambda: self.bar.tell(_Place.reach, done), lambda: None)
-        return self.inner.at(position)
+        return self.parts[0].at(position)
 
     def finish(self) -> None:
-        self.inner.finish()
+        super().finish()
         self.bar.tell(_Place.end, operations.get_item(self.last, 0), self.count)
 
 

@@ -137,12 +137,6 @@ def _message(function: Callable[..., float], *values: float) -> str:
     return "math domain error"
 
 
-@handles(math.prod)
-def _product(trace: Trace, values: Any, /, *, start: Any = 1) -> Any:
-    times = functools.partial(operations.binary, "*")
-    return functools.reduce(times, operations.iterate(values), start)
-
-
 @handles(math.gcd)
 def _common_divisor(trace: Trace, a: Any, b: Any, /) -> Any:
     if Number not in (type(a), type(b)):

@@ -82,7 +82,7 @@ def _ndindex(trace: Trace, _: object, /, *shape: Any) -> Any:
     sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     if not all(type(size) is int and size >= 0 for size in sizes):
         return DECLINED
-    return tracking.new(itertools.product(*map(range, sizes)))
+    return _do(itertools.product, *map(range, sizes))
 
 
 @_composite(np.ndenumerate)

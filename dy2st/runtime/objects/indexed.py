@@ -2,7 +2,7 @@
 
 import abc
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dy2st.errors import Reason, Refusal
@@ -18,17 +18,33 @@ class Indexed(abc.ABC):
 
     count: Any
     """An `int` or a stand-in for one, or None if there is no end."""
+    parts: Sequence["Indexed"] = ()
+    """Those that it takes its items from."""
+    has_effects = False
+    """Whether making an item runs the user's code, so that each is made once, and in order."""
 
     @abc.abstractmethod
     def at(self, position: Any) -> Any: ...
 
-    def finish(self) -> None:  # noqa: B027
+    def check(self) -> None:
+        """Called after each trip, which may have changed what it goes through."""
+        for part in self.parts:
+            part.check()
+
+    def finish(self) -> None:
         """Called when a loop over it has ended."""
+        for part in self.parts:
+            part.finish()
 
     def __iter__(self) -> Iterator[Any]:
         if isinstance(self.count, Number):
             raise Refusal(Reason.NEEDS_VALUE, "going through a range outside a for statement")
-        return map(self.at, itertools.count() if self.count is None else range(self.count))
+        return map(self.at, self.positions())
+
+    def positions(self, start: int = 0) -> Iterator[int]:
+        for position in itertools.count(start) if self.count is None else range(start, self.count):
+            yield position
+            self.check()
 
 
 class Range(Indexed):
@@ -58,11 +74,11 @@ class Reversed(Indexed):
     """Another one from its end."""
 
     def __init__(self, inner: Indexed) -> None:
-        self.inner, self.count = inner, inner.count
+        self.parts, self.count = [inner], inner.count
 
     def at(self, position: Any) -> Any:
         last = operations.binary("-", self.count, 1)
-        return self.inner.at(operations.binary("-", last, position))
+        return self.parts[0].at(operations.binary("-", last, position))
 
 
 class Zipped(Indexed):
@@ -71,13 +87,10 @@ class Zipped(Indexed):
     def __init__(self, parts: Sequence[Indexed]) -> None:
         counts = [part.count for part in parts if part.count is not None]
         self.parts, self.count = parts, operations.call(min, (counts,), {}) if counts else None
+        self.has_effects = any(part.has_effects for part in parts)
 
     def at(self, position: Any) -> Any:
         return tuple(part.at(position) for part in self.parts)
-
-    def finish(self) -> None:
-        for part in self.parts:
-            part.finish()
 
 
 class IndexedIterator(Iterator[Any]):
@@ -103,6 +116,28 @@ def taken_whole(trace: Trace, value: Any) -> Indexed | None:
         advance(trace, value, "an iterator")
         trace.journal.spoil(value, Refusal(Reason.ITERATOR, "an iterator that another one wraps"))
     return as_indexed(value)
+
+
+def side_by_side(
+    trace: Trace, iterables: Sequence[Any], is_wanted: Callable[[Zipped], bool]
+) -> Zipped | None:
+    """If it is given, it has taken the iterables over."""
+    parts = [part for part in map(as_indexed, iterables) if part]
+    iterators = [id(iterable) for iterable in iterables if isinstance(iterable, Iterator)]
+    if not parts or len(parts) < len(iterables) or len(set(iterators)) < len(iterators):
+        return None
+    zipped = Zipped(parts)
+    # Python would make one item too many of a longer one.
+    is_even = all(
+        type(zipped.count) is int and part.count == zipped.count
+        for part in parts
+        if part.has_effects
+    )
+    if not (is_even and is_wanted(zipped)):
+        return None
+    for iterable in iterables:
+        taken_whole(trace, iterable)
+    return zipped
 
 
 @operations.by_position.rule(Indexed, Rank.CONTAINER)

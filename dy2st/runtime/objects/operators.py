@@ -1,6 +1,7 @@
 """Operators on Python's own values and the user's objects."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.logic import both, not_
 from dy2st.runtime.objects.lookups import python_method
 from dy2st.staging.trace import Trace
+from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
 from dy2st.state.provenance import is_users
@@ -127,9 +129,12 @@ def _is(trace: Trace, left: Any, right: Any) -> Any:
             and (other.eager_type if isinstance(other, Exact | Number) else type(other)) is bool
         ):
             return binary("==", value, other)
+    if {type(left), type(right)} <= {ExactPerTrip, int, float}:  # Python shares small integers.
+        return operator.is_(*(v.concrete() if isinstance(v, Exact) else v for v in (left, right)))
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         raise Refusal(Reason.NEEDS_VALUE, "`is` on numbers that depend on arrays")
-    if trace.journal.may_alias(left, right):
+    is_picked = id(left) in trace.merges.picked or id(right) in trace.merges.picked
+    if trace.journal.may_alias(left, right) or (is_picked and type(left) is type(right)):
         raise Refusal(Reason.UNCERTAIN_ALIAS, "an operand of `is`")
     found: list[Any] = [r for side in (left, right) if (r := trace.shadows.records.get(id(side)))]
     are_alike = isinstance(left, Tracer) and isinstance(right, Tracer) and left.shape == right.shape

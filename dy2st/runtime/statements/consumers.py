@@ -1,11 +1,13 @@
 """A generator expression that a built-in function uses up at once, such as `sum(x for ...)`."""
 
 import builtins
+import math
 from collections.abc import Callable
 from typing import Any
 
 from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.indexed import as_indexed
+from dy2st.runtime.statements.emitters import can_emit
 from dy2st.runtime.statements.loop_trips import ROLL_FROM
 from dy2st.staging.trace import current
 from dy2st.values.scalars import Number
@@ -23,14 +25,17 @@ def consume(
     **kwargs: object,
 ) -> Any:
     """`function(generator(items), *args, **kwargs)`, or `loop` if that can be staged or rolled."""
-    if not (current() and function is vars(builtins)[name] and (has_condition or _is_long(items))):
+    is_known = function is (math.prod if name == "prod" else vars(builtins)[name])
+    if not (current() and is_known and (has_condition or _is_long(items))):
         return callee(function)(generator(items), *args, **kwargs)
     result = loop(items, args)
-    takes_a_list = function in (min, max, sorted, tuple)
+    takes_a_list = function in (min, max, sorted, tuple, math.prod)
     return callee(function)(result, *args, **kwargs) if takes_a_list else result
 
 
 def _is_long(items: object) -> bool:
+    if can_emit(items):
+        return True
     count = indexed.count if (indexed := as_indexed(items)) else 0
     return isinstance(count, Number) or (type(count) is int and count >= ROLL_FROM)
 

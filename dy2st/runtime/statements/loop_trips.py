@@ -68,7 +68,7 @@ class Trips:
         scratch: Names,
         dead: Names,
     ) -> None:
-        self.trace, self.orelse = trace, orelse
+        self.trace, self.block, self.orelse = trace, body, orelse
         self.body: Callable[..., Jump | None] = functools.partial(run_block, trace, body)
         cells = cells_named([body])
         self.variables = Variables(cells, carried, cell_ids(cells, scratch), cell_ids(cells, dead))
@@ -92,7 +92,10 @@ class Trips:
         return Body(self.trace, self.variables, run, break_is_normal=not self.orelse)
 
     def _indexed_trip(self, indexed: Indexed, position: Any) -> Jump | None:
-        return self.body(indexed.at(position))
+        try:
+            return self.body(indexed.at(position))
+        finally:
+            indexed.check()
 
     def _is_short(self, indexed: Indexed) -> bool:
         count, choices = indexed.count, rolling.choices()
@@ -168,6 +171,7 @@ class Trips:
                 outcome = self._before_odd_trip(indexed, at, outcome.like_trips)
             if outcome:
                 return outcome
+        indexed.check()
         return None
 
     def _may_go_in_pairs(self, at: _Progress, failure: Unroll) -> bool:
@@ -197,7 +201,7 @@ class Trips:
     def _unroll_the_rest(self, indexed: Indexed, at: _Progress, reason: str) -> Jump | None:
         if at.cost:  # Trying again would be as costly.
             rolling.choices().costly.discard(self.site)
-        rest = map(indexed.at, range(at.done, at.count))
+        rest = map(indexed.at, indexed.positions(at.done))
         run = functools.partial(self._run_trips, rest, at.count, reason)
         return unless_exited(self.trace, self.start, run)
 
@@ -208,8 +212,9 @@ class Trips:
             at.end = at.done + like
             return None
         for _ in range(max(like, 1)):
-            step = functools.partial(self._trip, indexed.at(at.done))
-            if jump := unless_exited(self.trace, self.start, step):
+            if jump := unless_exited(
+                self.trace, self.start, lambda: self._trip(indexed.at(at.done))
+            ):
                 return jump
             at.done += 1
         at.end = at.end if at.done < at.end else at.count
@@ -220,7 +225,9 @@ class Trips:
 
         def two_trips(_: jax.Array) -> Jump | None:
             items = map(indexed.at, (index, operations.binary("+", index, 1)))
-            return run_steps(self.trace, (functools.partial(self._trip, item) for item in items))
+            jump = run_steps(self.trace, (functools.partial(self._trip, item) for item in items))
+            indexed.check()
+            return jump
 
         body = self._body(
             two_trips if at.stride > 1 else lambda _: self._indexed_trip(indexed, index)

@@ -9,6 +9,7 @@ import jax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.runtime.objects.indexed import Indexed, IndexedIterator, Range, as_indexed
+from dy2st.runtime.statements.emitters import emitter_of
 from dy2st.runtime.statements.frames import run_block
 from dy2st.runtime.statements.loop_trips import HOPELESS, ROLL_FROM, Names, Trips
 from dy2st.staging import rolling
@@ -25,6 +26,7 @@ from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.regions import advance
 from dy2st.staging.trace import current
 from dy2st.staging.trips import ExactPerTrip
+from dy2st.state.adapters.callables import cell_value, set_cell
 from dy2st.state.provenance import describe
 from dy2st.values import operations
 from dy2st.values.bounds import INT32, Bounds
@@ -172,6 +174,9 @@ class _Statement(Trips):
         if isinstance(items, Choice):
             split(trace, items, lambda option: self._unchanged(self.run_for(option)))
             return None
+        if emitter := emitter_of(trace, items, self.block):
+            self.trace.note("loop run inside its generator")
+            return emitter(self._emitted_trip())
         indexed = as_indexed(items)
         if not indexed:
             return self._unroll(items, f"it goes through {describe(items)}")
@@ -185,6 +190,19 @@ class _Statement(Trips):
         if isinstance(indexed.count, ExactPerTrip):
             return self._roll_within(indexed, indexed.count)
         return self._stage(indexed)
+
+    def _emitted_trip(self) -> Callable[[Any], None]:
+        """The generator's loops must not see the variables that only one trip needs."""
+        unread = self.variables.scratch & self.variables.dead
+        cells = [cell for cell in self.variables.cells.values() if id(cell) in unread]
+        before = list(map(cell_value, cells))
+
+        def trip(item: Any) -> None:
+            self._trip(item)
+            for cell, value in zip(cells, before, strict=True):
+                set_cell(cell, value)
+
+        return trip
 
     def _unchanged(self, jump: Jump | None) -> None:
         if jump and jump.kind is not NORMAL:

@@ -1,0 +1,188 @@
+"""A long list or tuple of like items, as something that a rolled loop can go through.
+
+Python numbers are looked up for each trip, and stay exact. Arrays are stacked before the loop.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core
+
+from dy2st.ir import widths
+from dy2st.ir.arrays import cast, is_free
+from dy2st.ir.jax_compat import Tracer, owner_of
+from dy2st.runtime.objects import tracking
+from dy2st.runtime.objects.indexed import Indexed
+from dy2st.staging import rolling
+from dy2st.staging.inner_gradients import is_never_differentiated
+from dy2st.staging.rows import ScanRow, runs_of
+from dy2st.staging.trace import Trace
+from dy2st.staging.trips import ExactPerTrip, apply_exactly, int_bounds
+from dy2st.state.shadows import Unread
+from dy2st.values import operations
+from dy2st.values.lazy import force, peek
+from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
+from dy2st.values.scalars import Scalar, as_index, standing_for
+
+_SHORTEST = 32
+_LARGEST_COPIED = 2**14
+"""The most elements in an item that is not already a row. Each call stacks them anew."""
+
+Column = Callable[[Any], Any]
+"""Gives the item at a position that Python does not know."""
+
+
+class Listed(Indexed):
+    """The items of one such list. It must not change while a loop goes through it."""
+
+    def __init__(self, trace: Trace, values: Sequence[Any], has_arrays: bool) -> None:
+        self.has_arrays = has_arrays
+        self.trace, self.values, self.count = trace, values, len(values)
+        self._since = trace.journal.now()
+        self._items = list(values)
+        self._column: Column | None = None
+
+    def at(self, position: Any) -> Any:
+        if type(position) is int:
+            self.check()
+            return force(self.values[position])
+        self._check_items()
+        self._column = self._column or _column(self.trace, self._items)
+        item = self._column(position)
+        self.trace.merges.picked[id(item)] = item
+        return item
+
+    def check(self) -> None:
+        self.trace.journal.check(self.values)
+        loops = (region for region in self.trace.regions() if region.start.time > self._since)
+        is_written = any(id(self.values) in region.start.saved for region in loops)
+        if len(self.values) != self.count or is_written:
+            raise rolling.OneByOne
+
+    def _check_items(self) -> None:
+        self.check()
+        if not all(peek(a) is peek(b) for a, b in zip(self.values, self._items, strict=True)):
+            raise rolling.OneByOne
+
+
+def _kind(trace: Trace, item: Any) -> object:
+    """What all items must share, or None for one that no column can hold."""
+    if isinstance(item, ScanRow):
+        kind = jax.typeof(item.stacked)
+        return kind.shape[1:], kind.dtype, kind.weak_type, item.scalar_type
+    item = item.real if isinstance(item, Unread) and not hasattr(item, "value") else peek(item)
+    if type(item) in (int, float):
+        return type(item) if item == item else None
+    if type(item) is tuple:
+        parts = [_kind(trace, part) for part in item]
+        return parts if parts and None not in parts else None
+    array = item.array if isinstance(item, Scalar) else item
+    if not isinstance(array, jax.Array) or any(map(is_free, array.shape)):
+        return None
+    kind = jax.typeof(array)
+    is_at_hand = not isinstance(array, Tracer) or trace.is_open(owner_of(array))
+    if not is_at_hand or array.size > _LARGEST_COPIED or not kind.sharding.mesh.empty:
+        return None
+    scalar_type = item.scalar_type if isinstance(item, Scalar) else None
+    return kind.shape, kind.dtype, kind.weak_type, scalar_type
+
+
+def _has_arrays(kind: object) -> bool:
+    return any(map(_has_arrays, kind)) if isinstance(kind, list) else isinstance(kind, tuple)
+
+
+def listed(trace: Trace, values: Any, uses_all: bool = False) -> Listed | None:
+    """Unless the loop `uses_all` the items, stacking could give the others a NaN gradient."""
+    if type(values) not in (list, tuple) or len(values) < _SHORTEST or not rolling.may_index():
+        return None
+    first = _kind(trace, values[0])
+    if first is None or any(_kind(trace, item) != first for item in values):
+        return None
+    if _has_arrays(first) and not (uses_all or is_never_differentiated(trace)):
+        return None
+    if type(values) is list:
+        tracking.touch(trace, values)
+    rolling.choices().has_indexed = True
+    return Listed(trace, values, _has_arrays(first))
+
+
+def _column(trace: Trace, items: Sequence[Any]) -> Column:
+    items = [item if isinstance(item, ScanRow) else force(item) for item in items]
+    kinds = [_kind(trace, item) for item in items]
+    if kinds[0] is None or kinds.count(kinds[0]) < len(kinds):  # Some change between calls.
+        raise rolling.OneByOne
+    if isinstance(kinds[0], list):
+        columns = [_column(trace, parts) for parts in zip(*items, strict=True)]
+        return lambda position: tuple(column(position) for column in columns)
+    if not isinstance(kinds[0], tuple):
+        numbers = tuple(items)
+        return lambda position: (
+            apply_exactly(operator.getitem, [numbers, position])
+            if isinstance(position, ExactPerTrip)
+            else operations.get_item(numbers, position)
+        )
+    _, dtype, is_weak, scalar_type = kinds[0]
+    stacked = _stacked(trace, items, dtype)
+
+    def row(position: Any) -> Any:
+        take = lax.dynamic_index_in_dim
+        array = widths.compute_as([dtype], take, stacked, as_index(position), 0, False)
+        array = cast(array, dtype, is_weak)
+        trace.merges.arrays[id(array)] = array
+        return standing_for(scalar_type, array)
+
+    return row
+
+
+def _stacked(trace: Trace, items: Sequence[Any], dtype: Any) -> jax.Array:
+    """Made as far out as its items allow, so that no loop makes it again on each trip."""
+    arrays = [i.stacked if isinstance(i, ScanRow) else getattr(i, "array", i) for i in items]
+    owners = {owner_of(array) for array in arrays if isinstance(array, Tracer)}
+    home = next((region for region in trace.regions() if region.jax_trace in owners), trace.root)
+
+    def stack() -> jax.Array:
+        runs = runs_of(items, lambda item: getattr(item, "array", item)[None], lambda run, _: run)
+        return jnp.concatenate(runs)
+
+    with core.set_current_trace(home.jax_trace):
+        return widths.compute_as([dtype], stack)
+
+
+@operations.by_position.rule((list, tuple), Rank.CONTAINER)
+def _by_position(trace: Trace, values: Any) -> Any:
+    return listed(trace, values) or DECLINED
+
+
+@operations.get_item.rule((list, tuple), Rank.BOUNDED - 1)
+def _item_by_index(trace: Trace, values: Any, index: Any) -> Any:
+    """`states[t]` in a rolled loop, if the list was complete before that began."""
+    bounds = int_bounds(index) if isinstance(index, ExactPerTrip) else None
+    if not bounds or not -len(values) <= bounds[0] <= bounds[1] < len(values):
+        return DECLINED
+    loop = next(region for region in trace.regions() if region.depth <= index.axes[0].depth + 1)
+    is_settled = (
+        trace.journal.birth(values) < loop.start.time and id(values) not in loop.start.saved
+    )
+    if not is_settled or not _has_arrays(_kind(trace, values[0])):
+        return DECLINED
+    indexed = listed(trace, values)
+    return indexed.at(index) if indexed else DECLINED
+
+
+@operations.call_with.rule(Tracer, Rank.BOUNDED + 1)
+def _split_evenly(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Many equal parts are rows of one array, which are cut out only if they are needed."""
+    if (function is not jnp.split and function is not jnp.array_split) or kwargs or len(args) != 2:
+        return DECLINED
+    array, count = args
+    is_fixed = isinstance(array, Tracer) and array.ndim and not any(map(is_free, array.shape))
+    if not is_fixed or type(count) is not int or count < _SHORTEST or len(array) % count:
+        return DECLINED
+    if array.weak_type or widths.is_wide(array.dtype) or not array.aval.sharding.mesh.empty:
+        return DECLINED
+    rows = array.reshape(count, len(array) // count, *array.shape[1:])
+    return tracking.new([ScanRow(rows, index, None) for index in range(count)])

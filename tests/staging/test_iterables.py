@@ -1,0 +1,286 @@
+"""Loops over lists, `map`, `itertools` and generators are rolled, and that changes nothing."""
+
+import functools
+import itertools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dy2st
+from tests.modes import Box, check_agrees, check_compiles, outcome, primitives
+
+INPUTS = [np.random.default_rng(seed).normal(size=(40, 3)).astype("f4") for seed in range(2)]
+TIMES = [k / 40 for k in range(40)]
+
+
+def mapped(x):
+    return jnp.stack(list(map(lambda a, b: jnp.tanh(a) * b, x, range(50))))
+
+
+def sums_and_products(x):
+    rows = [jnp.cos(v) for v in x]
+    return sum(x), sum(rows, 1.5), sum(map(jnp.square, x)), math.prod(1 + v / 9 for v in x)
+
+
+def extremes(x):
+    nearest = min(range(len(x)), key=lambda i: x[i] @ x[i])
+    return nearest, max(x, key=lambda v: v[0]), max(v @ v for v in x)
+
+
+def folded(x):
+    step = lambda total, v: total * 0.5 + v  # noqa: E731
+    running = jnp.stack(list(itertools.accumulate(x, step)))
+    return functools.reduce(step, x), functools.reduce(step, x, 1), running
+
+
+def pairs(x):
+    total = 0.0
+    for a, b in itertools.pairwise(x):
+        total += a @ b
+    for i, j in itertools.combinations(range(10), 2):
+        total += x[i] @ x[j] * (j - i)
+    for a, b in itertools.permutations(x[:7], 2):
+        total += a[0] * b[1]
+    return total, i, j
+
+
+def grids(x):
+    for i, j in np.ndindex(x.shape):
+        x = x.at[i, j].add(i - j)
+    for i, j, k in itertools.product(range(2, 22, 2), range(3), range(3)):
+        x = x.at[i, j].add(x[k, j] / 9)
+    return x
+
+
+def numbers(x):
+    for t, (gain, k) in zip(TIMES, [(t * t, round(t * 2)) for t in TIMES], strict=True):
+        x = x + t * jnp.sin(x[k]) * gain
+    return x, t
+
+
+def there_and_back(x):
+    states, h = [], x[0]
+    for v in x:
+        h = jnp.tanh(h + v)
+        states.append((h, v * 2))
+    for state, v in reversed(states):
+        h = h * state + v
+    halves = [v / 2 for v in x]
+    for t in reversed(range(len(x))):
+        h = jnp.tanh(h + halves[t - 1])
+    return h
+
+
+def split(x):
+    h = x[0]
+    for step, batch in enumerate(jnp.split(jnp.tile(x, (2, 1)), 40)):
+        h = jnp.tanh(h + batch.mean(0) * step)
+    return h
+
+
+def batches(x, size=1):
+    for start in range(0, len(x), size):
+        yield x[start : start + size], start
+
+
+class Loader:
+    def __init__(self, x):
+        self.x, self.served = x, 0
+
+    def __iter__(self):
+        for row in self.x:
+            self.served += 1
+            if row[0] > -1:
+                yield row
+
+
+def generated(x):
+    h, loader = x[0], Loader(x)
+    for step, (batch, start) in enumerate(batches(x), 1):
+        change = batch.mean(0) / step
+        if change[0] > 0.1:
+            continue
+        h = jnp.tanh(h + change + start)
+    for row in loader:
+        h = h * 0.5 + row
+    return h, step, loader.served, sum(batch.sum() for batch, _ in batches(x, 2))
+
+
+ROLLED = [mapped, sums_and_products, extremes, folded, pairs, grids, numbers, there_and_back]
+
+
+@pytest.mark.parametrize("function", [*ROLLED, split, generated])
+def test_it_is_rolled(function, monkeypatch):
+    finished, sizes = dy2st.ir.passes.finished, []
+
+    def watched(jaxpr, *use):
+        sizes.append(len(list(dy2st.ir.jaxprs.equations(dy2st.ir.jaxprs.without_dead_code(jaxpr)))))
+        return finished(jaxpr, *use)
+
+    monkeypatch.setattr(dy2st.ir.passes, "finished", watched)
+    check_compiles(lambda static: [*map(static(function), map(jnp.asarray, INPUTS))], rtol=1e-4)
+    assert max(sizes) < 300
+
+
+def grows(x):
+    todo = [*range(40)]
+    for k in todo:
+        x = x.at[k % 40].add(1)
+        if k == 39:
+            todo.append(40)
+    return x, len(todo)
+
+
+def grows_in_a_wrapper(x):
+    todo, total = [v for v in x], 0
+    for k, v in enumerate(todo):
+        total = total + v
+        if k == 39:
+            todo.append(v * 2)
+    return total, k
+
+
+def changes_a_later_item(x):
+    rows = [v for v in x]
+    for v in rows:
+        rows[-1] = rows[-1] + v
+    for t in range(1, 40):
+        rows[0] = jnp.tanh(rows[t - 1] + rows[0])
+    return rows[0], rows[-1]
+
+
+def asks_for_identity(x):
+    points, total = [(v[0], v[1]) for v in x[:32]], 0
+    for p in points:
+        total = total + (p[0] if p is points[3] else p[1])
+    for i in range(40):
+        total = total + (x[i, 0] if i is len(x[0]) else 1)
+    return total
+
+
+def needs_python_values(x):
+    best = min(range(40), key=lambda i: abs(TIMES[i] - 0.5))
+    return x[:best], x[: sum(map(int, [1.5] * 39))], [*itertools.accumulate(range(40))][-1]
+
+
+def makes_one_item_too_many(x):
+    made = []
+    pairs = zip(map(lambda v: made.append(1) or v, x), range(35), strict=False)
+    return sum(v * k for v, k in pairs), len(made)
+
+
+def ends_a_map(x):
+    def first_few(i):
+        return x[i] * next(iter([2] * (i < 5)))
+
+    return list(map(first_few, range(40)))
+
+
+def goes_on_with_an_iterator(x):
+    rows, total = map(jnp.sin, x), 0
+    for k, v in zip(range(3), rows, strict=False):
+        total = total + v * k
+    source = batches(x)
+    for batch, start in source:
+        total = total + batch[0] * (start == 0 and next(source)[1])
+    return total, next(rows), next(source, None)
+
+
+def leaves_a_generator(x):
+    for batch, start in batches(x):
+        if batch.sum() > 2:
+            return start
+    return -1
+
+
+def raises_in_a_generator(x):
+    box = Box(total=0.0)
+    try:
+        for batch, start in batches(x):
+            box.total += batch.sum()
+            if box.total > 3:
+                raise KeyError(start)
+    except KeyError:
+        return box.total
+    return -box.total
+
+
+def prints_in_order(x):
+    def noisy():
+        for i in range(20):
+            print("make", i)
+            yield x[i]
+        print("done")
+
+    for v in noisy():
+        print("use", v[0] > 0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        grows,
+        grows_in_a_wrapper,
+        changes_a_later_item,
+        asks_for_identity,
+        needs_python_values,
+        makes_one_item_too_many,
+        ends_a_map,
+        goes_on_with_an_iterator,
+        leaves_a_generator,
+        raises_in_a_generator,
+        prints_in_order,
+    ],
+)
+def test_it_keeps_its_meaning(function):
+    check_compiles(lambda static: [*map(static(function), map(jnp.asarray, INPUTS))], rtol=1e-4)
+
+
+@pytest.mark.parametrize("function", [extremes, pairs, numbers, generated])
+def test_on_numpy_arrays(function):
+    check_agrees(lambda static: [*map(static(function), INPUTS)], rtol=1e-4)
+
+
+def test_a_generators_own_stop_iteration():
+    def empty(x):
+        for v in x:
+            yield v * next(iter(()))
+
+    def f(x):
+        for v in empty(x):
+            x = x + v
+
+    check_agrees(lambda static: outcome(static(f), jnp.ones(40)))
+
+
+def test_the_callers_list_may_change_between_calls():
+    def scenario(static):
+        f = static(lambda x, gains: functools.reduce(lambda h, g: jnp.sin(h) * g, gains, x))
+        lists = [TIMES, TIMES[::-1], [*map(jnp.float32, TIMES)], [1, *TIMES]]
+        return [f(jnp.ones(2), gains) for gains in lists]
+
+    check_compiles(scenario)
+
+
+def test_an_item_that_is_passed_over_gives_no_nan():
+    def loss(x):
+        total = 0.0
+        for v, root in zip(x, [jnp.sqrt(v) for v in x], strict=True):
+            if v > 0:
+                total += root
+        return total
+
+    def scenario(static):
+        x, f = jnp.arange(32.0), static(loss)
+        return f(x), jax.grad(f)(x), static(jax.grad(loss))(x)
+
+    check_compiles(scenario)
+
+
+def test_a_sum_of_a_list_is_rolled_under_grad():
+    gradient = jax.grad(lambda w, x: sum([jnp.sin(v @ w) for v in x]))
+    check_compiles(lambda static: static(gradient)(jnp.ones(3), jnp.asarray(INPUTS[0])), rtol=1e-4)
+    assert len(primitives(dy2st.to_static(gradient), jnp.ones(3), jnp.ones((400, 3)))) < 200
