@@ -20,6 +20,8 @@ from dy2st.values.numpy_arrays import NumpyBuffer
 
 T = TypeVar("T")
 
+MANY_ITEMS = 32
+"""From this many, a list or an iterator is gone through by position."""
 SLOW_SECONDS = 10.0
 _SLOW = "a slow first call"
 _FEW_OPERATIONS = 50

@@ -20,6 +20,7 @@ from dy2st.runtime.objects.indexed import (
 )
 from dy2st.runtime.objects.logic import choose
 from dy2st.staging import rolling
+from dy2st.staging.rolling import MANY_ITEMS
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import MAX_TABLE
 from dy2st.values import operations
@@ -27,7 +28,6 @@ from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED
 from dy2st.values.plain import Marker
 
-_SHORTEST = 32
 _NOTHING_YET = Marker("NOTHING_YET")
 
 
@@ -102,7 +102,7 @@ class _Pairs(Indexed):
 
 
 def _is_long(count: Any) -> bool:
-    return type(count) is int and count >= _SHORTEST and rolling.may_index()
+    return type(count) is int and count >= MANY_ITEMS and rolling.may_index()
 
 
 def _iterator(indexed: Indexed) -> Any:

@@ -13,13 +13,12 @@ from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.indexed import Indexed, IndexedIterator, as_indexed, taken_whole
 from dy2st.runtime.statements.loops import for_
 from dy2st.staging import rolling
+from dy2st.staging.rolling import MANY_ITEMS
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED
 from dy2st.values.plain import PLAIN, UNBOUND
-
-_SHORTEST = 32
 
 
 class _Rest(Indexed):
@@ -35,7 +34,7 @@ class _Rest(Indexed):
 def long_items(trace: Trace, values: Any) -> Indexed | None:
     """The items, if they are many. An iterator is then used up."""
     indexed = as_indexed(values) if rolling.may_index() else None
-    if not indexed or type(indexed.count) is not int or indexed.count < _SHORTEST:
+    if not indexed or type(indexed.count) is not int or indexed.count < MANY_ITEMS:
         return None
     rolling.choices().has_indexed = True
     return taken_whole(trace, values)

@@ -19,6 +19,7 @@ from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.indexed import Indexed
 from dy2st.staging import rolling
 from dy2st.staging.inner_gradients import is_never_differentiated
+from dy2st.staging.rolling import MANY_ITEMS
 from dy2st.staging.rows import ScanRow, runs_of
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip, apply_exactly, int_bounds
@@ -28,7 +29,6 @@ from dy2st.values.lazy import force, peek
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
 from dy2st.values.scalars import Scalar, as_index, standing_for
 
-_SHORTEST = 32
 _LARGEST_COPIED = 2**14
 """The most elements in an item that is not already a row. Each call stacks them anew."""
 
@@ -97,7 +97,7 @@ def _has_arrays(kind: object) -> bool:
 
 def listed(trace: Trace, values: Any, uses_all: bool = False) -> Listed | None:
     """Unless the loop `uses_all` the items, stacking could give the others a NaN gradient."""
-    if type(values) not in (list, tuple) or len(values) < _SHORTEST or not rolling.may_index():
+    if type(values) not in (list, tuple) or len(values) < MANY_ITEMS or not rolling.may_index():
         return None
     first = _kind(trace, values[0])
     if first is None or any(_kind(trace, item) != first for item in values):
@@ -180,7 +180,7 @@ def _split_evenly(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> An
         return DECLINED
     array, count = args
     is_fixed = isinstance(array, Tracer) and array.ndim and not any(map(is_free, array.shape))
-    if not is_fixed or type(count) is not int or count < _SHORTEST or len(array) % count:
+    if not is_fixed or type(count) is not int or count < MANY_ITEMS or len(array) % count:
         return DECLINED
     if array.weak_type or widths.is_wide(array.dtype) or not array.aval.sharding.mesh.empty:
         return DECLINED
