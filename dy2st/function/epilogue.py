@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping
 
-import jax.numpy as jnp
+from jax import lax
 
 from dy2st.errors import Site
 from dy2st.function import writes
@@ -32,8 +32,8 @@ def build_epilogue(
         return Ending(forms.of(exit.value), writes.writes_of(trace, forms), raised_at, by_callback)
 
     *pending, last = exits
-    codes = [jnp.where(exit.taken, code, 0) for code, exit in enumerate(pending, 1)]
-    code = Output(functools.reduce(jnp.add, codes)) if codes else None
+    codes = [lax.select(exit.taken, code, 0) for code, exit in enumerate(pending, 1)]
+    code = Output(functools.reduce(lax.add, codes)) if codes else None
     endings = [ending(exit, is_pending=True) for exit in pending]
     check_writes = functools.partial(writes.check_no_leak, site)
     return Epilogue(ending(last, is_pending=False), endings, code, check_writes)

@@ -114,5 +114,6 @@ def placed_like(array_type: ArrayType, others: Sequence[ArrayType]) -> ArrayType
 
 def spec(shape: Sequence[Any], dtype: Any, weak: bool = False) -> ArrayType:
     """Unlike a `ShapeDtypeStruct`, it is not narrowed when it is traced."""
-    dtype = dtype if jnp.issubdtype(dtype, jax.dtypes.extended) else np.dtype(dtype)
+    if not isinstance(dtype, np.dtype) and not jnp.issubdtype(dtype, jax.dtypes.extended):
+        dtype = np.dtype(dtype)
     return jax.core.ShapedArray(tuple(shape), dtype, weak_type=weak)

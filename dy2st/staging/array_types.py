@@ -14,12 +14,13 @@ import numpy as np
 
 from dy2st.ir import widths
 from dy2st.ir.arrays import cast, placed_like, spec
+from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.staging.plans import Forced
 from dy2st.values.bounded_lists import BoundedList
 from dy2st.values.bounds import INT64, SMALL, WHOLE_IN_A_DOUBLE, Bounds, hull, widened
 from dy2st.values.plain import NUMBERS
-from dy2st.values.scalars import Exact, FreeSize, Scalar, ScalarType, exact_dtype, staged
+from dy2st.values.scalars import Exact, FreeSize, Scalar, ScalarType, exact_dtype
 
 _PYTHON_ORDER = (bool, int, float, complex)
 
@@ -35,8 +36,10 @@ def type_of(value: Any) -> Any:
     """The type of the array that holds `value` by itself, if there is one."""
     if isinstance(value, Forced):
         return value.type
+    if isinstance(array := value.array if isinstance(value, Scalar) else value, Tracer):
+        return array.aval
     if isinstance(value, Scalar | jax.Array):
-        return jax.typeof(staged(value))
+        return jax.typeof(array)
     if isinstance(value, np.ndarray):
         return widths.type_of(value) if value.dtype.kind in "biufcV" else None
     kind = None if isinstance(value, BoundedList) else scalar_type_of(value)
@@ -63,6 +66,8 @@ def common_type(values: Sequence[object], in_loop: bool = False) -> CommonType |
     """The values must have types, of one shape. `in_loop`, the first is that before any trip."""
     kinds = [scalar_type_of(value) for value in values]
     types = [type_of(value) for value in values]
+    if not any(kinds) and types.count(types[0]) == len(types):
+        return CommonType(types[0], None)
     numbers = [kind for kind in kinds if kind and kind.is_python]
     if len(numbers) == len(values):
         is_narrow = all(t.dtype == np.float32 for t in types)
@@ -148,7 +153,8 @@ def _keeps_its_digits(value: Any, dtype: np.dtype[Any]) -> bool:
 
 
 def is_key(array_type: ArrayType) -> bool:
-    return bool(jnp.issubdtype(array_type.dtype, jax.dtypes.extended))
+    dtype = array_type.dtype
+    return not isinstance(dtype, np.dtype) and bool(jnp.issubdtype(dtype, jax.dtypes.extended))
 
 
 def looked_up(numbers: Sequence[object], position: jax.Array) -> Scalar | None:

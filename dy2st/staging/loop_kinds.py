@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax import lax
 
 from dy2st.errors import Escape
 from dy2st.staging import rolling
@@ -74,6 +75,8 @@ class FreeSizeLoop(CountedLoop):
 class _AlongAxis(Loop):
     """A rolled loop. Its index is an `ExactPerTrip` along `axis`."""
 
+    is_staged = False
+
     def __init__(self, body: Body, axis: Axis, lifts: bool) -> None:
         """If it `lifts`, Python values may become arrays, so long as they keep their types."""
         super().__init__(body)
@@ -126,7 +129,7 @@ class RolledLoop(_AlongAxis):
         self.counters: Counters | None = Counters(self.trace, axis)
 
     def goes_on(self, position: jax.Array) -> jax.Array:
-        return position + 1 < self.axis.size
+        return lax.lt(position, self.axis.size - 1)
 
     def move_to(self, position: jax.Array) -> None:
         self.axis.position = position

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 
 from dy2st.errors import Reason, Refusal, current_site
 from dy2st.ir import control
@@ -29,6 +30,7 @@ from dy2st.staging.merge import Merge
 from dy2st.staging.plans import Forced, Plan, Take
 from dy2st.staging.regions import Traced, trace_region
 from dy2st.staging.rows import Appends
+from dy2st.staging.sums import Sums
 from dy2st.staging.trace import Trace, all_of
 from dy2st.state.adapters.callables import VALUE, cell_value
 from dy2st.state.journal import SPOILED, Snapshot
@@ -55,6 +57,8 @@ class Variables:
     """Dead at the start of a trip."""
     dead: set[int]
     """Dead after the loop."""
+    sums: Mapping[str, int | None]
+    """Those that it only adds to, with the constant that every trip adds, if there is one."""
 
 
 @dataclass
@@ -81,10 +85,13 @@ class Loop(abc.ABC):
     """The most trips that it makes, as a Python or traced integer, if it is a counted loop."""
     length: Any = None
     """The number of trips, if a `scan` can be given it: an `int` or a symbolic size."""
+    is_staged = True
+    """Whether an array decides the number of trips, and so the value of any counter."""
 
     def __init__(self, body: Body) -> None:
         self.trace, self.variables, self.body = body.trace, body.variables, body
         self.site = current_site()
+        self._sums = Sums(self.trace.journal, self.variables.cells, self.variables.sums)
         self.appends: Appends | None = None
         self.lists_grow = self.may_raise = self.is_scan = False
         self.jumps: list[Exit] = []
@@ -118,7 +125,8 @@ class Loop(abc.ABC):
         self.since, self.operations = trace.journal.now(), trace.budget.operations
         self.entry = [Exit(AGAIN, None, Snapshot(self.since))]
         if isinstance(self.enters, Tracer):
-            self.entry.insert(0, Exit(NORMAL, None, Snapshot(self.since), ~self.enters))
+            is_skipped = lax.bitwise_not(self.enters)
+            self.entry.insert(0, Exit(NORMAL, None, Snapshot(self.since), is_skipped))
         outer = trace.hints, trace.budget.unrolled
         hints = trace.hints.of_next_loop((self.site, len(trace.active_cells)))
         try:
@@ -152,6 +160,7 @@ class Loop(abc.ABC):
             body = self._trace_trip(head)
             if not self.accepts(body):
                 continue
+            history += self._sums.outgrown(body.exits, AGAIN, self.since)
             self.growth.head, self.growth.latest = head.sizes, body.exits
             self.growth.is_rolled = bool(self.growth.trips and not self.jumps)
             merge = self._merge([*self.entry[:-1], *history, *body.exits])
@@ -183,6 +192,8 @@ class Loop(abc.ABC):
             guess = hints.get(name)
             if isinstance(value, Tracer | Scalar) and not guess:
                 guess = Forced(type_of(value), scalar_type_of(value))
+            if self.is_staged and name not in hints:
+                guess = self._sums.counter(name, value) or guess
             if guess and (found := type_of(value)) is not None and found.shape == guess.type.shape:
                 seed.state.saved[id(cell)] = cell, {VALUE: guess}
         for array in rolling.choices().written.get(self.site, ()):
@@ -236,6 +247,7 @@ class Loop(abc.ABC):
             self.move_to(position)
             head.install(trace, dict(zip(head.slots, carry, strict=True)))
             self.begin_trip()
+            self._sums.begin_trip()
             if jump := land(trace, lambda: self.body.run(position), CONTINUE, unread):
                 return jump
             again = self.goes_on(position)

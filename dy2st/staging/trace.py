@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from types import CellType
 from typing import Any
 
-import jax.numpy as jnp
+from jax import lax
 from jax.extend import core
 
 from dy2st.errors import current_site
@@ -128,7 +128,7 @@ class Trace:
         self.errors.check_can_wait(exit.kind)
         region = self.region
         region.exits.append(exit)
-        region.alive = all_of([region.alive, ~exit.taken])
+        region.alive = all_of([region.alive, lax.bitwise_not(exit.taken)])
         library_effects.mark(region.alive)
         self.journal.snapshots.append(exit.state)
         for cells in self.active_cells:
@@ -139,7 +139,7 @@ class Trace:
     def unpark(self, exits: Collection[Exit]) -> None:
         region = self.region
         region.exits = [exit for exit in region.exits if exit not in exits]
-        region.alive = all_of([~exit.taken for exit in region.exits])
+        region.alive = all_of([lax.bitwise_not(exit.taken) for exit in region.exits])
         library_effects.mark(region.alive)
         for exit in exits:
             self.journal.snapshots.remove(exit.state)
@@ -152,5 +152,5 @@ def all_of(conditions: Iterable[Any]) -> Any:
     result = None
     for condition in conditions:
         if condition is not None:
-            result = condition if result is None else jnp.logical_and(result, condition)
+            result = condition if result is None else lax.bitwise_and(result, condition)
     return result

@@ -89,15 +89,19 @@ def widened(first: Bounds, later: Sequence[Bounds]) -> Bounds:
     There are few possible answers, so that tracing the trip again soon changes nothing.
     """
     seen = hull([first, *later])
-    rises = seen.rises or 0 < seen.high - first.high <= MAX_STEP
+    # A trip starts from the first value, or from its rounded bounds if that is traced.
+    steps = [top for top in (first.high, _above(first.high)) if 0 < seen.high - top <= MAX_STEP]
+    rises = seen.rises or bool(steps)
     is_rounded = seen.low == 0  # By the last pass, as for a counter that rises from 1.
     falls = seen.falls or (0 < first.low - seen.low <= MAX_STEP and not is_rounded)
     low = first.low if falls and first.low - seen.low <= MAX_STEP else seen.low
-    high = first.high if rises and seen.high - first.high <= MAX_STEP else seen.high
     low = next((end for end in _LOWS if end <= low), INT64.low)
-    high = next((end for end in _HIGHS if end >= high), INT64.high)
-    result = Bounds(low, high, rises, falls)
+    result = Bounds(low, _above(min(steps, default=seen.high)), rises, falls)
     return result if result.within(INT64) else Bounds(INT64.low if falls else low, INT64.high)
+
+
+def _above(high: int) -> int:
+    return next((end for end in _HIGHS if end >= high), INT64.high)
 
 
 def of_sum(left: Bounds, right: Bounds) -> Bounds:

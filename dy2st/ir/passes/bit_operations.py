@@ -15,12 +15,20 @@ from dy2st.ir import jaxprs, widths
 from dy2st.ir.jaxprs import ArrayType, Atom, Equation
 from dy2st.ir.rewriting import Builder, everywhere, value_of
 
+
+def _mask(x: jax.Array, divisor: int) -> jax.Array:
+    return lax.bitwise_and(x, x.dtype.type(divisor - 1))
+
+
+def _shift(x: jax.Array, divisor: int) -> jax.Array:
+    is_signed = jnp.issubdtype(x.dtype, jnp.signedinteger)
+    shift = lax.shift_right_arithmetic if is_signed else lax.shift_right_logical
+    return shift(x, x.dtype.type(divisor.bit_length() - 1))
+
+
 _FORMS: dict[str, tuple[Any, Callable[[Any, int], Any]]] = {
-    "remainder": (jnp.remainder, lambda x, n: x & lax.full_like(x, n - 1, shape=())),
-    "floor_divide": (
-        jnp.floor_divide,
-        lambda x, n: x >> lax.full_like(x, n.bit_length() - 1, shape=()),
-    ),
+    "remainder": (jnp.remainder, _mask),
+    "floor_divide": (jnp.floor_divide, _shift),
 }
 
 

@@ -76,10 +76,11 @@ def _goes_on(page: Any, index: Any, again: Any) -> list[Any]:
 
     As the place depends on the index, the compiler cannot take the read out of the loop.
     """
-    index = cast(index, np.int32, False)
-    place = (index & 1) * ((index >> 1) & (PAGE_SIZE - 1))
+    index, one = cast(index, np.int32, False), np.int32(1)
+    half = lax.bitwise_and(lax.shift_right_logical(index, one), np.int32(PAGE_SIZE - 1))
+    place = lax.mul(lax.bitwise_and(index, one), half)
     seen = lax.dynamic_index_in_dim(page, place, 0, False, allow_negative_indices=False)
-    return [again & (seen != np.uint8(signal.SIGINT))]
+    return [lax.bitwise_and(again, lax.ne(seen, np.uint8(signal.SIGINT)))]
 
 
 def stoppable(jaxpr: Jaxpr) -> Jaxpr:
@@ -133,16 +134,18 @@ def _burst(loop: Loop, *inputs: Any) -> list[Any]:
     XLA keeps each carry in memory."""
     split = len(loop.constants)
     number, going, first_run = inputs[split : split + 3]
+    burst = np.int32(_BURST)
 
     def trip(state: list[Any]) -> list[Any]:
-        position = cast(number * _BURST + state[0], number.dtype, number.aval.weak_type)
+        done = lax.add(lax.mul(cast(number, np.int32, False), burst), state[0])
+        position = cast(done, number.dtype, number.aval.weak_type)
         operands = *inputs[:split], position, going, first_run, *state[1:]
         again, *new = jaxprs.call_recording(widths.run, loop.body, *operands)
-        return [lax.select(again, state[0] + 1, np.int32(_BURST + 1)), *new]
+        return [lax.select(again, lax.add(state[0], np.int32(1)), burst + 1), *new]
 
     start = [np.int32(0), *inputs[split + 3 :]]
-    made, *carries = lax.while_loop(lambda state: state[0] < _BURST, trip, start)
-    return [made == _BURST, *carries]
+    made, *carries = lax.while_loop(lambda state: lax.lt(state[0], burst), trip, start)
+    return [lax.eq(made, burst), *carries]
 
 
 def _loop(loop: Loop, page: Atom) -> Loop:

@@ -64,14 +64,23 @@ def check_estimate(trace: Trace, estimate: jax.Array) -> None:
     redo_in_python_if(trace, widths.compute(_is_huge, estimate), _TOO_LARGE)
 
 
+def _sum_overflows(x: jax.Array, y: jax.Array) -> jax.Array:
+    """Adding a negative number must lower the total, and any other must not."""
+    return lax.ne(lax.lt(lax.add(x, y), x), lax.lt(y, np.int64(0)))
+
+
+def _difference_overflows(x: jax.Array, y: jax.Array) -> jax.Array:
+    return lax.ne(lax.gt(lax.sub(x, y), x), lax.lt(y, np.int64(0)))
+
+
 def _add(trace: Trace, a: Integer, b: Integer) -> Number:
     bounds = intervals.of_sum(bounds_of(a), bounds_of(b))
-    return _computed(trace, bounds, lax.add, [a, b], lambda x, y: (x ^ (x + y)) & (y ^ (x + y)) < 0)
+    return _computed(trace, bounds, lax.add, [a, b], _sum_overflows)
 
 
 def _subtract(trace: Trace, a: Integer, b: Integer) -> Number:
     bounds = intervals.of_sum(bounds_of(a), intervals.negated(bounds_of(b)))
-    return _computed(trace, bounds, lax.sub, [a, b], lambda x, y: (x ^ y) & (x ^ (x - y)) < 0)
+    return _computed(trace, bounds, lax.sub, [a, b], _difference_overflows)
 
 
 def _multiply(trace: Trace, a: Integer, b: Integer) -> Number:

@@ -38,6 +38,7 @@ _FEWEST_ROLLED = 3
 _MAX_PEELS, _MAX_SPLITS = 3, 4
 
 Names = tuple[str, ...]
+Sums = tuple[tuple[str, int | None], ...]
 
 
 @dataclasses.dataclass
@@ -67,11 +68,13 @@ class Trips:
         carried: Names,
         scratch: Names,
         dead: Names,
+        sums: Sums,
     ) -> None:
         self.trace, self.block, self.orelse = trace, body, orelse
         self.body: Callable[..., Jump | None] = functools.partial(run_block, trace, body)
         cells = cells_named([body])
-        self.variables = Variables(cells, carried, cell_ids(cells, scratch), cell_ids(cells, dead))
+        unread = cell_ids(cells, scratch), cell_ids(cells, dead)
+        self.variables = Variables(cells, carried, *unread, dict(sums))
         self.start = trace.journal.now()
         self.site, self.may_split = current_site(), True
         self.trip_cost = 0

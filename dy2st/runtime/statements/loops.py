@@ -11,7 +11,7 @@ from dy2st.errors import Reason, Refusal
 from dy2st.runtime.objects.indexed import Indexed, IndexedIterator, Range, as_indexed
 from dy2st.runtime.statements.emitters import emitter_of
 from dy2st.runtime.statements.frames import run_block
-from dy2st.runtime.statements.loop_trips import HOPELESS, ROLL_FROM, Names, Trips
+from dy2st.runtime.statements.loop_trips import HOPELESS, ROLL_FROM, Names, Sums, Trips
 from dy2st.staging import rolling
 from dy2st.staging.branches import land, pending_jumps, split, unless_exited
 from dy2st.staging.counters import predict_trips
@@ -49,10 +49,11 @@ def while_(
     carried: Names = (),
     scratch: Names = (),
     dead: Names = (),
+    sums: Sums = (),
 ) -> Jump | None:
     trace = current()
     if trace:
-        loop = _Statement(trace, body, orelse, carried, scratch, dead)
+        loop = _Statement(trace, body, orelse, carried, scratch, dead, sums)
         return loop.finish(lambda: loop.run_while(test))
     while test():
         jump = body()
@@ -68,10 +69,11 @@ def for_(
     carried: Names = (),
     scratch: Names = (),
     dead: Names = (),
+    sums: Sums = (),
 ) -> Jump | None:
     trace = current()
     if trace:
-        loop = _Statement(trace, body, orelse, carried, scratch, dead)
+        loop = _Statement(trace, body, orelse, carried, scratch, dead, sums)
         return loop.finish(lambda: loop.run_for(items))
     for item in items:
         jump = body(item)

@@ -151,7 +151,7 @@ class _Loop:
     def stage(self) -> Any:
         trace, body = (
             self.trace,
-            Body(self.trace, Variables({}, (), set(), set()), self._trip, True),
+            Body(self.trace, Variables({}, (), set(), set(), {}), self._trip, True),
         )
         jump = land(trace, EndlessLoop(body).stage, RETURN)
         return jump and jump.value

@@ -1,7 +1,7 @@
 """Replaying a graph on buffers, with a rule for each operation that involves a `Size`."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -22,13 +22,14 @@ from dy2st.ir.sizes.polynomials import Unknown
 from dy2st.ir.sizes.size import Size, as_dim, is_bounded, limiting_rooms, room_for
 
 
-def _sizes_in(value: Any) -> Iterator[Size]:
-    if type(value) is Size:
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            if type(item) is not int:
-                yield from _sizes_in(item)
+def _sizes_in(values: Sequence[Any]) -> list[Size]:
+    sizes = []
+    for value in values:
+        if type(value) is Size:
+            sizes.append(value)
+        elif isinstance(value, (tuple, list)) and value:
+            sizes += _sizes_in(value)
+    return sizes
 
 
 def _unknowns_of(equation: Equation) -> frozenset[Unknown] | None:

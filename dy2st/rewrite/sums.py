@@ -1,0 +1,31 @@
+"""The variables that a loop only adds to. Knowing them saves tracing its body again."""
+
+import gast
+
+from dy2st.rewrite import scopes
+from dy2st.rewrite.nodes import Node
+
+
+def _is_sum(node: Node) -> bool:
+    is_update = isinstance(node, gast.AugAssign) and isinstance(node.op, gast.Add | gast.Sub)
+    return is_update and isinstance(node.target, gast.Name)
+
+
+def sums_of(loop: Node) -> tuple[tuple[str, int | None], ...]:
+    """Each that no inner loop changes, with the constant that every trip adds, if there is one."""
+    inside = list(scopes.walk_scope(loop.body))
+    updates = [node.target for node in inside if _is_sum(node)]
+    if not updates:
+        return ()
+    stores = [n for n in inside if isinstance(n, gast.Name) and not isinstance(n.ctx, gast.Load)]
+    others = scopes.bound_names(node for node in inside if isinstance(node, scopes.LOOPS))
+    others |= {node.id for node in stores if node not in updates}
+    names = [node.id for node in updates]
+    steps: dict[str, int | None] = dict.fromkeys(n for n in loop.carried if n in names)
+    for statement in loop.body:
+        if scopes.escaping_jumps(statement):
+            break
+        step = getattr(statement.value, "value", None) if _is_sum(statement) else None
+        if type(step) is int and names.count(statement.target.id) == 1:
+            steps[statement.target.id] = step if isinstance(statement.op, gast.Add) else -step
+    return tuple((name, step) for name, step in steps.items() if name not in others)
