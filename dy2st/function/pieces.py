@@ -35,12 +35,12 @@ def _lost(*_: Any) -> NoReturn:
 class PieceCache(Cache):
     """Raises `LeftToPython` where a program would be refused, or would not pay."""
 
-    def __init__(self, whole: Cache) -> None:
+    def __init__(self, whole: Cache, tests_identity: bool = False) -> None:
         options = Options(max_list_length=whole.options.max_list_length)
         super().__init__(f"a piece of {whole.name}", options)
         self._whole, self.notes = whole, whole.notes
         self._builds = self._idle_calls = 0
-        self._has_loop = False
+        self._has_loop, self._tests_identity = False, tests_identity
 
     def run(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_eager():
@@ -66,7 +66,7 @@ class PieceCache(Cache):
         return entry
 
     def _program(self, tracing: Tracing) -> Entry:
-        tracing.options.is_piece = True
+        tracing.options.is_piece, tracing.options.tests_identity = True, self._tests_identity
         program = Program(tracing, self.options)
         trace = tracing.trace
         inputs = [entry.real for entry in trace.shadows.inputs.values()]

@@ -234,7 +234,9 @@ class _CompiledPiece:
 
     def __init__(self, owner: _Function, piece: Piece) -> None:
         self.owner, self.piece = owner, piece
-        self.cache: PieceCache | None = PieceCache(owner.splitter.whole)
+        self.cache: PieceCache | None = PieceCache(
+            owner.splitter.whole, owner.outline.tests_identity
+        )
         self._runtime = CellType(hooks)
 
     @functools.cached_property

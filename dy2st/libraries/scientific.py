@@ -9,10 +9,13 @@ from dy2st.values.protocol import Contents
 
 
 class Numpy(PureLibrary):
-    """All is pure but its files, its options and its random streams."""
+    """All is pure but its files, its options, its random streams and iterators that write."""
 
     packages = ("numpy",)
-    impure = tuple("fromfile tofile memmap dump seterr printoptions set_printoptions".split())
+    impure = tuple(
+        "fromfile tofile memmap dump seterr printoptions set_printoptions "
+        "nditer nested_iters".split()
+    )
     takes_numbers = True
 
     def is_pure(self, function: object) -> bool:

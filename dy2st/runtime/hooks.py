@@ -25,7 +25,7 @@ from dy2st.runtime.objects.variables import (
 from dy2st.runtime.objects.views import updating, view
 from dy2st.runtime.statements.conditions import body, if_, sequence
 from dy2st.runtime.statements.consumers import consume, exhausted
-from dy2st.runtime.statements.emitters import wants_to_emit
+from dy2st.runtime.statements.emitters import has_emitted, wants_to_emit
 from dy2st.runtime.statements.exceptions import Handler, exception, try_
 from dy2st.runtime.statements.frames import Frame, lambda_body, returning
 from dy2st.runtime.statements.loops import while_

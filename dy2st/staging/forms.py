@@ -61,6 +61,8 @@ class FormBuilder:
             return self._made[id(value)][1]
         if self.is_piece and self._holds_copies(value):  # Python may go on to write to them.
             raise Refusal(Reason.UNCERTAIN_ALIAS, "an item of a list that arrays grow or reorder")
+        if self.trace.options.tests_identity and self._was_chosen(value):
+            raise Refusal(Reason.UNCERTAIN_ALIAS, "an operand of `is`")
         if isinstance(value, Tracer):
             array = self.array(value)
             return Applied(conversions.known, array) if self.is_plain else array
@@ -124,6 +126,10 @@ class FormBuilder:
     def _holds_copies(self, value: object) -> bool:
         is_list = isinstance(value, BoundedList) and value.has_mutable_items
         return is_list or id(value) in self.trace.journal.taken_out
+
+    def _was_chosen(self, value: object) -> bool:
+        merges = self.trace.merges
+        return id(value) in merges.arrays or id(value) in merges.picked
 
     def _stand_in(self, value: StandIn) -> Form:
         form = value.on_host(self)

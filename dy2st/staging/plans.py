@@ -168,7 +168,8 @@ class Plan:
             if isinstance(merged, OneOf):
                 return Choice(one(merged.tag), [one(option) for option in merged.options])
             if merged not in made and not merged.adapter.mutable:
-                return merged.adapter.create(merged.layout, each(merged.parts))
+                record = merged.adapter.create(merged.layout, each(merged.parts))
+                return trace.merges.picked.setdefault(id(record), record)
             if merged not in made:
                 obj = made[merged] = merged.adapter.create(merged.layout, {})
                 journal.register(obj)

@@ -28,6 +28,8 @@ class TraceOptions:
     """Says which axes of the inputs are to be bounded. With None, all are fixed."""
     is_piece: bool = False
     """Whether Python goes on from its results, which must then be of the eager types."""
+    tests_identity: bool = False
+    """Whether the Python around it may ask which object one of its results is."""
     order: Order = Order.ONE_DEVICE
     dropped_effects: list[Site | None] | None = None
     """If a list, prints are left out of the graph and their places are collected here."""
@@ -69,7 +71,7 @@ class Merges:
     arrays: dict[int, jax.Array] = field(default_factory=dict)
     """The arrays that came out of a branch or loop, and in eager mode would be earlier ones."""
     picked: dict[int, object] = field(default_factory=dict)
-    """What a rolled loop was given for an item of a list, and in eager mode would be that item."""
+    """Items of lists, and merged tuples, which in eager mode would be the earlier objects."""
     outside_numbers: dict[int, int] = field(default_factory=dict)
     """A number, from 1, for each outside object that was merged with others."""
     identities: dict[int, jax.Array] = field(default_factory=dict)

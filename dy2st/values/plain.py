@@ -1,5 +1,9 @@
 """Values that a trace uses as they are."""
 
+import array
+
+BUFFERS = (bytearray, memoryview, array.array)
+"""Memory whose changes no journal sees."""
 NUMBERS = (bool, int, float, complex)
 PLAIN: frozenset[type] = frozenset({*NUMBERS, str, bytes, type(None), type(...), range})
 """The types that have no parts and never change."""

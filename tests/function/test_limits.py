@@ -39,10 +39,10 @@ def python_trips(x):
         pass
 
 def stoppable_unrolled_loop(x):
-    for step in [1.0] * 100_000:
-        if x > step:
+    for step in ["1"] * 100_000:
+        if x > float(step):
             break
-        x = x + step
+        x = x + float(step)
     return x
 
 MANY = [str(n) for n in range(1_000_000)]

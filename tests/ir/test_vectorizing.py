@@ -210,3 +210,24 @@ def test_a_trip_that_is_dropped_gives_no_nan(loss):
     w, xs = (jnp.float32(RANDOM.uniform(1, 2, shape)) for shape in [(3, 3), (17, 3)])
     xs = xs.at[5].set(0)
     assert np.isfinite(jax.grad(loss)(w, xs)).all() and list(gradient_both_ways(loss, w, xs))
+
+
+def test_a_backward_rule_sees_each_trip():
+    clip = jax.custom_vjp(lambda v: v)
+    clip.defvjp(lambda v: (v, None), lambda _, slope: (jnp.clip(slope, -0.1, 0.1),))
+
+    def loss(w, xs):
+        return sum((clip(w) * x) ** 2 for x in xs)
+
+    args = jnp.array(1.0), jnp.arange(1.0, 41.0)
+    for gradient in (jax.grad(dy2st.to_static(loss)), dy2st.to_static(jax.grad(loss))):
+        np.testing.assert_allclose(gradient(*args), 4, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["threefry2x32", "rbg", "unsafe_rbg"])
+def test_each_key_draws_its_own_numbers(kind):
+    def draw(keys):
+        return jnp.stack([jax.random.uniform(key) for key in keys])
+
+    keys = jax.random.split(jax.random.key(0, impl=kind), 40)
+    np.testing.assert_array_equal(dy2st.to_static(draw, full_graph=True)(keys), draw(keys))

@@ -193,7 +193,7 @@ def test_small_branches_are_selects_unless_a_long_loop_is_unrolled_around_them()
             x = x - item if x > 0 else x + 2 * item
         return x
 
-    x, items = jnp.array(1), list(range(40))
-    assert "cond" not in primitives(f, x, items[:4])
+    x, items = jnp.array(1), dict.fromkeys(range(40))
+    assert "cond" not in primitives(f, x, range(4))
     assert primitives(f, x, items).count("cond") == 40
     assert f(x, items) == f.__wrapped__(x, items)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dy2st
-from tests.modes import Box, check_agrees, check_compiles, outcome, primitives
+from tests.modes import Box, check_agrees, check_compiles, check_falls_back, outcome, primitives
 
 INPUTS = [np.random.default_rng(seed).normal(size=(40, 3)).astype("f4") for seed in range(2)]
 TIMES = [k / 40 for k in range(40)]
@@ -219,9 +219,94 @@ def prints_in_order(x):
         print("use", v[0] > 0)
 
 
+def skips_a_row_paired_with_itself(x):
+    pairs = itertools.product(x[:7], repeat=2)
+    return sum(1 / jnp.linalg.norm(p - q) for p, q in pairs if p is not q)
+
+
+def has_a_key_that_reads_the_generator(x):
+    box = Box()
+
+    def epochs():
+        for epoch in range(20):
+            box.loss = x[epoch, 0]
+            yield epoch
+
+    return min(epochs(), key=lambda _: box.loss), max((e for e in epochs()), key=lambda _: box.loss)
+
+
+def adds_up_one_buffer(x):
+    w = np.zeros(2)
+
+    def step(_):
+        return np.add(w, 0.05, out=w)
+
+    steps = (step(i) for i in range(4))
+    return sum(steps), sum(map(step, range(40))), math.prod(step(i) for i in range(20))
+
+
+def pops_from_a_set(x):
+    todo, taken = set(range(1, 30)), []
+    for _ in range(5):
+        taken.append(todo.pop())
+    while todo:
+        taken.append(todo.pop())
+    return taken
+
+
+def shares_an_iterator_with_a_wrapper(x):
+    items, source, total = map(abs, x), batches(x), 0
+    rest, extra = itertools.chain(items), itertools.islice(source, 2)
+    for v in items:
+        total = total + v * next(rest)
+    for _, start in source:
+        total = total + start * next(extra, (0, 2))[1]
+    return total
+
+
+def stops_in_a_generator(x):
+    def rows():
+        for i in range(40):
+            if i == 20:
+                raise StopIteration
+            yield x[i]
+
+    try:
+        for _ in rows():
+            pass
+    except RuntimeError as error:
+        return str(error)
+
+
+def asks_for_types(x):
+    made = map(abs, x), itertools.product(range(8), range(8)), enumerate(x), zip(x, strict=True)
+    return [(type(one).__name__, isinstance(one, map)) for one in made]
+
+
+def assigns_in_a_lambda(x):
+    last = -1.0
+    return (lambda a: ([(last := v * 2) for v in a], last))(x[:3])[1], last
+
+
+def writes_to_a_memoryview(x):
+    view = memoryview(raw := bytearray(1))
+    for _ in range(5):
+        view[0] += 1
+    return raw[0]
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        skips_a_row_paired_with_itself,
+        has_a_key_that_reads_the_generator,
+        adds_up_one_buffer,
+        pops_from_a_set,
+        shares_an_iterator_with_a_wrapper,
+        stops_in_a_generator,
+        asks_for_types,
+        assigns_in_a_lambda,
+        writes_to_a_memoryview,
         grows,
         grows_in_a_wrapper,
         changes_a_later_item,
@@ -237,6 +322,52 @@ def prints_in_order(x):
 )
 def test_it_keeps_its_meaning(function):
     check_compiles(lambda static: [*map(static(function), map(jnp.asarray, INPUTS))], rtol=1e-4)
+
+
+def leaves_out_the_best_row(x):
+    points = [*x[:4]]
+    best = max(points, key=lambda p: p[0])
+    return len([p for p in points if p is not best])
+
+
+def leaves_out_the_best_tuple(x):
+    items = [(i, i * 0.5) for i in range(40)]
+    best = max(items, key=lambda item: x[item[0], 0])
+    return sum(item[1] for item in items if item is not best)
+
+
+def lets_an_array_end_a_map(x):
+    def until_large(v):
+        if v[0] > 0.5:
+            raise StopIteration
+        return v
+
+    return list(map(until_large, x)), list(map(until_large, x[:12]))
+
+
+def writes_through_nditer(x):
+    for item in np.nditer(a := np.zeros(3), op_flags=["readwrite"]):
+        item[...] = 2
+    return a
+
+
+def writes_through_frombuffer(x):
+    np.frombuffer(raw := bytearray(3), np.uint8)[0] = 1
+    return bytes(raw)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        leaves_out_the_best_row,
+        leaves_out_the_best_tuple,
+        lets_an_array_end_a_map,
+        writes_through_nditer,
+        writes_through_frombuffer,
+    ],
+)
+def test_what_python_must_do(function):
+    check_falls_back(lambda static: [*map(static(function), map(jnp.asarray, INPUTS))])
 
 
 @pytest.mark.parametrize("function", [extremes, pairs, numbers, generated])

@@ -10,7 +10,8 @@ from jax.interpreters import ad, batching, mlir
 
 from dy2st.ir.primitives.host_call import call_on_host
 
-_hook = Primitive("dy2st_gradient_hook")
+NAME = "dy2st_gradient_hook"
+_hook = Primitive(NAME)
 
 
 def on_gradient(action: Callable[[Any], None], mask: Any, value: Any) -> Any:

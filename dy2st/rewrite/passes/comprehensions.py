@@ -3,6 +3,7 @@
 That holds for a list comprehension, and for a generator that a built-in function uses up at once.
 """
 
+import functools
 from collections.abc import Callable
 
 import gast
@@ -20,13 +21,13 @@ def _listing(item: Node) -> Template:
     return [start], gast.Expr(gast.Call(append, [item], [])), load("@result")
 
 
-def _summing(item: Node) -> Template:
+def _folding(operator: type, neutral: int, item: Node) -> Template:
     def total(context: type) -> Node:  # An item, as a generated name cannot be carried.
         return gast.Subscript(load("@total"), constant(0), context())
 
-    starts = [gast.Starred(load("@more"), gast.Load()), constant(0)]
+    starts = [gast.Starred(load("@more"), gast.Load()), constant(neutral)]
     start = nodes.assign(nodes.store("@total"), gast.List(starts, gast.Load()))
-    step = nodes.assign(total(gast.Store), gast.BinOp(total(gast.Load), gast.Add(), item))
+    step = nodes.assign(total(gast.Store), gast.BinOp(total(gast.Load), operator(), item))
     return [start], step, total(gast.Load)
 
 
@@ -43,8 +44,14 @@ def _first(item: Node) -> Template:
     return [], gast.Return(item), nodes.runtime_call("exhausted", load("@more"))
 
 
-_CONSUMERS = {"sum": _summing, "any": _any, "all": _all, "next": _first}
-_CONSUMERS |= dict.fromkeys(("list", "tuple", "sorted", "min", "max", "prod"), _listing)
+_CONSUMERS: dict[str, Callable[[Node], Template]] = {
+    "sum": functools.partial(_folding, gast.Add, 0),
+    "prod": functools.partial(_folding, gast.Mult, 1),
+    "any": _any,
+    "all": _all,
+    "next": _first,
+    **dict.fromkeys(("list", "tuple", "sorted", "min", "max"), _listing),
+}
 
 
 def _takes_the_rest(name: str, call: Node) -> bool:
@@ -55,9 +62,14 @@ def _takes_the_rest(name: str, call: Node) -> bool:
         return not call.keywords and len(call.args) <= 1 + (name in ("sum", "next"))
     # `min` and `max` call their key between the items, so only one of the two may have effects.
     keys = [keyword.value for keyword in call.keywords if keyword.arg != "default"]
-    is_inert = all(isinstance(key, gast.Lambda) and not _has_call(key) for key in keys)
+    is_inert = all(map(_reads_only_its_item, keys))
     parts = [call.args[0].elt, *(test for clause in call.args[0].generators for test in clause.ifs)]
     return not call.args[1:] and (name == "sorted" or is_inert or not any(map(_has_call, parts)))
+
+
+def _reads_only_its_item(key: Node) -> bool:
+    names = {node.id for node in gast.walk(key) if isinstance(node, gast.Name)}
+    return isinstance(key, gast.Lambda) and not _has_call(key) and len(names) == 1
 
 
 def _has_call(node: Node) -> bool:
@@ -124,6 +136,7 @@ class Comprehensions(scopes.ScopeTransformer):
         node, inside = self.generic_visit(node), list(gast.walk(node.body))
         has_loop = any(isinstance(part, gast.ListComp | gast.GeneratorExp) for part in inside)
         uses_frame = scopes.inspects_its_frame(node) or scopes.suspends([node.body])
+        uses_frame |= scopes.has_walrus([node.body])
         if not has_loop or uses_frame or any(getattr(part, "id", "") == "super" for part in inside):
             return node
         name, names = nodes.generated_name("lambda", node), list(scopes.parameter_names(node))

@@ -43,7 +43,7 @@ class _Emitting(scopes.ScopeTransformer):
 
 
 class Generators(scopes.ScopeTransformer):
-    """Asked for its second form, the generator yields that with its own arguments, and ends."""
+    """Asked for its second form, the generator yields that with its own arguments."""
 
     def run(self) -> None:
         function = self.function
@@ -61,6 +61,7 @@ class Generators(scopes.ScopeTransformer):
         form = nodes.function(_NAME, [_EMIT, *names], nodes.duplicate(function.body[start:]))
         _Emitting(form).run()
         answer = gast.Expr(gast.Yield(nodes.tuple_of(map(load, [_NAME, *names]))))
-        offer = gast.If(nodes.runtime_call("wants_to_emit"), [form, answer, gast.Return(None)], [])
+        end = gast.Expr(nodes.runtime_call("has_emitted"))
+        offer = gast.If(nodes.runtime_call("wants_to_emit"), [form, answer, end], [])
         function.body.insert(start, at(function.body[start], offer))
         at(offer, form)

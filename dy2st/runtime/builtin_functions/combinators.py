@@ -1,5 +1,6 @@
 """`map` and `itertools`, by position where they are long, so that a loop over them is rolled."""
 
+import functools
 import itertools
 import math
 import operator
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dy2st.runtime.builtin_functions.registry import handles
-from dy2st.runtime.objects import tracking
+from dy2st.runtime.objects import iteration, tracking
 from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.indexed import (
     Indexed,
@@ -41,10 +42,7 @@ class _Mapped(Indexed):
 
     def at(self, position: Any) -> Any:
         arguments = self.parts[0].at(position)
-        try:
-            return operations.call(self.function, arguments, {})
-        except StopIteration:  # It would end Python's own `map`.
-            raise rolling.OneByOne from None
+        return iteration.unless_stopped(lambda: operations.call(self.function, arguments, {}))
 
 
 class _Accumulated(Indexed):
@@ -59,9 +57,22 @@ class _Accumulated(Indexed):
     def at(self, position: Any) -> Any:
         item, before = self.parts[0].at(position), operations.get_item(self.total, 0)
         is_first = operations.binary("is", before, _NOTHING_YET)
-        total = choose(is_first, lambda: item, lambda: callee(self.function)(before, item))
+        step = functools.partial(callee(self.function), before, item)
+        total = choose(is_first, lambda: item, lambda: iteration.unless_stopped(step))
         operations.set_item(self.total, 0, total)
         return total
+
+
+class _Pooled(Indexed):
+    """An array's rows, of which `itertools` would cut each only once."""
+
+    def __init__(self, trace: Trace, rows: Rows) -> None:
+        self.picked, self.parts, self.count = trace.merges.picked, [rows], rows.count
+
+    def at(self, position: Any) -> Any:
+        row = self.parts[0].at(position)
+        self.picked[id(row)] = row
+        return row
 
 
 class _Product(Indexed):
@@ -105,24 +116,26 @@ def _is_long(count: Any) -> bool:
     return type(count) is int and count >= MANY_ITEMS and rolling.may_index()
 
 
-def _iterator(indexed: Indexed) -> Any:
+def _iterator(kind: type, indexed: Indexed) -> Any:
     rolling.choices().has_indexed = True
-    return tracking.new(IndexedIterator(indexed))
+    return tracking.new(IndexedIterator(kind, indexed))
 
 
-def _fixed(value: object) -> Indexed | None:
+def _fixed(trace: Trace, value: object) -> Indexed | None:
     """If its items are the same whenever they are taken, as `itertools` takes them only once."""
     indexed = None if isinstance(value, Iterator | list) else as_indexed(value)
     is_plain = isinstance(indexed, Range | Rows) or type(value) is tuple
     is_changeable = isinstance(value, NumpyArray) and value.data.ndim == 1
     is_fixed = indexed and is_plain and not is_changeable and type(indexed.count) is int
+    if is_fixed and isinstance(indexed, Rows):
+        return _Pooled(trace, indexed)
     return indexed if is_fixed else None
 
 
 @handles(map)
 def _map(trace: Trace, function: Any, /, *iterables: Any) -> Any:
     if arguments := side_by_side(trace, iterables, lambda zipped: _is_long(zipped.count)):
-        return _iterator(_Mapped(function, arguments))
+        return _iterator(map, _Mapped(function, arguments))
     return tracking.new(map(callee(function), *map(operations.iterate, iterables)))
 
 
@@ -130,28 +143,31 @@ def _map(trace: Trace, function: Any, /, *iterables: Any) -> Any:
 def _accumulate(trace: Trace, /, iterable: Any, func: Any = None) -> Any:
     zipped = side_by_side(trace, [iterable], lambda zipped: _is_long(zipped.count))
     function = operator.add if func is None else func
-    return _iterator(_Accumulated(function, zipped.parts[0])) if zipped else DECLINED
+    if not zipped:
+        return DECLINED
+    return _iterator(itertools.accumulate, _Accumulated(function, zipped.parts[0]))
 
 
 @handles(itertools.product)
 def _product(trace: Trace, /, *iterables: Any, repeat: Any = 1) -> Any:
-    parts = [part for part in map(_fixed, iterables) if part]
+    parts = [part for iterable in iterables if (part := _fixed(trace, iterable))]
     if len(parts) < len(iterables) or type(repeat) is not int:
         return DECLINED
     product = _Product(parts * repeat)
-    return _iterator(product) if _is_long(product.count) else DECLINED
+    return _iterator(itertools.product, product) if _is_long(product.count) else DECLINED
 
 
 @handles(itertools.combinations, itertools.combinations_with_replacement, itertools.permutations)
 def _choices(which: Any, trace: Trace, /, iterable: Any, r: Any) -> Any:
-    if not (inner := _fixed(iterable)) or type(r) is not int or not 0 < r <= inner.count:
+    if not (inner := _fixed(trace, iterable)) or type(r) is not int or not 0 < r <= inner.count:
         return DECLINED
     places = list(itertools.islice(which(range(inner.count), r), MAX_TABLE + 1))
     is_suitable = _is_long(len(places)) and len(places) <= MAX_TABLE
-    return _iterator(_Chosen(inner, iter(places))) if is_suitable else DECLINED
+    return _iterator(which, _Chosen(inner, iter(places))) if is_suitable else DECLINED
 
 
 @handles(itertools.pairwise)
 def _pairwise(trace: Trace, iterable: Any, /) -> Any:
-    inner = _fixed(iterable)
-    return _iterator(_Pairs(inner)) if inner and _is_long(inner.count) else DECLINED
+    inner = _fixed(trace, iterable)
+    is_long = inner and _is_long(inner.count)
+    return _iterator(itertools.pairwise, _Pairs(inner)) if inner and is_long else DECLINED

@@ -15,7 +15,9 @@ from dy2st.runtime.statements.loops import for_
 from dy2st.staging import rolling
 from dy2st.staging.rolling import MANY_ITEMS
 from dy2st.staging.trace import Trace
+from dy2st.state.adapters import adapter_for
 from dy2st.values import operations
+from dy2st.values.lazy import peek
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED
 from dy2st.values.plain import PLAIN, UNBOUND
@@ -80,13 +82,22 @@ def fold(
 
 def combined(trace: Trace, symbol: str, values: Any, start: Any, python: Callable[..., Any]) -> Any:
     """All the items, joined by an operator, as the function `python` does it."""
-    values, step = collected(trace, values), functools.partial(operations.binary, symbol)
-    if items := long_arrays(trace, values, uses_all=True):
+    listed, step = collected(trace, values), functools.partial(operations.binary, symbol)
+    if listed is not values and any(_can_change(peek(item)) for item in listed):
+        raise rolling.OneByOne  # Making a later item may have changed an earlier one.
+    if items := long_arrays(trace, listed, uses_all=True):
         return fold(items, step, start)
-    terms = list(operations.iterate(values))
-    if all(type(term) in PLAIN for term in (start, *terms)):
-        return python(terms, start=start)
-    return functools.reduce(step, terms, start)
+    terms, plain = operations.iterate(listed), list[Any]()
+    for term in terms:
+        if type(term) not in PLAIN or type(start) not in PLAIN:
+            start = python(plain, start=start) if plain else start
+            return functools.reduce(step, terms, step(start, term))
+        plain.append(term)
+    return python(plain, start=start) if type(start) in PLAIN else start
+
+
+def _can_change(item: object) -> bool:
+    return isinstance(item, NumpyArray) or bool((adapter := adapter_for(item)) and adapter.mutable)
 
 
 @handles(functools.reduce)

@@ -36,13 +36,15 @@ def _length(trace: Trace, value: object, /) -> Any:
 
 @handles(itertools.count)
 def _count(trace: Trace, /, start: Any = 0, step: Any = 1) -> Any:
-    return tracking.new(IndexedIterator(Range(start, step, None)))
+    return tracking.new(IndexedIterator(itertools.count, Range(start, step, None)))
 
 
 @handles(enumerate)
 def _enumerate(trace: Trace, /, iterable: Any, start: Any = 0) -> Any:
     start = operations.convert(operator.index, size_as_number(start))
     pairs = _zip(trace, _count(trace, start), iterable)
+    if isinstance(pairs, IndexedIterator):
+        pairs.eager_type = enumerate
     if can_emit(iterable):
         trace.calls.enumerated[id(pairs)] = iterable, start
     return pairs
@@ -55,14 +57,14 @@ def _zip(trace: Trace, /, *iterables: Any, strict: bool = False) -> Any:
         return not strict or (all(type(count) is int for count in counts) and len({*counts}) == 1)
 
     if zipped := side_by_side(trace, iterables, fits):
-        return tracking.new(IndexedIterator(zipped))
+        return tracking.new(IndexedIterator(zip, zipped))
     return tracking.new(zip(*(operations.iterate(i) for i in iterables), strict=strict))
 
 
 @handles(reversed)
 def _reversed(trace: Trace, value: Any, /) -> Any:
     if not isinstance(value, Iterator) and (indexed := as_indexed(value)):
-        return tracking.new(IndexedIterator(Reversed(indexed)))
+        return tracking.new(IndexedIterator(reversed, Reversed(indexed)))
     if type(value) in (list, tuple):
         return tracking.new(reversed(tracking.opened(trace, value)))
     return DECLINED

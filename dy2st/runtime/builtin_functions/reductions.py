@@ -58,17 +58,17 @@ def _extreme(
     find = folds.long_arrays if key is None else folds.long_items
     if not args[1:] and (items := find(trace, args[0])):
         return folds.fold(items, better, prepare=with_key)[1]
-    values = args if args[1:] else list(operations.iterate(args[0]))
-    if key is None and values and all(map(is_exact, values)):
-        return apply_exactly(which, values) if values[1:] else values[0]
-    if key is None and FreeSize in map(type, values):
-        if all(type(value) in (int, FreeSize) for value in values):
-            sizes = [value if type(value) is int else value.size for value in values]
-            pick = jax.core.min_dim if which is min else jax.core.max_dim
-            return with_free_sizes(functools.reduce(pick, sizes))
+    pairs = [*map(with_key, args if args[1:] else operations.iterate(args[0]))]
+    values = [value for _, value in pairs]
     if not values:
         return which(()) if default is UNBOUND else default
-    return functools.reduce(better, [*map(with_key, values)])[1]
+    if key is None and all(map(is_exact, values)):
+        return apply_exactly(which, values) if values[1:] else values[0]
+    if key is None and all(type(value) in (int, FreeSize) for value in values):
+        sizes = [value if type(value) is int else value.size for value in values]
+        pick = jax.core.min_dim if which is min else jax.core.max_dim
+        return with_free_sizes(functools.reduce(pick, sizes))
+    return functools.reduce(better, pairs)[1]
 
 
 def _extreme_of_bounded(which: Any, trace: Trace, items: Any, key: Any, default: Any) -> Any:

@@ -11,6 +11,7 @@ from dy2st.host.expressions import Aspect, Code
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.objects import probes, tracking
+from dy2st.runtime.objects.indexed import IndexedIterator
 from dy2st.staging.branches import land
 from dy2st.staging.exits import RETURN, Jump, Raised
 from dy2st.staging.trace import Trace
@@ -23,7 +24,7 @@ from dy2st.values.protocol import StandIn
 
 @handles(type)
 def _type(trace: Trace, value: object, /) -> type:
-    cls = value.eager_type if isinstance(value, StandIn) else type(value)
+    cls = value.eager_type if isinstance(value, StandIn | IndexedIterator) else type(value)
     return _array_class() if issubclass(cls, Tracer) or cls is jax.Array else cls
 
 

@@ -38,7 +38,7 @@ from dy2st.state.reads import compares_by_value
 from dy2st.state.walk import parts_of, reachable, replaced
 from dy2st.values.bounded_lists import BoundedList
 from dy2st.values.lazy import force
-from dy2st.values.plain import PLAIN
+from dy2st.values.plain import BUFFERS, PLAIN
 from dy2st.values.protocol import Contents, StandIn
 from dy2st.values.scalars import Exact, FreeSize, Scalar
 
@@ -201,7 +201,7 @@ class Handover:
         if holder is not Holder.ARGUMENT or isinstance(value, type | ModuleType | enum.Enum):
             return value
         self._direct.append(value)
-        if isinstance(value, Iterator | bytearray):
+        if isinstance(value, (Iterator, *BUFFERS)):
             advance(trace, value, describe(value))
         elif callable(value):
             if not self.numeric and not isinstance(value, provenance.Wrapper):

@@ -58,7 +58,7 @@ from dy2st.values.deferred import Deferred
 from dy2st.values.lazy import force
 from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView
 from dy2st.values.operations import Args, Kwargs
-from dy2st.values.plain import NUMBERS
+from dy2st.values.plain import BUFFERS, NUMBERS
 from dy2st.values.scalars import Exact, NumpyScalar, Scalar, as_number
 
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
@@ -118,9 +118,16 @@ def _call(trace: Trace, function: Function, args: Args, kwargs: Kwargs, operands
     except Exception as error:
         trace.errors.from_libraries[id(error)] = error
         raise
+    if isinstance(result, NumpyArray) and _is_on_a_buffer(result.data, [*args, *kwargs.values()]):
+        raise Refusal(Reason.UNSUPPORTED, f"the view that {describe(function)} makes")
     if operands.instances:
         return as_instances(trace, operands.instances, (function, args, kwargs), result)
     return result
+
+
+def _is_on_a_buffer(data: object, arguments: list[Any]) -> bool:
+    buffers = [value for value in arguments if isinstance(value, BUFFERS)]
+    return isinstance(data, np.ndarray) and any(np.may_share_memory(data, b) for b in buffers)
 
 
 def _without_draws(function: Function) -> AbstractContextManager[None]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from dy2st.errors import Reason, Refusal
 from dy2st.staging.regions import advance
-from dy2st.staging.trace import Trace
+from dy2st.staging.trace import Trace, current
 from dy2st.values import operations
 from dy2st.values.operations import Rank
 from dy2st.values.scalars import Number, size_as_number
@@ -96,11 +96,18 @@ class Zipped(Indexed):
 class IndexedIterator(Iterator[Any]):
     """What `enumerate`, `zip` and `reversed` give. Until it is advanced, a loop can be rolled."""
 
-    def __init__(self, indexed: Indexed) -> None:
-        self.indexed = indexed
+    def __init__(self, eager_type: type, indexed: Indexed) -> None:
+        self.eager_type, self.indexed = eager_type, indexed
         self.running: Iterator[Any] | None = None
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance` and `match`."""
+        return self.eager_type
+
     def __next__(self) -> Any:
+        if trace := current():  # A wrapper such as `islice` calls this past the runtime.
+            trace.journal.check(self)
         self.running = self.running or iter(self.indexed)
         return next(self.running)
 

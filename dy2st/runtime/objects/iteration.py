@@ -2,13 +2,14 @@
 
 import contextlib
 import itertools
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from types import GeneratorType
 from typing import Any
 
 from dy2st.errors import Reason, Refusal
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.lookups import python_method
+from dy2st.staging import rolling
 from dy2st.staging.exits import Raised
 from dy2st.staging.records import Owner
 from dy2st.staging.regions import advance
@@ -109,7 +110,17 @@ def next_item(trace: Trace, iterator: Any) -> Any:
         advance(trace, iterator, "an iterator")
     # A generator's own `try` is Python's, and would not see an exception that is only pending.
     catches = isinstance(iterator, GeneratorType) and "Escape" in iterator.gi_code.co_names
-    return force(_certainly(trace, Exception if catches else (), lambda: next(iterator)))
+    return force(_certainly(trace, Exception if catches else StopIteration, lambda: next(iterator)))
+
+
+def unless_stopped(step: Callable[[], Any]) -> Any:
+    """Run code that Python would run inside an iterator, where `StopIteration` means more."""
+    trace = current()
+    assert trace
+    try:
+        return _certainly(trace, StopIteration, step)
+    except StopIteration:
+        raise rolling.OneByOne from None
 
 
 def _certainly(trace: Trace, kinds: Any, step: Any) -> Any:

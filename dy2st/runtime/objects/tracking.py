@@ -22,7 +22,7 @@ from dy2st.values.bounded_lists import entries_of, tail_of
 from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import Lazy, force
 from dy2st.values.numpy_arrays import NumpyBuffer
-from dy2st.values.plain import PLAIN
+from dy2st.values.plain import BUFFERS, PLAIN
 from dy2st.values.protocol import Contents, StandIn
 from dy2st.values.scalars import Exact, FreeSize, Scalar, with_free_sizes
 
@@ -143,7 +143,7 @@ def refuse_finalizers(trace: Trace, made: object) -> None:
 def _has_hidden_state(value: Any) -> bool:
     if isinstance(value, FunctionType):
         return bool(value.__closure__) and "<locals>" in value.__code__.co_qualname
-    if isinstance(value, Iterator | MappingView | bytearray | np.ndarray):
+    if isinstance(value, (Iterator, MappingView, np.ndarray, *BUFFERS)):
         return True
     return package_of(value) == "contextlib" or may_change_itself(value)
 

@@ -3,13 +3,15 @@
 import builtins
 import math
 from collections.abc import Callable
+from types import GeneratorType
 from typing import Any
 
 from dy2st.runtime.objects.direct import callee
-from dy2st.runtime.objects.indexed import as_indexed
+from dy2st.runtime.objects.indexed import IndexedIterator, as_indexed
 from dy2st.runtime.statements.emitters import can_emit
 from dy2st.runtime.statements.loop_trips import ROLL_FROM
 from dy2st.staging.trace import current
+from dy2st.state.provenance import is_users
 from dy2st.values.scalars import Number
 
 
@@ -26,11 +28,19 @@ def consume(
 ) -> Any:
     """`function(generator(items), *args, **kwargs)`, or `loop` if that can be staged or rolled."""
     is_known = function is (math.prod if name == "prod" else vars(builtins)[name])
-    if not (current() and is_known and (has_condition or _is_long(items))):
+    # Such a key is called between the items, and may read what making them has changed.
+    takes_turns = is_known and name in ("min", "max") and "key" in kwargs and _runs_code(items)
+    if not (current() and is_known and not takes_turns and (has_condition or _is_long(items))):
         return callee(function)(generator(items), *args, **kwargs)
     result = loop(items, args)
-    takes_a_list = function in (min, max, sorted, tuple, math.prod)
+    takes_a_list = function in (min, max, sorted, tuple)
     return callee(function)(result, *args, **kwargs) if takes_a_list else result
+
+
+def _runs_code(items: object) -> bool:
+    if isinstance(items, IndexedIterator):
+        return items.indexed.has_effects
+    return isinstance(items, GeneratorType | map | filter) or is_users(type(items))
 
 
 def _is_long(items: object) -> bool:

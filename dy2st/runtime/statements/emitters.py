@@ -3,10 +3,10 @@
 import inspect
 from collections.abc import Callable
 from types import CodeType, GeneratorType
-from typing import Any
+from typing import Any, NoReturn
 
 from dy2st.errors import Reason, Refusal
-from dy2st.runtime.objects import tracking
+from dy2st.runtime.objects import iteration, tracking
 from dy2st.runtime.objects.direct import Direct
 from dy2st.runtime.objects.lookups import python_method
 from dy2st.staging import rolling
@@ -24,6 +24,11 @@ def wants_to_emit() -> bool:
         return False
     trace.calls.wants_to_emit = False
     return True
+
+
+def has_emitted() -> NoReturn:
+    """What it does if it is asked for more after that, by a wrapper such as `islice`."""
+    raise rolling.OneByOne
 
 
 def _has_the_form(code: object) -> bool:
@@ -57,13 +62,10 @@ def emitter_of(trace: Trace, items: Any, body: Any) -> Callable[[Emit], None] | 
         trace.journal.spoil(iterator, Refusal(Reason.ITERATOR, "a generator"))
     trace.calls.wants_to_emit = True
     form, *arguments = next(items)
-    items.close()
 
     def run(emit: Emit) -> None:
-        try:
-            form(Direct(emit if start is None else _counting(emit, start)), *arguments)
-        except StopIteration:  # It means something else if the generator raised it.
-            raise rolling.OneByOne from None
+        trip = Direct(emit if start is None else _counting(emit, start))
+        iteration.unless_stopped(lambda: form(trip, *arguments))
 
     return run
 

@@ -134,6 +134,16 @@ class SetAdapter(_ContainerAdapter):
             else dict.fromkeys(set.__iter__(obj))
         )
 
+    def write(self, obj: Any, contents: Contents) -> None:
+        """Members that stay keep their places, on which the set's order rests."""
+        members = {id(key): key for key in items_of(contents)}
+        if ENTRIES not in contents and entries_of(obj) is None:
+            for member in [key for key in set.__iter__(obj) if id(key) not in members]:
+                set.discard(obj, member)
+            for member in members.values():
+                set.add(obj, member)
+        super().write(obj, contents)
+
     def write_items(self, obj: Any, items: Contents) -> None:
         set.update(obj, [SetEntries(items[ENTRIES])] if ENTRIES in items else items)
 

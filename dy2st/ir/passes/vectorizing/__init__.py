@@ -12,13 +12,19 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from dy2st.ir import jaxprs
 from dy2st.ir.integers import Integers
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes import kernels
 from dy2st.ir.passes.selects import select_all_arms
 from dy2st.ir.passes.vectorizing.dependence import Plan, plan_of
-from dy2st.ir.passes.vectorizing.gradients import keeps_each_trip, loops_with_cut_rows
+from dy2st.ir.passes.vectorizing.gradients import (
+    has_backward_rules,
+    keeps_each_trip,
+    loops_with_cut_rows,
+)
 from dy2st.ir.passes.vectorizing.lockstep import in_lockstep
 from dy2st.ir.passes.vectorizing.survey import survey_of
 from dy2st.ir.primitives.loop import Loop, loop_p
@@ -50,7 +56,8 @@ def _plan_to_transform(loop: Loop, integers: Integers) -> tuple[Loop, Plan] | No
     if not (plan := plan_of(loop, integers)) or not (survey := survey_of(loop, plan)):
         return None
     is_worthwhile = survey.multiplies or (bool(plan.serial) and survey.has_slopes)
-    return (loop, plan) if is_worthwhile and keeps_each_trip(loop, plan) else None
+    is_safe = is_worthwhile and keeps_each_trip(loop, plan) and not has_backward_rules(loop)
+    return (loop, plan) if is_safe else None
 
 
 def _is_regular(equation: Equation) -> bool:
@@ -58,6 +65,8 @@ def _is_regular(equation: Equation) -> bool:
     types = jaxprs.types_of([*equation.invars, *equation.outvars])
     is_fixed = all(type(n) is int for t in types for n in t.shape)
     is_fixed &= all(t.sharding.mesh.empty for t in types)
+    # Under `vmap`, other kinds of key draw other numbers.
+    is_fixed &= all(isinstance(t.dtype, np.dtype) or str(t.dtype) == "key<fry>" for t in types)
     length = equation.params["length"] if equation.primitive is loop_p else 0
     is_bounded = type(length) is int and equation.primitive.name != "while"
     return bool(equation.outvars) and is_fixed and is_bounded

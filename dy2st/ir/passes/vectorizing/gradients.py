@@ -13,6 +13,7 @@ from jax import lax
 from dy2st.ir import jaxprs, paths
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.vectorizing.dependence import Plan
+from dy2st.ir.primitives import gradient_hook
 from dy2st.ir.primitives.loop import Loop, loop_p
 
 _CUTS = ("slice", "squeeze", "broadcast_in_dim")
@@ -58,3 +59,9 @@ def keeps_each_trip(loop: Loop, plan: Plan) -> bool:
             if not jaxprs.depends_on(loop.body, [old])[1 + place]:
                 return False
     return True
+
+
+def has_backward_rules(loop: Loop) -> bool:
+    """One that clips or prints must see each trip's gradient, even if its input is the same."""
+    names = {equation.primitive.name for equation in jaxprs.equations(loop.body)}
+    return not names.isdisjoint(("custom_vjp_call", "custom_lin", gradient_hook.NAME))
