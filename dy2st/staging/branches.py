@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.ir import control, paths
@@ -95,7 +96,7 @@ def unless_exited(trace: Trace, since: int, block: Block) -> Jump | None:
     jumped = pending_jumps(trace, since)
     if not jumped:
         return block()
-    skip = functools.reduce(jnp.logical_or, [exit.taken for exit in jumped])
+    skip = functools.reduce(lax.bitwise_or, [exit.taken for exit in jumped])
     trace.unpark(jumped)
     arms = [trace_region(trace, block, entered=lambda: ~skip), Traced(jumped)]
     axes = {exit.axis for exit in jumped}
@@ -224,7 +225,7 @@ def _flag_from_index(index: Any, arms: Sequence[Traced], kind: Hashable) -> Any:
         return None
     table = [arm.exits[0].kind == kind for arm in arms]
     if index.dtype == bool:
-        return index if table[1] else ~index
+        return index if table[1] else lax.bitwise_not(index)
     return jnp.asarray(table)[index]
 
 
@@ -238,8 +239,8 @@ def takes_one_of(exits: list[Exit], wanted: list[Exit], replayed: Mapping[int, A
     flags = [resolve(e.taken, replayed) for e in exits[:-1] if (e in wanted) != is_default]
     if not flags:
         return cast(is_default, np.dtype(bool), weak=False)
-    any_taken = functools.reduce(jnp.logical_or, flags)
-    return ~any_taken if is_default else any_taken
+    any_taken = functools.reduce(lax.bitwise_or, flags)
+    return lax.bitwise_not(any_taken) if is_default else any_taken
 
 
 def main_kind(kinds: Collection[Hashable]) -> Hashable:

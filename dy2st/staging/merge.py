@@ -355,7 +355,8 @@ class Merge:
         found = common_type(list(values.values()), in_loop=bool(self._leave_loop))
         assert found
         is_lifted = any(isinstance(_unboxed(v), (*NUMBERS, Exact)) for v in values.values())
-        is_promoted = any(_eager_dtype(v) != _eager_dtype(Forced(*found)) for v in values.values())
+        dtype = _eager_dtype(Forced(*found))
+        is_promoted = any(_eager_dtype(value) != dtype for value in values.values())
         if (is_lifted or is_promoted) and not self._follows_arrays(values):
             self._current.inexact = "a Python number" if is_lifted else "an array's dtype"
             self._current.is_promoted |= is_promoted
@@ -415,13 +416,11 @@ def _apart_unless_held(kinds: list[Any], options: list[_Option]) -> list[tuple[A
     values = [option.value for option in options]
     for kind in {kind for kind in kinds if kind[0] == "array"}:
         members = [index for index, other in enumerate(kinds) if other == kind]
-        if common_type([values[index] for index in members]) is None:
-            for index in members:
-                kinds[index] = (
-                    *kind,
-                    str(_eager_dtype(values[index])),
-                    not scalar_type_of(values[index]),
-                )
+        dtypes = [_eager_dtype(values[index]) for index in members]
+        is_mixed = len(set(dtypes)) > 1
+        if is_mixed and common_type([values[index] for index in members]) is None:
+            for index, dtype in zip(members, dtypes, strict=True):
+                kinds[index] = (*kind, str(dtype), not scalar_type_of(values[index]))
     return kinds
 
 
