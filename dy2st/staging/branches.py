@@ -79,16 +79,19 @@ def raise_if(trace: Trace, test: Any, error: Callable[[], BaseException]) -> Non
 
 def split(trace: Trace, choice: Choice, use: Callable[[Any], Any]) -> Any:
     """Apply `use` to whichever option `choice` turns out to be."""
+    jump = on_each_option(trace, choice, lambda option: Jump(NORMAL, use(option)))
+    return jump.value if jump else None
+
+
+def on_each_option(trace: Trace, choice: Choice, run: Callable[[Any], Jump | None]) -> Jump | None:
+    """The same for a block, which may jump."""
     since = trace.journal.now()
 
     def arm(index: int) -> Traced:
         option = choice.options[index]
-        return trace_region(
-            trace, lambda: Jump(NORMAL, use(option)), entered=lambda: choice.tag == index
-        )
+        return trace_region(trace, lambda: run(option), entered=lambda: choice.tag == index)
 
-    jump = _join(trace, choice.tag, [arm(i) for i in range(len(choice.options))], since, ())
-    return jump.value if jump else None
+    return _join(trace, choice.tag, [arm(i) for i in range(len(choice.options))], since, ())
 
 
 def unless_exited(trace: Trace, since: int, block: Block) -> Jump | None:

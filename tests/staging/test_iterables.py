@@ -109,10 +109,47 @@ def generated(x):
     return h, step, loader.served, sum(batch.sum() for batch, _ in batches(x, 2))
 
 
+def breaks_out(x):
+    h = x[0]
+    for step, (batch, _) in enumerate(batches(x)):
+        h = h + abs(batch[0])
+        if h.sum() > 60 * x[0, 0]:
+            break
+    else:
+        step = -1
+    return h, step
+
+
+def iterates(x):
+    while True:
+        yield x
+        x = jnp.cos(x)
+
+
+def returns_from_an_endless_one(x):
+    for guess in iterates(x):
+        gap = abs(guess - jnp.cos(guess)).max()
+        if gap < 1e-3:
+            return guess
+        if gap > 9:
+            break
+    return -x
+
+
+def sieve(x):
+    flags, marks = np.ones(900, bool), np.zeros((50, 2))
+    for i in range(2, 31):
+        if flags[i]:
+            flags[i * i :: i] = False
+        marks[-3 * i : 70 - 2 * i : i] = float(x[i, 0])
+    return flags, marks
+
+
+LEFT_EARLY = [breaks_out, returns_from_an_endless_one]
 ROLLED = [mapped, sums_and_products, extremes, folded, pairs, grids, numbers, there_and_back]
 
 
-@pytest.mark.parametrize("function", [*ROLLED, split, generated])
+@pytest.mark.parametrize("function", [*ROLLED, *LEFT_EARLY, split, generated, sieve])
 def test_it_is_rolled(function, monkeypatch):
     finished, sizes = dy2st.ir.passes.finished, []
 
@@ -194,6 +231,39 @@ def leaves_a_generator(x):
         if batch.sum() > 2:
             return start
     return -1
+
+
+def leaves_when_python_knows(x):
+    def numbered():
+        for i in itertools.count():
+            if i > 30:
+                return "dropped"
+            yield i
+
+    for step, guess in enumerate(iterates(x)):  # noqa: B007
+        if step == 20:
+            break
+    for batch, start in batches(x):  # noqa: B007
+        if start == 25:
+            break
+    for i in numbered():
+        for j in numbered():
+            if j > i:
+                break
+            if i == 3:
+                return x[:step], guess, x[:start], batch, x[:j]
+
+
+def takes_a_step_from_an_array(x):
+    found = []
+    for row in x[:4]:
+        marks = np.zeros(12, np.uint8)
+        marks[1 :: int(row[0] > 0) + 2] = 7
+        found.append(marks)
+    try:
+        marks[20 :: int(row[0] > 0) + 2] = 300
+    except OverflowError:
+        return found
 
 
 def raises_in_a_generator(x):
@@ -316,6 +386,8 @@ def writes_to_a_memoryview(x):
         ends_a_map,
         goes_on_with_an_iterator,
         leaves_a_generator,
+        leaves_when_python_knows,
+        takes_a_step_from_an_array,
         raises_in_a_generator,
         prints_in_order,
     ],
@@ -385,6 +457,15 @@ def test_a_generators_own_stop_iteration():
             x = x + v
 
     check_agrees(lambda static: outcome(static(f), jnp.ones(40)))
+
+
+@pytest.mark.parametrize("step", [3, 50, 2**40, 0, -2])
+def test_any_step_of_a_slice(step):
+    def f(marks, steps):
+        marks[-7 : 9 : steps[0]] = 1
+        return marks
+
+    check_agrees(lambda static: outcome(static(f), np.zeros(12), np.array([step])))
 
 
 def test_the_callers_list_may_change_between_calls():

@@ -1,10 +1,12 @@
 """Gives a generator with a loop a second form, which calls a function in place of each `yield`.
 
-    for batch in batches(data):         def batches(emit, data):
+    for batch in batches(data):         def batches(emit, left, data):
         train(batch)                        for start in range(0, len(data), 32):
-                                                emit(data[start : start + 32])
+                                                if emit(data[start : start + 32]):
+                                                    return left()
 
-A `for` statement can then hand its body in, and the generator's own loop can be rolled.
+A `for` statement can then hand its body in, and the generator's own loop can be rolled. If the body
+breaks or returns, `emit` is true and `left` says how.
 """
 
 import gast
@@ -12,7 +14,7 @@ import gast
 from dy2st.rewrite import nodes, scopes
 from dy2st.rewrite.nodes import Node, at, load
 
-_EMIT, _NAME = "@emit", "@emitting"
+_EMIT, _LEFT, _NAME = "@emit", "@left", "@emitting"
 
 
 def _is_yield(node: Node) -> bool:
@@ -38,8 +40,17 @@ def _yields_plainly(block: list[Node]) -> bool:
 class _Emitting(scopes.ScopeTransformer):
     """Turns each `yield` into a call."""
 
-    def visit_Yield(self, node: Node) -> Node:
-        return at(node, gast.Call(load(_EMIT), [node.value or nodes.constant(None)], []))
+    def visit_Expr(self, node: Node) -> Node:
+        if not _is_yield(node):
+            return node
+        emit = at(node, gast.Call(load(_EMIT), [node.value.value or nodes.constant(None)], []))
+        leave = at(node, gast.Return(gast.Call(load(_LEFT), [], [])))
+        return at(node, gast.If(emit, [leave], []))
+
+    def visit_Return(self, node: Node) -> list[Node]:
+        """A `for` statement drops the generator's own result."""
+        computing = [at(node, gast.Expr(node.value))] if node.value else []
+        return [*computing, at(node, gast.Return(None))]
 
 
 class Generators(scopes.ScopeTransformer):
@@ -58,7 +69,7 @@ class Generators(scopes.ScopeTransformer):
             int(gast.get_docstring(function) is not None),
             scopes.parameter_names(function),
         )
-        form = nodes.function(_NAME, [_EMIT, *names], nodes.duplicate(function.body[start:]))
+        form = nodes.function(_NAME, [_EMIT, _LEFT, *names], nodes.duplicate(function.body[start:]))
         _Emitting(form).run()
         answer = gast.Expr(gast.Yield(nodes.tuple_of(map(load, [_NAME, *names]))))
         end = gast.Expr(nodes.runtime_call("has_emitted"))

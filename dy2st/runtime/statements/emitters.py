@@ -1,7 +1,7 @@
 """A `for` statement that hands its body to a generator: see `rewrite/passes/generators.py`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import CodeType, GeneratorType
 from typing import Any, NoReturn
 
@@ -10,11 +10,16 @@ from dy2st.runtime.objects import iteration, tracking
 from dy2st.runtime.objects.direct import Direct
 from dy2st.runtime.objects.lookups import python_method
 from dy2st.staging import rolling
+from dy2st.staging.branches import land, on_each_option, pending_jumps
+from dy2st.staging.exits import BREAK, RETURN, Block, Jump
 from dy2st.staging.regions import advance
 from dy2st.staging.trace import Trace, current
 from dy2st.values import operations
+from dy2st.values.choices import Choice
+from dy2st.values.plain import Marker
 
-Emit = Callable[[Any], None]
+Trip = Callable[[Any], Jump | None]
+_LEFT = Marker("LEFT")
 
 
 def wants_to_emit() -> bool:
@@ -35,20 +40,14 @@ def _has_the_form(code: object) -> bool:
     return isinstance(code, CodeType) and wants_to_emit.__name__ in code.co_names
 
 
-def _may_leave(block: CodeType) -> bool:
-    """Whether it has a `break` or a `return`, which could not pass through the generator."""
-    inner = (constant for constant in block.co_consts if isinstance(constant, CodeType))
-    return not {"BREAK", "Return"}.isdisjoint(block.co_names) or any(map(_may_leave, inner))
-
-
 def can_emit(value: object) -> bool:
     is_new = type(value) is GeneratorType and inspect.getgeneratorstate(value) == "GEN_CREATED"
     return is_new and _has_the_form(value.gi_code) and rolling.may_index()  # type: ignore[attr-defined]
 
 
-def emitter_of(trace: Trace, items: Any, body: Any) -> Callable[[Emit], None] | None:
-    """What calls a function on each of the items, if a generator has that form and `body` suits."""
-    if not rolling.may_index() or _may_leave(body.__code__):
+def emitter_of(trace: Trace, items: Any) -> Trip | None:
+    """What runs a trip on each of the items, if a generator has that form."""
+    if not rolling.may_index():
         return None
     wrapper, (items, start) = items, trace.calls.enumerated.get(id(items), (items, None))
     method = None if start is not None else python_method(trace, items, "__iter__")
@@ -63,19 +62,54 @@ def emitter_of(trace: Trace, items: Any, body: Any) -> Callable[[Emit], None] | 
     trace.calls.wants_to_emit = True
     form, *arguments = next(items)
 
-    def run(emit: Emit) -> None:
-        trip = Direct(emit if start is None else _counting(emit, start))
-        iteration.unless_stopped(lambda: form(trip, *arguments))
+    def run(trip: Trip) -> Jump | None:
+        trip, last = trip if start is None else _counting(trip, start), [None]
+
+        def emit(item: Any) -> Any:
+            last[0] = _how_it_left(trace, lambda: trip(item))
+            return operations.binary("is not", last[0], None)
+
+        left = Direct(emit), Direct(lambda: last[0])
+        return _resumed(trace, iteration.unless_stopped(lambda: form(*left, *arguments)))
 
     return run
 
 
-def _counting(emit: Emit, start: object) -> Emit:
+def _how_it_left(trace: Trace, trip: Block) -> Any:
+    """A jump as a value that can pass through the generator: `()` or `(result,)`, or else None."""
+
+    def as_value(kind: Hashable, value: Any) -> Any:
+        if kind not in (BREAK, RETURN):
+            raise rolling.OneByOne
+        return () if kind is BREAK else (value,)
+
+    def run() -> Jump:
+        start = trace.journal.now()
+        try:
+            jump = trip()
+        finally:
+            for exit in pending_jumps(trace, start):
+                if exit.axis:  # Python can tell which trip is the last.
+                    raise rolling.OneByOne
+                exit.kind, exit.value = _LEFT, as_value(exit.kind, exit.value)
+        return Jump(_LEFT, jump and as_value(jump.kind, jump.value))
+
+    jump = land(trace, run, _LEFT)
+    return jump and jump.value
+
+
+def _resumed(trace: Trace, left: Any) -> Jump | None:
+    if isinstance(left, Choice):
+        return on_each_option(trace, left, lambda option: _resumed(trace, option))
+    return None if left is None else Jump(RETURN, *left) if left else Jump(BREAK)
+
+
+def _counting(trip: Trip, start: object) -> Trip:
     count = tracking.new([start])
 
-    def emit_with_count(item: Any) -> None:
+    def with_count(item: Any) -> Jump | None:
         number = operations.get_item(count, 0)
         operations.set_item(count, 0, operations.binary("+", number, 1))
-        emit((number, item))
+        return trip((number, item))
 
-    return emit_with_count
+    return with_count

@@ -70,7 +70,7 @@ class Trips:
         dead: Names,
         sums: Sums,
     ) -> None:
-        self.trace, self.block, self.orelse = trace, body, orelse
+        self.trace, self.orelse = trace, orelse
         self.body: Callable[..., Jump | None] = functools.partial(run_block, trace, body)
         cells = cells_named([body])
         unread = cell_ids(cells, scratch), cell_ids(cells, dead)

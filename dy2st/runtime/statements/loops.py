@@ -176,7 +176,7 @@ class _Statement(Trips):
         if isinstance(items, Choice):
             split(trace, items, lambda option: self._unchanged(self.run_for(option)))
             return None
-        if emitter := emitter_of(trace, items, self.block):
+        if emitter := emitter_of(trace, items):
             self.trace.note("loop run inside its generator")
             return emitter(self._emitted_trip())
         indexed = as_indexed(items)
@@ -193,16 +193,19 @@ class _Statement(Trips):
             return self._roll_within(indexed, indexed.count)
         return self._stage(indexed)
 
-    def _emitted_trip(self) -> Callable[[Any], None]:
+    def _emitted_trip(self) -> Callable[[Any], Jump | None]:
         """The generator's loops must not see the variables that only one trip needs."""
         unread = self.variables.scratch & self.variables.dead
         cells = [cell for cell in self.variables.cells.values() if id(cell) in unread]
         before = list(map(cell_value, cells))
 
-        def trip(item: Any) -> None:
-            self._trip(item)
+        def trip(item: Any) -> Jump | None:
+            jump = self._trip(item)
             for cell, value in zip(cells, before, strict=True):
                 set_cell(cell, value)
+                for exit in pending_jumps(self.trace, self.start):
+                    exit.state.saved[id(cell)] = cell, self.trace.journal.read(cell)
+            return jump
 
         return trip
 
