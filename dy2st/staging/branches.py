@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -48,7 +49,11 @@ def branch(
             return apply_exactly(_pick, [test, *operands])
         return None
 
-    return _join(trace, holds, arms, since, dead, test.axes[0], on_host)
+    axis, choices = test.axes[0], test.axes[0].choices
+    jump = _join(trace, holds, arms, since, dead, axis, on_host)
+    if axis.choices > choices or pending_jumps(trace, since):  # A jump's paths meet later.
+        axis.period = math.lcm(axis.period, test.period())
+    return jump
 
 
 def _pick(test: bool, if_false: Any, if_true: Any) -> Any:
@@ -175,6 +180,7 @@ def meet(
 def _mark_inexact(axis: Axis, merge: Merge) -> None:
     axis.inexact = True
     axis.is_promoted |= any(plan.is_promoted for plan in merge.plans.values())
+    axis.choices += any(plan.has_choice() for plan in merge.plans.values())
 
 
 def _spoil_iterators(trace: Trace, exits: list[Exit]) -> None:

@@ -18,7 +18,7 @@ from dy2st.staging.counters import Counters, Irregular
 from dy2st.staging.exits import NORMAL, Exit, Raised
 from dy2st.staging.loops import AGAIN, Body, Loop
 from dy2st.staging.merge import Merge
-from dy2st.staging.plans import Computed, Copy, Forced, OneOf, Plan
+from dy2st.staging.plans import Computed, Forced
 from dy2st.staging.regions import Traced
 from dy2st.staging.rows import Appends, FreeAppends
 from dy2st.staging.trips import Axis, ExactPerTrip, Unroll
@@ -157,7 +157,7 @@ class RolledLoop(_AlongAxis):
         plan, after = merge.plans[AGAIN], merge.plans.get(NORMAL)
         inexact = plan.inexact or (self.axis.inexact and "what a branch on its index assigns")
         # A result whose type an array decides could not be given under the caller's `jit`.
-        is_seen = plan.is_promoted or (after is not None and _has_choice(after))
+        is_seen = plan.is_promoted or (after is not None and after.has_choice())
         if inexact and not self.jumps and not self._may_lift(is_seen):
             raise Peel(inexact)
         if not self.jumps and any(map(self._may_be_needed, merge.left_behind)):
@@ -195,12 +195,3 @@ class InnerLoop(_AlongAxis):
             self.outer.inexact = True
             is_promoted = any(plan.is_promoted for plan in merge.plans.values())
             self.outer.is_promoted |= is_promoted or bool(merge.left_behind)
-
-
-def _has_choice(plan: Plan) -> bool:
-    pending, seen = [part for _, parts in plan.changes for part in parts.values()], set()
-    while pending and not isinstance(pending[-1], OneOf):
-        if isinstance(part := pending.pop(), Copy) and part not in seen:
-            seen.add(part)
-            pending += part.parts.values()
-    return bool(pending)

@@ -189,6 +189,14 @@ class Plan:
             trace.journal.restore(obj, contents)
         return value
 
+    def has_choice(self) -> bool:
+        pending, seen = [part for _, parts in self.changes for part in parts.values()], set()
+        while pending and not isinstance(pending[-1], OneOf):
+            if isinstance(part := pending.pop(), Copy) and part not in seen:
+                seen.add(part)
+                pending += part.parts.values()
+        return bool(pending)
+
     def signatures(self) -> dict[Hashable, Any]:
         """For each location, a value that is equal between plans that treat it alike."""
         numbering: dict[Copy, int] = {}

@@ -26,7 +26,7 @@ from dy2st.values.lazy import same
 from dy2st.values.plain import NUMBERS, PLAIN
 from dy2st.values.scalars import Exact, ScalarType, staged
 
-MAX_TABLE = 2**20
+MAX_TABLE, LONGEST_PERIOD = 2**20, 16
 _LIMIT = INT32.high
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 
@@ -43,6 +43,12 @@ class Axis:
     """Whether a Python number became an array in it for no other reason than its index."""
     is_promoted: bool = False
     """Whether a value changed its type for that reason."""
+    stride: int = 1
+    """How many trips of the statement make one of its own."""
+    choices: int = 0
+    """How many branches on its index have left a value that no one array holds."""
+    period: int = 1
+    """After how many trips their tests all repeat, as far as they soon do."""
 
 
 class Unroll(Escape):
@@ -93,6 +99,12 @@ class ExactPerTrip(Exact):
             if len(kinds) > 1:
                 return Unroll(axis, reason, trip)
         return Unroll(axis, reason)
+
+    def period(self) -> int:
+        """After how few trips its values repeat, or 1 if they do not soon."""
+        values = [] if self.provisional or self.inputs or self.axes[1:] else self._values()
+        periods = range(2, min(LONGEST_PERIOD, len(values) // 2) + 1)
+        return next((n for n in periods if values[n:] == values[:-n]), 1)
 
     def concrete(self) -> Any:
         raise self.unroll("a value that follows its index is needed as a Python value")
@@ -231,7 +243,7 @@ def apply_exactly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
         result.bounds = None if result.provisional or result.inputs else _bounds(function, args)
         if result.provisional:
             return result
-        if result.bounds:
+        if result.bounds and not (function is operator.mod and axes[0].stride > 1 and not axes[1:]):
             return result.sample if result.bounds[0] == result.bounds[1] else result
         table = result._values()
     except Exception as error:

@@ -222,3 +222,21 @@ def test_such_a_while_is_unrolled_if_python_needs_its_values(static):
         return x
 
     return static(function)(jnp.zeros(2))
+
+
+@pytest.mark.parametrize("warm_up", [1, 30])
+@pytest.mark.parametrize(("every", "count"), [(2, 41), (4, 200), (7, 103)])
+def test_a_value_that_is_dropped_every_few_trips(every, count, warm_up):
+    def accumulate(x):
+        total, updates, seen = None, 0, []
+        for step in range(1, count + 1):
+            change = jnp.sin(x + step) * min(1, step / warm_up)
+            total = change if total is None else total + change
+            seen.append(change[0])
+            if step % every:
+                continue
+            x, total, updates = x - total / 99, None, updates + 1
+        return x, total, updates, step, jnp.stack(seen)
+
+    check_compiles(lambda static: [*map(static(accumulate), [X, -X])], rtol=1e-3, atol=1e-3)
+    assert primitives(dy2st.to_static(accumulate), X).count("sin") <= 4 * every + 4

@@ -23,7 +23,7 @@ from dy2st.staging.loop_kinds import (
 from dy2st.staging.loops import Body, Variables
 from dy2st.staging.trace import Trace
 from dy2st.staging.trial_trips import kernels_in
-from dy2st.staging.trips import Axis, ExactPerTrip, Unroll, pinned_bounds
+from dy2st.staging.trips import LONGEST_PERIOD, Axis, ExactPerTrip, Unroll, pinned_bounds
 from dy2st.values import operations
 from dy2st.values.scalars import staged
 
@@ -35,7 +35,7 @@ _COSTLY = 150
 """From this many operations in all, unrolled trips take too long to compile."""
 _MANY_KERNELS = 16
 _FEWEST_ROLLED = 3
-_MAX_PEELS, _MAX_SPLITS = 3, 4
+_MAX_PEELS, _MAX_SPLITS, _SHORT_PERIOD = 3, 4, 4
 
 Names = tuple[str, ...]
 Sums = tuple[tuple[str, int | None], ...]
@@ -166,24 +166,30 @@ class Trips:
                 at.done, at.end, at.stride = at.end, at.count, 1
                 if not outcome and at.done == at.count - 1:
                     outcome = self._before_odd_trip(indexed, at, 0)
-            elif self._may_go_in_pairs(at, outcome):
-                at.stride, at.end, outcome = 2, at.end - (at.end - at.done) % 2, None
+            elif stride := self._group_size(at, outcome):
+                at.stride, at.end, outcome = stride, at.end - (at.end - at.done) % stride, None
             elif outcome.like_trips is None or at.peels >= _MAX_PEELS or at.splits >= _MAX_SPLITS:
                 return self._unroll_the_rest(indexed, at, outcome.reason)
             else:
-                outcome = self._before_odd_trip(indexed, at, outcome.like_trips)
+                outcome = self._before_odd_trip(indexed, at, outcome.like_trips * at.stride)
             if outcome:
                 return outcome
         indexed.check()
         return None
 
-    def _may_go_in_pairs(self, at: _Progress, failure: Unroll) -> bool:
-        never_settles = failure.like_trips == 0 and at.peels >= _MAX_PEELS
-        return never_settles and self.may_split and at.stride == 1 and at.end - at.done >= ROLL_FROM
+    def _group_size(self, at: _Progress, failure: Unroll) -> int | None:
+        """How many trips to take as one, if unlike trips may make like groups."""
+        if failure.like_trips != 0 or not self.may_split or at.stride > 1:
+            return None
+        period, left = failure.axis.period if failure.axis.choices else 1, at.end - at.done
+        # A long period is the last resort: after a peel, one trip that carries a tag may do.
+        if 1 < period <= min(LONGEST_PERIOD if at.peels else _SHORT_PERIOD, left // 2):
+            return period
+        return 2 if at.peels >= _MAX_PEELS and left >= ROLL_FROM else None
 
     def _try_stretch(self, indexed: Indexed, at: _Progress) -> Jump | Unroll | None:
         """An `Unroll` says why it could not be rolled."""
-        axis = Axis((at.end - at.done) // at.stride, self.trace.region.depth)
+        axis = Axis((at.end - at.done) // at.stride, self.trace.region.depth, stride=at.stride)
         before = self.trace.budget.operations
         try:
             return self._roll_stretch(indexed, at, axis)
@@ -211,10 +217,11 @@ class Trips:
     def _before_odd_trip(self, indexed: Indexed, at: _Progress, like: int) -> Jump | None:
         """Deal with the `like` trips that come before one of another kind, or else with that."""
         at.splits, at.peels = at.splits + bool(like), at.peels + (not like)
+        group, at.stride, at.end = at.stride, 1, at.end if at.stride == 1 else at.count
         if like >= _FEWEST_ROLLED:
             at.end = at.done + like
             return None
-        for _ in range(max(like, 1)):
+        for _ in range(like or group):
             if jump := unless_exited(
                 self.trace, self.start, lambda: self._trip(indexed.at(at.done))
             ):
@@ -226,15 +233,13 @@ class Trips:
     def _roll_stretch(self, indexed: Indexed, at: _Progress, axis: Axis) -> Jump | None:
         index = ExactPerTrip.along(axis, range(at.done, at.end, at.stride))
 
-        def two_trips(_: jax.Array) -> Jump | None:
-            items = map(indexed.at, (index, operations.binary("+", index, 1)))
+        def group(_: jax.Array) -> Jump | None:
+            items = (indexed.at(operations.binary("+", index, n)) for n in range(at.stride))
             jump = run_steps(self.trace, (functools.partial(self._trip, item) for item in items))
             indexed.check()
             return jump
 
-        body = self._body(
-            two_trips if at.stride > 1 else lambda _: self._indexed_trip(indexed, index)
-        )
+        body = self._body(group if at.stride > 1 else lambda _: self._indexed_trip(indexed, index))
         if at.end < at.count:  # Later trips read its variables, and a `break` must skip those.
             variables = self.variables
             variables = dataclasses.replace(variables, dead=variables.scratch & variables.dead)
