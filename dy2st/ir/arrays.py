@@ -95,7 +95,7 @@ def _varying(array_type: ArrayType) -> frozenset[str]:
     return frozenset(array_type.manual_axis_type.varying)
 
 
-def placement(array_type: ArrayType) -> Hashable:
+def placement(array_type: ArrayType) -> tuple[Hashable, frozenset[str]]:
     """All that a type says of devices. It is the same for all types that say nothing."""
     split = array_type.sharding.spec
     return tuple(split) if any(split) else (), _varying(array_type)

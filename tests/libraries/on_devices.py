@@ -102,6 +102,30 @@ def test_each_shard_takes_its_own_path():
     np.testing.assert_allclose(around(jnp.asarray(ROWS)), expected)
 
 
+def picks(x, limit):
+    return x[1] if x[3] > limit else x[2]
+
+
+def searches(x, limit):
+    for item in x:
+        if item > limit:
+            break
+    return item
+
+
+def test_each_shard_tests_a_shared_array():
+    x, limits = jnp.arange(40.0), jnp.array([1.0, 12.0, 2.0, 50.0])
+    for function in (picks, searches):
+        static = dy2st.to_static(function, full_graph=True)
+        each = jax.shard_map(
+            lambda x, limit, static=static: static(x, limit[0])[None],
+            mesh=mesh(4),
+            in_specs=(P(), P("data")),
+            out_specs=P("data"),
+        )
+        np.testing.assert_array_equal(each(x, limits), [function(x, limit) for limit in limits])
+
+
 @compiles
 def test_shard_map_inside_with_a_gradient(static):
     def loss(x):

@@ -137,7 +137,7 @@ def returns_from_an_endless_one(x):
 
 
 def sieve(x):
-    flags, marks = np.ones(900, bool), np.zeros((50, 2))
+    flags, marks = np.full(900, bool(x[0, 0] < 9)), np.zeros((50, 2)) * float(x[0, 0])
     for i in range(2, 31):
         if flags[i]:
             flags[i * i :: i] = False
@@ -266,6 +266,20 @@ def takes_a_step_from_an_array(x):
         return found
 
 
+def searches_an_iterator(x):
+    rest, log = iter("abcde"), []
+    numbers = (log.append(i) or i for i in itertools.count())
+    is_there = x[2, 0] in (v[0] for v in x[:5])
+    return all(c in rest for c in "ac"), [*rest], 3 in numbers, log, is_there
+
+
+def makes_a_table_of_constants(x):
+    is_prime = np.arange(40) > 1
+    for i in range(2, 40):
+        is_prime[2 * i :: i] = False
+    return x.reshape(int(is_prime.sum()), -1)
+
+
 def raises_in_a_generator(x):
     box = Box(total=0.0)
     try:
@@ -349,7 +363,7 @@ def stops_in_a_generator(x):
 
 
 def asks_for_types(x):
-    made = map(abs, x), itertools.product(range(8), range(8)), enumerate(x), zip(x, strict=True)
+    made = map(abs, x), itertools.product(range(8), range(8)), enumerate(x), reversed(range(3))
     return [(type(one).__name__, isinstance(one, map)) for one in made]
 
 
@@ -386,6 +400,8 @@ def writes_to_a_memoryview(x):
         ends_a_map,
         goes_on_with_an_iterator,
         leaves_a_generator,
+        searches_an_iterator,
+        makes_a_table_of_constants,
         leaves_when_python_knows,
         takes_a_step_from_an_array,
         raises_in_a_generator,
@@ -466,6 +482,19 @@ def test_any_step_of_a_slice(step):
         return marks
 
     check_agrees(lambda static: outcome(static(f), np.zeros(12), np.array([step])))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda s: [*s], lambda s: s.pop(), lambda s: s.add(2) or [*s]]
+)
+def test_the_order_of_a_set_that_has_lost_members(function):
+    def scenario(static):
+        members = set(range(10))
+        for member in (0, 2, 3, 4, 5, 6, 7):
+            members.discard(member)
+        return static(function)(members), [*members]
+
+    check_agrees(scenario)
 
 
 def test_the_callers_list_may_change_between_calls():

@@ -12,7 +12,7 @@ from jax import lax
 from jax.extend import core
 
 from dy2st.ir import jaxprs, widths
-from dy2st.ir.arrays import is_free, select, zeros
+from dy2st.ir.arrays import cast_to, is_free, select, zeros
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.primitives.reversible_while import while_loop
@@ -65,7 +65,8 @@ def _as_while(loop: Loop) -> list[Any]:
         return [within(again, index), index, *new]
 
     first = zeros(loop.index.aval)
-    start = [within(loop.enters, first), first, *loop.carries]
+    enters = cast_to(within(loop.enters, first), loop.body.outvars[0].aval)
+    start = [enters, first, *loop.carries]
     return while_loop(lambda state: state[0], trip, start)[2:]
 
 

@@ -9,7 +9,7 @@ from jax import lax
 from jax.extend.core import primitives
 
 from dy2st.ir import jaxprs
-from dy2st.ir.arrays import select
+from dy2st.ir.arrays import placement, select
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.updates import select_what_is_written, updates_behind
@@ -69,6 +69,9 @@ def _updates_in_place(arms: list[Jaxpr]) -> bool:
 def _is_plain_cond(equation: Equation) -> bool:
     """`lax.platform_dependent` is a `cond` too, with a further parameter."""
     is_cond = equation.primitive is primitives.cond_p and len(equation.params) == 1
+    if is_cond and (varying := placement(equation.invars[0].aval)[1]):
+        # Under `shard_map`, a select's results vary wherever its test does.
+        is_cond = all(varying <= placement(var.aval)[1] for var in equation.outvars)
     return is_cond and not equation.effects and not any(map(jaxprs.is_ref, equation.invars))
 
 

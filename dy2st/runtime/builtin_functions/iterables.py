@@ -64,7 +64,8 @@ def _zip(trace: Trace, /, *iterables: Any, strict: bool = False) -> Any:
 @handles(reversed)
 def _reversed(trace: Trace, value: Any, /) -> Any:
     if not isinstance(value, Iterator) and (indexed := as_indexed(value)):
-        return tracking.new(IndexedIterator(reversed, Reversed(indexed)))
+        kind = type(reversed(value[:0])) if type(value) in (list, range) else reversed
+        return tracking.new(IndexedIterator(kind, Reversed(indexed)))
     if type(value) in (list, tuple):
         return tracking.new(reversed(tracking.opened(trace, value)))
     return DECLINED

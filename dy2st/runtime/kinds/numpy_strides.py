@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from dy2st.ir.arrays import is_free
+from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.sizes.book import FAR
 from dy2st.runtime.objects.indexed import Indexed
 from dy2st.runtime.objects.sizes import is_traced_integer
@@ -56,6 +57,8 @@ def _set_each(trace: Trace, array: Any, index: Any, value: Any) -> Any:
     )
     if not are_ends or not shape or any(map(is_free, shape)) or not 0 < shape[0] < FAR:
         return DECLINED
+    if not isinstance(step, Scalar) and not isinstance(array.data, Tracer):
+        return DECLINED  # Unrolled, a table of constants stays one.
     if isinstance(step, Scalar):
         redo_in_python_if(trace, as_index(step) < 1, "has a slice whose step is not positive")
     operations.set_item(array, slice(0, 0), value)  # NumPy's errors need no item.

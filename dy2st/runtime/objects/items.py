@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from dy2st.staging.branches import raise_if, split
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip, apply_exactly
 from dy2st.state.adapters import adapter_for
-from dy2st.state.provenance import describe, library_of
+from dy2st.state.provenance import describe, is_users, library_of
 from dy2st.values import operations
 from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import force
@@ -188,6 +188,11 @@ def _contains(trace: Trace, container: Any, item: Any) -> Any:
         return item in container
     if not iteration.is_iterable(container):
         return item in container
+    if isinstance(container, Iterator) or is_users(type(container)):  # It stops at the first match.
+        matches = (
+            v is item or operations.binary("==", v, item) for v in operations.iterate(container)
+        )
+        return operations.call(any, (tracking.new(matches),), {})
     values = list(operations.iterate(container))
     if any(value is item for value in values) or not values:
         return bool(values)

@@ -38,6 +38,11 @@ def _iterate(trace: Trace, value: Any) -> Iterator[Any]:
     if isinstance(value, Iterator):
         advance(trace, value, describe(value))
         return _advancing(trace, value)
+    if has_lost_its_order(trace, value):
+        origin = trace.shadows.origins[id(tracking.opened(trace, value))]
+        if [*value] != [*origin.initial]:
+            raise Refusal(Reason.UNKNOWN_CONTENTS, "the order of a set")
+        return iter([*origin.real])
     if adapter_for(value):
         if not isinstance(value, Iterable) and python_method(trace, value, "__getitem__"):
             return _by_index(trace, value)
@@ -46,6 +51,12 @@ def _iterate(trace: Trace, value: Any) -> Iterator[Any]:
         if not (isinstance(value, type) or compares_by_value(value)):
             raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
     return map(force, iter(value))
+
+
+def has_lost_its_order(trace: Trace, value: object) -> bool:
+    """The copy of a caller's set may differ in that, if members were once removed."""
+    origin = trace.shadows.origins.get(id(value)) if type(value) is set else None
+    return bool(origin and [*origin.initial] != [*origin.real])
 
 
 @contextlib.contextmanager
