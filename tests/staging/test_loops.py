@@ -277,7 +277,7 @@ def test_iterator_used_after_a_generator_over_it_was_stopped(static):
     return each(f, 0.5, 1.5, 9.0)
 
 
-@falls_back
+@compiles
 def test_endless_generator_stopped_by_an_array(static):
     def doubles():
         value = 1.0
@@ -291,7 +291,7 @@ def test_endless_generator_stopped_by_an_array(static):
             if value > x:
                 return value
 
-    return each(f, 2.5)
+    return each(f, 2.5, 0.0, 900.0)
 
 
 @compiles

@@ -118,7 +118,7 @@ def _call(trace: Trace, function: Function, args: Args, kwargs: Kwargs, operands
     except Exception as error:
         trace.errors.from_libraries[id(error)] = error
         raise
-    if isinstance(result, NumpyArray) and _is_on_a_buffer(result.data, [*args, *kwargs.values()]):
+    if isinstance(result, NumpyBuffer) and _is_on_a_buffer(result.data, [*args, *kwargs.values()]):
         raise Refusal(Reason.UNSUPPORTED, f"the view that {describe(function)} makes")
     if operands.instances:
         return as_instances(trace, operands.instances, (function, args, kwargs), result)
