@@ -49,8 +49,20 @@ class Delegated:
     """The delegate is given the callee, and returns what to call instead."""
 
 
-def _is_bound(node: Node) -> bool:
-    return isinstance(node, gast.Name) and not isinstance(node.ctx, gast.Load)
+def _tests_identity(root: Node) -> bool:
+    """As `point is not best` does, and not `kind is None` or `type(x) is int`."""
+    inside = list(gast.walk(root))
+    own = {node.id for node in inside if scopes.is_bound(node)}
+
+    def is_variable(side: Node) -> bool:
+        is_plain = isinstance(side, gast.Name | gast.Subscript | gast.Attribute)
+        return is_plain and bool(_mentioned([side]) & own)
+
+    return any(
+        is_variable(node.left) and is_variable(node.comparators[0])
+        for node in inside
+        if isinstance(node, gast.Compare) and isinstance(node.ops[0], gast.Is | gast.IsNot)
+    )
 
 
 class Outline:
@@ -62,19 +74,10 @@ class Outline:
             raise NotRewritable("is a coroutine")
         self._locals = scopes.local_names(self.root)
         self._globals = sorted(scopes.declared_names(self.root, gast.Global))
-        self.tests_identity = any(map(self._compares_variables, gast.walk(self.root)))
+        self.tests_identity = _tests_identity(self.root)
         _Movable(self.root, "__class__" in code.co_freevars).run()
         mark_dead_names(self.root)
         self._originals = {_identity(inner): inner for inner in nested_code(code)}
-
-    def _compares_variables(self, node: Node) -> bool:
-        """As `point is not best` does, and not `kind is None` or `type(x) is int`."""
-        if not isinstance(node, gast.Compare) or not isinstance(node.ops[0], gast.Is | gast.IsNot):
-            return False
-        sides = [node.left, node.comparators[0]]
-        is_plain = all(isinstance(s, gast.Name | gast.Subscript | gast.Attribute) for s in sides)
-        own = {n.id for n in gast.walk(self.root) if _is_bound(n)}
-        return is_plain and all(_mentioned([side]) & own for side in sides)
 
     def piece(self, statements: Sequence[Node]) -> Piece:
         mentioned = _mentioned(statements) & (self._locals | set(self.code.co_freevars))

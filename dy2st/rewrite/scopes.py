@@ -70,6 +70,11 @@ def parameter_names(function: Node) -> list[str]:
     return [name.id for name in every if name]
 
 
+def is_bound(node: Node) -> bool:
+    """Whether it is a name that is assigned, deleted or a parameter."""
+    return isinstance(node, gast.Name) and not isinstance(node.ctx, gast.Load)
+
+
 def bound_names(nodes: Iterable[Node]) -> set[str]:
     """The user's names that `nodes` assign or delete in their own scope."""
     names: set[str | None] = set()

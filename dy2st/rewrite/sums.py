@@ -17,9 +17,8 @@ def sums_of(loop: Node) -> tuple[tuple[str, int | None], ...]:
     updates = [node.target for node in inside if _is_sum(node)]
     if not updates:
         return ()
-    stores = [n for n in inside if isinstance(n, gast.Name) and not isinstance(n.ctx, gast.Load)]
     others = scopes.bound_names(node for node in inside if isinstance(node, scopes.LOOPS))
-    others |= {node.id for node in stores if node not in updates}
+    others |= {node.id for node in inside if scopes.is_bound(node) and node not in updates}
     names = [node.id for node in updates]
     steps: dict[str, int | None] = dict.fromkeys(n for n in loop.carried if n in names)
     for statement in loop.body:

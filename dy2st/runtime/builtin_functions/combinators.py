@@ -169,5 +169,6 @@ def _choices(which: Any, trace: Trace, /, iterable: Any, r: Any) -> Any:
 @handles(itertools.pairwise)
 def _pairwise(trace: Trace, iterable: Any, /) -> Any:
     inner = _fixed(trace, iterable)
-    is_long = inner and _is_long(inner.count)
-    return _iterator(itertools.pairwise, _Pairs(inner)) if inner and is_long else DECLINED
+    if not inner or not _is_long(inner.count):
+        return DECLINED
+    return _iterator(itertools.pairwise, _Pairs(inner))

@@ -57,10 +57,10 @@ def _set_each(trace: Trace, array: Any, index: Any, value: Any) -> Any:
     )
     if not are_ends or not shape or any(map(is_free, shape)) or not 0 < shape[0] < FAR:
         return DECLINED
-    if not isinstance(step, Scalar) and not isinstance(array.data, Tracer):
-        return DECLINED  # Unrolled, a table of constants stays one.
     if isinstance(step, Scalar):
         redo_in_python_if(trace, as_index(step) < 1, "has a slice whose step is not positive")
+    elif not isinstance(array.data, Tracer):
+        return DECLINED  # Unrolled, a table of constants stays one.
     operations.set_item(array, slice(0, 0), value)  # NumPy's errors need no item.
     for_(_Strided(start, stop, step, shape[0]), lambda at: operations.set_item(array, at, value))
     return None

@@ -63,14 +63,16 @@ def emitter_of(trace: Trace, items: Any) -> Trip | None:
     form, *arguments = next(items)
 
     def run(trip: Trip) -> Jump | None:
-        trip, last = trip if start is None else _counting(trip, start), [None]
+        trip = trip if start is None else _counting(trip, start)
+        left: Any = None
 
         def emit(item: Any) -> Any:
-            last[0] = _how_it_left(trace, lambda: trip(item))
-            return operations.binary("is not", last[0], None)
+            nonlocal left
+            left = _how_it_left(trace, lambda: trip(item))
+            return operations.binary("is not", left, None)
 
-        left = Direct(emit), Direct(lambda: last[0])
-        return _resumed(trace, iteration.unless_stopped(lambda: form(*left, *arguments)))
+        hooks = Direct(emit), Direct(lambda: left)
+        return _resumed(trace, iteration.unless_stopped(lambda: form(*hooks, *arguments)))
 
     return run
 
@@ -101,7 +103,9 @@ def _how_it_left(trace: Trace, trip: Block) -> Any:
 def _resumed(trace: Trace, left: Any) -> Jump | None:
     if isinstance(left, Choice):
         return on_each_option(trace, left, lambda option: _resumed(trace, option))
-    return None if left is None else Jump(RETURN, *left) if left else Jump(BREAK)
+    if left is None:
+        return None
+    return Jump(RETURN, *left) if left else Jump(BREAK)
 
 
 def _counting(trip: Trip, start: object) -> Trip:

@@ -38,7 +38,7 @@ _FEWEST_ROLLED = 3
 _MAX_PEELS, _MAX_SPLITS, _SHORT_PERIOD = 3, 4, 4
 
 Names = tuple[str, ...]
-Sums = tuple[tuple[str, int | None], ...]
+Steps = tuple[tuple[str, int | None], ...]
 
 
 @dataclasses.dataclass
@@ -68,7 +68,7 @@ class Trips:
         carried: Names,
         scratch: Names,
         dead: Names,
-        sums: Sums,
+        sums: Steps,
     ) -> None:
         self.trace, self.orelse = trace, orelse
         self.body: Callable[..., Jump | None] = functools.partial(run_block, trace, body)

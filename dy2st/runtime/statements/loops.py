@@ -11,7 +11,7 @@ from dy2st.errors import Reason, Refusal
 from dy2st.runtime.objects.indexed import Indexed, IndexedIterator, Range, as_indexed
 from dy2st.runtime.statements.emitters import emitter_of
 from dy2st.runtime.statements.frames import run_block
-from dy2st.runtime.statements.loop_trips import HOPELESS, ROLL_FROM, Names, Sums, Trips
+from dy2st.runtime.statements.loop_trips import HOPELESS, ROLL_FROM, Names, Steps, Trips
 from dy2st.staging import rolling
 from dy2st.staging.branches import land, pending_jumps, split, unless_exited
 from dy2st.staging.counters import predict_trips
@@ -49,7 +49,7 @@ def while_(
     carried: Names = (),
     scratch: Names = (),
     dead: Names = (),
-    sums: Sums = (),
+    sums: Steps = (),
 ) -> Jump | None:
     trace = current()
     if trace:
@@ -69,7 +69,7 @@ def for_(
     carried: Names = (),
     scratch: Names = (),
     dead: Names = (),
-    sums: Sums = (),
+    sums: Steps = (),
 ) -> Jump | None:
     trace = current()
     if trace:
@@ -201,9 +201,10 @@ class _Statement(Trips):
 
         def trip(item: Any) -> Jump | None:
             jump = self._trip(item)
+            jumped = pending_jumps(self.trace, self.start)
             for cell, value in zip(cells, before, strict=True):
                 set_cell(cell, value)
-                for exit in pending_jumps(self.trace, self.start):
+                for exit in jumped:
                     exit.state.saved[id(cell)] = cell, self.trace.journal.read(cell)
             return jump
 
