@@ -2,13 +2,16 @@
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
+import jax
 from jax import lax
 
 from dy2st.errors import Site
 from dy2st.function import writes
 from dy2st.host.endings import Ending, Epilogue
-from dy2st.host.expressions import Output, Source, calling
+from dy2st.host.expressions import Output, Source, arrays_of, calling
+from dy2st.ir.arrays import has_kind, select, zeros
 from dy2st.staging.bounded_lists import Overflow
 from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.forms import FormBuilder
@@ -37,3 +40,20 @@ def build_epilogue(
     endings = [ending(exit, is_pending=True) for exit in pending]
     check_writes = functools.partial(writes.check_no_leak, site)
     return Epilogue(ending(last, is_pending=False), endings, code, check_writes)
+
+
+def outputs_of(epilogue: Epilogue) -> list[Any]:
+    """Its arrays, but a number that only an exception shows is 0 unless one is raised.
+
+    Where the passes find that none is, the loops then stop carrying it.
+    """
+    if not epilogue.code:
+        return epilogue.arrays()
+    is_raised = epilogue.code.array != 0
+    needed = set(map(id, arrays_of([epilogue.code, *epilogue.last.forms()])))
+    return [
+        select(is_raised, array, zeros(jax.typeof(array)))
+        if id(array) not in needed and not array.shape and has_kind(array, "iuf")
+        else array
+        for array in epilogue.arrays()
+    ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from dy2st.errors import Advice, ConversionError, Reason, Refusal, Site
 from dy2st.function import context, writes
-from dy2st.function.epilogue import build_epilogue
+from dy2st.function.epilogue import build_epilogue, outputs_of
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host import fast_call
 from dy2st.host.codegen import Namespace, Writer, indented, output_names
@@ -254,7 +254,7 @@ class Program(Entry):
         if options.out_shardings is not None and not isinstance(exits[-1].kind, Raised):
             result = jax.tree.map(force, exits[-1].value)
             self._out_shardings = _by_leaf(options.out_shardings, result, epilogue.arrays())
-        return epilogue.arrays(), epilogue
+        return outputs_of(epilogue) if trace.notes.has_loop else epilogue.arrays(), epilogue
 
     def _jit_options(self, tracing: Tracing, inputs: list[Input]) -> dict[str, Any]:
         options, result = self._options, dict[str, Any]()

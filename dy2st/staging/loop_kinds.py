@@ -201,8 +201,11 @@ class InnerLoop(_AlongAxis):
         return Unroll(self.axis, "a branch on its index changes a Python value or a dtype")
 
     def check_merge(self, merge: Merge) -> None:
-        is_inexact = merge.left_behind or any(plan.inexact for plan in merge.plans.values())
+        # An exception that nothing handles is the end of the outer loop too.
+        is_final = not self.trace.errors.handlers
+        plans = [p for kind, p in merge.plans.items() if not (is_final and type(kind) is Raised)]
+        is_inexact = merge.left_behind or any(plan.inexact for plan in plans)
         if not self.jumps and (is_inexact or self.axis.inexact):
             self.outer.inexact = True
-            is_promoted = any(plan.is_promoted for plan in merge.plans.values())
+            is_promoted = any(plan.is_promoted for plan in plans)
             self.outer.is_promoted |= is_promoted or bool(merge.left_behind)

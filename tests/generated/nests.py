@@ -12,7 +12,7 @@ import numpy as np
 import dy2st
 from tests.generated.harness import load, source_file, sweep
 
-SIDE = 56
+SIDE, TRIANGLE = 120, 37
 
 
 class _Writer:
@@ -21,6 +21,7 @@ class _Writer:
     def __init__(self, seed: int) -> None:
         self.draw, self.lines = Random(seed), []
         self.wildness = self.draw.choice([0.1, 0.3, 1])
+        self.is_triangular = seed % 4 > 1
         self.loops: list[tuple[str, int]] = []
         self.places: dict[str, list[str]] = {"x": [], "y": []}
 
@@ -70,7 +71,7 @@ class _Writer:
 
     def statement(self, depth: int) -> None:
         draw, kind = self.draw, self.draw.random()
-        if kind < 0.4 and len(self.loops) < 3:
+        if kind < (0.8 if self.is_triangular and depth == 2 else 0.4) and len(self.loops) < 3:
             self.loop(depth)
         elif kind < 0.5 and depth < 5:
             self.add(depth, f"if {self.value(1)} > {draw.randint(-3, 3)}:")
@@ -96,8 +97,13 @@ class _Writer:
     def loop(self, depth: int) -> None:
         counts = [16, 17, 2, 5] if self.loops else [16, 17]
         name, count, places = "ijk"[len(self.loops)], self.draw.choice(counts), dict(self.places)
+        count = TRIANGLE if self.is_triangular and name != "k" else count
+        bounds = [f"{count}"]
+        if self.is_triangular and name == "j":
+            bounds += ["i", "i + 1", f"i, {count}", f"i + 1, {count}", f"{count} - 1, i, -1"]
+            bounds += [f"{count} - i", f"n, {count} - n"]
         self.loops.append((name, count))
-        self.add(depth, f"for {name} in range({count}):")
+        self.add(depth, f"for {name} in range({self.draw.choice(bounds)}):")
         if len(self.loops) == 1 and self.draw.random() < 0.7:
             self.add(depth + 1, "t = a[0, 0]")
         self.block(depth + 1)

@@ -14,13 +14,21 @@ RANDOM = np.random.default_rng(0)
 
 
 @pytest.fixture
-def names_left(monkeypatch):
-    """Checks two calls, and gives the primitives of the program that ran."""
+def programs(monkeypatch):
+    """The graphs that have been through the passes."""
     finished, programs = passes.finished, []
 
     def watched(*args):
         programs.append(finished(*args))
         return programs[-1]
+
+    monkeypatch.setattr(passes, "finished", watched)
+    return programs
+
+
+@pytest.fixture
+def names_left(programs):
+    """Checks two calls, and gives the primitives of the program that ran."""
 
     def run(function, *shapes):
         static = dy2st.to_static(function, full_graph=True)
@@ -30,7 +38,6 @@ def names_left(monkeypatch):
                 np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
         return [equation.primitive.name for equation in jaxprs.equations(programs[-1])]
 
-    monkeypatch.setattr(passes, "finished", watched)
     return run
 
 
@@ -120,6 +127,38 @@ def test_a_loop_in_an_arm_that_no_trip_takes_is_not_run(names_left):
         return [x]
 
     assert "cond" in names_left(function, (16,))
+
+
+def distances(points, is_wanted):
+    table = np.zeros((len(points), len(points)))
+    for i in range(len(points)):
+        if is_wanted[i]:
+            for j in range(i + 1, len(points)):
+                table[i, j] = table[j, i] = np.sqrt(((points[i] - points[j]) ** 2).sum())
+    return table
+
+
+@on_the_cpu
+def test_an_inner_loop_over_pairs_goes_in_strips(programs):
+    static = dy2st.to_static(distances, full_graph=True)
+    for _ in range(2):
+        args = RANDOM.normal(size=(50, 3)), RANDOM.random(50) < 0.8
+        np.testing.assert_allclose(static(*args), distances(*args), rtol=1e-14)
+    roots = [e for e in jaxprs.equations(programs[-1]) if e.primitive.name == "sqrt"]
+    assert [jaxprs.size_of(e.outvars[0]) for e in roots] == [16, 1]
+
+
+def test_a_strip_stops_short_of_an_index_that_raises():
+    def shift(x, y):
+        for i in range(40):
+            for j in range(i, 41):
+                y[j] = x[j] + i
+
+    x, found, expected = np.arange(40.0), np.zeros(41), np.zeros(41)
+    for function, y in ((shift, expected), (dy2st.to_static(shift, full_graph=True), found)):
+        with pytest.raises(IndexError, match="index 40 is out of bounds for axis 0 with size 40"):
+            function(x, y)
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -85,7 +85,8 @@ class _Folder:
                 return self._inline(builder, arm, operands)
 
         def fold(arm: Jaxpr) -> Jaxpr:
-            return rewrite(arm, _Folder(self.integers.inside(arm.invars, operands)))
+            folder = _Folder(self.integers.inside(arm.invars, operands))
+            return rewrite(arm, folder, names=_literals(arm.invars, operands))
 
         folded = jaxprs.with_inner(equation, fold)
         builder.add(folded)
@@ -101,22 +102,42 @@ class _Folder:
 
     def _loop(self, builder: Builder, equation: Equation) -> list[Atom]:
         loop = Loop.of(equation.invars, equation.params)
-        pairs = zip(loop.constant_inputs, loop.constants, strict=True)
-        fixed = {var: x for var, x in pairs if value_of(x) is not None and x.aval == var.aval}
-        body = rewrite(loop.body, _Folder(self.integers.in_body(loop)), names=fixed)
-        loop = replace(loop, body=body)
+        fixed = _literals(loop.constant_inputs, loop.constants)
+        loop = self._with_folded_body(loop, fixed)
+        while found := {var: x for var, x in _steady(loop).items() if _is_new(var, x, fixed)}:
+            fixed |= found
+            loop = self._with_folded_body(loop, fixed)
         if loop.count is not None and not (count := self.integers.of(loop.count)).terms:
             loop = replace(loop, length=loop.length if loop.rows else max(count.offset, 0))
         builder.add(loop.equation(equation, equation.outvars))
-        results = list(equation.outvars)
-        ends = zip(loop.carries, loop.carry_inputs, loop.carry_outputs, strict=True)
-        for place, (start, before, after) in enumerate(ends):
-            is_steady = after is before or (
-                value_of(start) is not None and _are_equal(start, after)
-            )
-            if is_steady and start.aval == results[place].aval:
-                results[place] = start
+        results, steady = list(equation.outvars), _steady(loop)
+        results[: len(loop.carries)] = map(steady.get, loop.carry_inputs, results)
         return results
+
+    def _with_folded_body(self, loop: Loop, fixed: dict[Atom, Atom]) -> Loop:
+        folder = _Folder(self.integers.in_body(loop))
+        return replace(loop, body=rewrite(loop.body, folder, names=fixed))
+
+
+def _literals(inputs: Sequence[Atom], operands: Sequence[Atom]) -> dict[Atom, Atom]:
+    pairs = zip(inputs, operands, strict=True)
+    return {var: x for var, x in pairs if value_of(x) is not None and x.aval == var.aval}
+
+
+def _steady(loop: Loop) -> dict[Atom, Atom]:
+    """The carries that no trip changes, each with its first value."""
+    ends = zip(loop.carries, loop.carry_inputs, loop.carry_outputs, strict=True)
+    return {
+        before: start
+        for start, before, after in ends
+        if start.aval == before.aval
+        and (after is before or (value_of(start) is not None and _are_equal(start, after)))
+    }
+
+
+def _is_new(var: Atom, start: Atom, fixed: dict[Atom, Atom]) -> bool:
+    """Such as the flag of an error that cannot happen, which the loops inside have yet to learn."""
+    return var not in fixed and type(value_of(start)) is bool
 
 
 def _logic(name: str, operands: Sequence[Atom], values: list[bool], result: Atom) -> Atom:

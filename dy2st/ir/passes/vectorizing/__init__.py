@@ -4,15 +4,18 @@
         out[i] = f(x[i])
 
 `dependence.py` says what can be done at once, `lockstep.py` does it, and `survey.py` says where it
-pays. A nest goes from the inside out. An inner loop that must stay is run for all outer trips
-together. What is added up is still added in order, so that it rounds as it did.
+pays. `strips.py` cuts up a loop whose count is not fixed. A nest goes from the inside out. An inner
+loop that must stay is run for all outer trips together. What is added up is still added in order,
+so that it rounds as it did.
 """
 
 import functools
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from jax.extend import core
 
 from dy2st.ir import jaxprs
 from dy2st.ir.integers import Integers
@@ -26,29 +29,37 @@ from dy2st.ir.passes.vectorizing.gradients import (
     loops_with_cut_rows,
 )
 from dy2st.ir.passes.vectorizing.lockstep import in_lockstep
+from dy2st.ir.passes.vectorizing.strips import in_strips
 from dy2st.ir.passes.vectorizing.survey import survey_of
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite, value_of
 
 _FEWEST_TRIPS = 4
+_NARROW = 8
+"""A trip on more items than this fills the vector registers as it is, and loses in a strip."""
+_Choose = Callable[[Loop, Integers], tuple[Loop, Plan] | None]
 
 
 @dataclass(frozen=True)
 class _Policy:
     """Which loops to change."""
 
-    choose: Callable[[Loop, Integers], tuple[Loop, Plan] | None]
+    choose: _Choose
     spared: Callable[[Jaxpr], Collection[Atom]] = lambda _: ()
     """The first results of the loops to leave, for the sake of what is around them."""
+    only_runs: bool = False
+    """Whether no derivative will be taken, so that a branch or a count need not be known."""
 
 
-def _plan_to_run(loop: Loop, integers: Integers) -> tuple[Loop, Plan] | None:
+def _plan_to_run(
+    loop: Loop, integers: Integers, widest: float = math.inf
+) -> tuple[Loop, Plan] | None:
     """One kernel is as fast for plain arithmetic, if that gathers or is partly serial."""
     flat = replace(loop, body=select_all_arms(loop.body))
     if not (plan := plan_of(flat, integers)) or not (survey := survey_of(flat, plan)):
         return None
     is_plain = not survey.gathers and not (plan.serial and kernels.fits_a_kernel(loop.body))
-    return (flat, plan) if survey.gains or is_plain else None
+    return (flat, plan) if (survey.gains or is_plain) and survey.largest <= widest else None
 
 
 def _plan_to_transform(loop: Loop, integers: Integers) -> tuple[Loop, Plan] | None:
@@ -73,9 +84,29 @@ def _is_regular(equation: Equation) -> bool:
 
 
 def _is_candidate(loop: Loop) -> bool:
+    is_whole = not loop.may_stop and not loop.body.effects
+    return is_whole and all(map(_is_regular, jaxprs.equations(loop.body)))
+
+
+def _at_once(
+    choose: _Choose, builder: Builder, equation: Equation, integers: Integers
+) -> Sequence[Atom] | None:
+    if chosen := choose(Loop.of(equation.invars, equation.params), integers):
+        return in_lockstep(builder, chosen[0].equation(equation, equation.outvars), chosen[1])
+    return None
+
+
+def _in_any_form(
+    policy: _Policy, builder: Builder, equation: Equation, integers: Integers
+) -> Sequence[Atom] | None:
+    loop = Loop.of(equation.invars, equation.params)
     is_long = type(loop.length) is int and loop.length >= _FEWEST_TRIPS
-    is_whole = value_of(loop.enters) is True and not loop.may_stop and not loop.body.effects
-    return is_long and is_whole and all(map(_is_regular, jaxprs.equations(loop.body)))
+    if is_long and value_of(loop.enters) is True and _is_candidate(loop):
+        return _at_once(policy.choose, builder, equation, integers)
+    if policy.only_runs and loop.count is not None and not loop.rows and _is_candidate(loop):
+        strip = functools.partial(_at_once, functools.partial(_plan_to_run, widest=_NARROW))
+        return in_strips(builder, equation, integers, strip)
+    return None
 
 
 def _rule(
@@ -86,28 +117,44 @@ def _rule(
     equation: Equation,
 ) -> Sequence[Atom] | None:
     integers.learn(equation)
+    if equation.primitive is core.primitives.cond_p and policy.only_runs:
+        return builder.descend(equation, functools.partial(_in_arm, policy, integers, equation))
     if equation.primitive is not loop_p:
         return None
     old = Loop.of(equation.invars, equation.params)
     loop = replace(old, body=_vectorized(policy, integers.in_body(old), old.body))
-    is_free = _is_candidate(loop) and equation.outvars[0] not in spared
-    if is_free and (chosen := policy.choose(loop, integers)):
-        return in_lockstep(builder, chosen[0].equation(equation, equation.outvars), chosen[1])
-    if loop.body is old.body:
+    new = equation if loop.body is old.body else loop.equation(equation, equation.outvars)
+    is_free = bool(equation.outvars) and equation.outvars[0] not in spared
+    if is_free and (results := _in_any_form(policy, builder, new, integers)):
+        return results
+    if new is equation:
         return None
-    builder.add(loop.equation(equation, equation.outvars))
+    builder.add(new)
     return list(equation.outvars)
 
 
+def _in_arm(policy: _Policy, integers: Integers, branch: Equation, arm: Jaxpr) -> Jaxpr:
+    if not _has_loop(arm):
+        return arm
+    return _vectorized(policy, integers.inside(arm.invars, branch.invars[1:]), arm)
+
+
+@jaxprs.once_per_jaxpr
+def _has_loop(jaxpr: Jaxpr) -> bool:
+    arms = (e.params["branches"] for e in jaxpr.eqns if e.primitive is core.primitives.cond_p)
+    is_here = any(equation.primitive is loop_p for equation in jaxpr.eqns)
+    return is_here or any(_has_loop(arm.jaxpr) for group in arms for arm in group)
+
+
 def _vectorized(policy: _Policy, integers: Integers, jaxpr: Jaxpr) -> Jaxpr:
-    if not any(equation.primitive is loop_p for equation in jaxpr.eqns):
+    if not _has_loop(jaxpr):
         return jaxpr
     changed = rewrite(jaxpr, functools.partial(_rule, policy, policy.spared(jaxpr), integers))
     return jaxpr if changed is jaxpr else jaxprs.without_dead_code(changed)
 
 
 def vectorize_trips(jaxpr: Jaxpr) -> Jaxpr:
-    return _vectorized(_Policy(_plan_to_run), Integers(), jaxpr)
+    return _vectorized(_Policy(_plan_to_run, only_runs=True), Integers(), jaxpr)
 
 
 def vectorize_for_gradients(jaxpr: Jaxpr) -> Jaxpr:
