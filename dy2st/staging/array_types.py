@@ -110,7 +110,9 @@ def _promoted(types: list[ArrayType], kinds: list[ScalarType | None]) -> tuple[A
     """As JAX promotes, with Python numbers weak."""
     if not any(kinds) and all(t.dtype == types[0].dtype for t in types):
         return types[0].dtype, all(t.weak_type for t in types)
-    examples = [np.zeros((), t.dtype).item() if t.weak_type else t.dtype for t in types]
+    dtypes = [jax.dtypes.canonicalize_dtype(t.dtype) for t in types]  # Else JAX would warn.
+    pairs = zip(types, dtypes, strict=True)
+    examples = [np.zeros((), dtype).item() if t.weak_type else dtype for t, dtype in pairs]
     with jax.numpy_dtype_promotion("standard"):
         dtype, weak = jax.dtypes.result_type(*examples, return_weak_type_flag=True)
     return dtype, weak

@@ -9,12 +9,15 @@ import functools
 from dy2st.ir import jaxprs, paths, widths
 from dy2st.ir.jaxprs import Jaxpr
 from dy2st.ir.passes.bit_operations import use_bit_operations
+from dy2st.ir.passes.extremes import as_extreme_in_lanes
+from dy2st.ir.passes.hot_spots import in_hot_spots
 from dy2st.ir.passes.in_place import read_before_writing
 from dy2st.ir.passes.kernels import fuse_small_loops
 from dy2st.ir.passes.lent_inputs import read_loans_in_place
 from dy2st.ir.passes.loop_lowering import lower_loops, lower_loops_to_run
 from dy2st.ir.passes.moved_items import finish_moved_items
 from dy2st.ir.passes.nested_slices import read_from_the_source
+from dy2st.ir.passes.packed_sorts import as_packed_sort
 from dy2st.ir.passes.point_scatters import update_slices
 from dy2st.ir.passes.ranges import drop_needless_checks
 from dy2st.ir.passes.rare_host_calls import hoist_rare_host_calls
@@ -62,6 +65,8 @@ PASSES: list[tuple[Pass, Use]] = [
     (vectorize_trips, Use.RUN | Use.RUN_ON_CPU),
     (read_loans_in_place, Use.RUN | Use.RUN_ON_CPU),
     (unroll_short_reductions, Use.RUN_ON_CPU),
+    (in_hot_spots(as_packed_sort), Use.RUN_ON_CPU),
+    (in_hot_spots(as_extreme_in_lanes), Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
     (keep_added_zeros, _ALWAYS),

@@ -25,11 +25,11 @@ from dy2st.ir.primitives.fence import fence_p
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite
 
-_MAX_ELEMENTS, _MAX_REDUCED, _MAX_MATRIX = 2**15, 4095, 2**18
+_MAX_ELEMENTS, MAX_REDUCED, _MAX_MATRIX = 2**15, 4095, 2**18
 _MAX_JOINED, _MOST_JOINED = 1024, 64
 _CALL = "dy2st_kernel"
-_LOOPS = frozenset((loop_p.name, "while", "scan"))
-_CALLS = _LOOPS | {"cond", "jit", "custom_jvp_call", "custom_vjp_call", "closed_call"}
+LOOPS = frozenset((loop_p.name, "while", "scan"))
+_CALLS = LOOPS | {"cond", "jit", "custom_jvp_call", "custom_vjp_call", "closed_call"}
 _BY_RESULT = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type
     broadcast_in_dim cbrt ceil clamp clz complex concatenate conj convert_element_type
@@ -60,7 +60,7 @@ def _fits(equation: Equation) -> bool:
     if name == "dot_general":
         return _product_fits(equation)
     if name in _REDUCTIONS:
-        return size_of(equation.invars[0]) <= _MAX_REDUCED
+        return size_of(equation.invars[0]) <= MAX_REDUCED
     return name in _BY_RESULT and all(size_of(var) <= _MAX_ELEMENTS for var in equation.outvars)
 
 
@@ -68,7 +68,7 @@ def _product_fits(equation: Equation) -> bool:
     """XLA writes its own code for a matrix and a vector, and reduces two vectors."""
     batch, rows, columns, shared = product_sizes(equation)
     dtypes = {atom.aval.dtype.name for atom in (*equation.invars, *equation.outvars)}
-    limit = _MAX_REDUCED if rows == columns == 1 else _MAX_MATRIX
+    limit = MAX_REDUCED if rows == columns == 1 else _MAX_MATRIX
     is_plain = dtypes in ({"float32"}, {"float64"}) and min(rows, columns) == 1
     return is_plain and batch * rows * columns * shared <= limit
 
@@ -115,7 +115,7 @@ mlir.register_lowering(_keeping_p, lambda _, *operands, count: operands[:count])
 
 
 def _is_small_loop(equation: Equation) -> bool:
-    return equation.primitive.name in _LOOPS and not equation.effects and _fits(equation)
+    return equation.primitive.name in LOOPS and not equation.effects and _fits(equation)
 
 
 def _may_join(equation: Equation) -> bool:

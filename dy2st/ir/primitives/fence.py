@@ -18,6 +18,11 @@ fence_p.multiple_results = True
 _call = scheduling_groups.xla_metadata_call(lambda *operands: operands, inlineable="false")
 
 
+def stored(x: Any) -> Any:
+    """Computed once. XLA might compute it again for each use, and not round it alike."""
+    return fence_p.bind(x)[0]
+
+
 def _through_a_loop(*operands: Any) -> Any:
     """One trip, which XLA finds out too late to drop the loop."""
 

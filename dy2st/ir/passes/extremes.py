@@ -1,0 +1,72 @@
+"""`max`, `any`, `argmax` and their like, in forms that fill the CPU's vector registers.
+
+    x.max()         maximum(x[:256], x[256:512], ...).max()
+    x.argmax()      where(x == x.max(), arange(len(x)), len(x)).min()
+
+XLA goes through the items one at a time, but for a long `max`, which it hands to a library. These
+reductions give one result in any order, unlike a sum.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import lax
+
+from dy2st.ir.jaxprs import Atom, Equation, size_of
+from dy2st.ir.passes.kernels import MAX_REDUCED
+from dy2st.ir.primitives.fence import stored
+from dy2st.ir.rewriting import Builder
+
+_Reduction = tuple[Callable[[Any, Any], Any], Callable[[Any, list[int]], Any]]
+"""On two arrays, and along axes."""
+_MAX, _MIN = (lax.max, lax.reduce_max), (lax.min, lax.reduce_min)
+_PLAIN: dict[str, _Reduction] = {
+    "reduce_max": _MAX,
+    "reduce_min": _MIN,
+    "reduce_and": (lax.bitwise_and, lax.reduce_and),
+    "reduce_or": (lax.bitwise_or, lax.reduce_or),
+}
+_PLACES: dict[str, _Reduction] = {"argmax": _MAX, "argmin": _MIN}
+_DTYPES = frozenset(map(np.dtype, ("bool", "int32", "int64", "float32", "float64")))
+_SHORTEST, _LANES, _MOST_SLICES = 64, 16, 16
+
+
+def _reduced(reduction: _Reduction, x: Any, axis: int) -> Any:
+    """The last slice may overlap the one before it."""
+    (combine, reduce), length = reduction, x.shape[axis]
+    width = max(_LANES, math.ceil(length / _MOST_SLICES))
+    starts = [*range(0, length - width, width), length - width]
+    slices = (lax.slice_in_dim(x, start, start + width, axis=axis) for start in starts)
+    return reduce(stored(functools.reduce(combine, slices)), [axis])
+
+
+def _extreme(reduction: _Reduction, first: int, last: int, x: Any) -> list[Any]:
+    return [_reduced(reduction, lax.collapse(stored(x), first, last + 1), first)]
+
+
+def _first_place(reduction: _Reduction, axis: int, x: Any) -> list[Any]:
+    """A NaN counts as the extreme."""
+    x = stored(x)
+    is_extreme = (x == lax.expand_dims(_reduced(reduction, x, axis), [axis])) | (x != x)
+    places = lax.broadcasted_iota(np.int32, x.shape, axis)
+    places = lax.select(is_extreme, places, lax.full_like(places, x.shape[axis] - 1))
+    return [_reduced(_MIN, places, axis)]
+
+
+def as_extreme_in_lanes(builder: Builder, equation: Equation) -> list[Atom] | None:
+    name = equation.primitive.name
+    if name not in _PLAIN and name not in _PLACES:
+        return None
+    [array], [result], axes = equation.invars, equation.outvars, equation.params["axes"]
+    is_long = 0 < _SHORTEST * size_of(result) <= size_of(array) < 2**31
+    if not is_long or array.aval.dtype not in _DTYPES:
+        return None
+    first, last = min(axes), max(axes)
+    if name in _PLACES:
+        return builder.replace(equation, functools.partial(_first_place, _PLACES[name], first))
+    if size_of(array) <= MAX_REDUCED and last - first < len(axes):
+        return builder.replace(equation, functools.partial(_extreme, _PLAIN[name], first, last))
+    return None

@@ -1,0 +1,76 @@
+"""The faster forms of sorts and extremes give the very bits that JAX's own do."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from dy2st.ir import jaxprs, passes, widths
+from dy2st.ir.graph import Graph
+from tests.modes import on_the_cpu
+
+RANDOM = np.random.default_rng(0)
+pytestmark = on_the_cpu
+
+
+def awkward(shape, dtype):
+    """Inputs with ties, both zeros, NaNs, and values that differ in their last bit."""
+    plain = (RANDOM.normal(size=shape) * 50).astype(dtype)
+    if plain.dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        return [plain, plain % 3, RANDOM.choice(np.array([limits.min, limits.max], dtype), shape)]
+    tiny, eps = np.finfo(dtype).smallest_subnormal, np.finfo(dtype).eps
+    odd = [0.0, -0.0, np.inf, -np.inf, 1.0, -1.0]
+    pools = odd, [*odd, np.nan, -np.nan], [0.0, -0.0, -1], [-np.inf], 1 + eps * np.arange(9)
+    return [plain, *(RANDOM.choice(np.array(p, dtype), shape) for p in (*pools, [tiny, -tiny, 1]))]
+
+
+def in_a_loop(function):
+    def looped(x):
+        return jax.lax.scan(lambda _, row: (None, function(row)), None, x)[1]
+
+    return looped
+
+
+def check(function, shape, dtype):
+    """Gives the equations that ran."""
+    x = np.stack(awkward(shape, dtype))
+    with widths.wide():
+        graph = Graph.trace(in_a_loop(function), jax.typeof(x))
+        found = jax.jit(lambda x: graph(x, use=passes.Use.RUN_ON_CPU))(x)
+        for ours, theirs in zip(found, jax.jit(in_a_loop(function))(x), strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+            is_number = ~np.isnan(theirs)
+            np.testing.assert_array_equal(
+                np.signbit(ours) & is_number, np.signbit(theirs) & is_number
+            )
+    return list(jaxprs.equations(passes.finished(graph.jaxpr, passes.Use.RUN_ON_CPU)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize("shape, axis", [((33,), 0), ((64, 3), 0), ((2, 70), 1)])
+def test_sorts(shape, axis, dtype):
+    def sorts(x):
+        return [jnp.sort(x, axis), jnp.argsort(x, axis), jnp.argsort(x, axis, descending=True)]
+
+    keys = [
+        e.invars[0].aval.dtype for e in check(sorts, shape, dtype) if e.primitive.name == "sort"
+    ]
+    assert keys.count(np.int64) == (2 if dtype is np.int32 else 3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize("shape, axis", [((300,), 0), ((67, 3), 0), ((2, 9, 11), None)])
+def test_extremes(shape, axis, dtype):
+    def extremes(x):
+        is_high = x > 120
+        return [
+            x.argmax(axis),
+            x.argmin(axis),
+            x.max(axis),
+            is_high.any(axis),
+            (~is_high).all(axis),
+        ]
+
+    reductions = [e for e in check(extremes, shape, dtype) if "axes" in e.params]
+    assert reductions and all(e.invars[0].aval.shape[e.params["axes"][0]] < 20 for e in reductions)
