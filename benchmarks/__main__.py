@@ -25,6 +25,7 @@ DEFAULT_PARTS = [
     "shapes",
     "tables",
     "slices",
+    "searches",
     "interrupts",
     "unnoticed",
 ]

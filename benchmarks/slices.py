@@ -46,7 +46,7 @@ def binary_search(table, wanted):
     return places
 
 
-def _row(function: Callable[..., Any], *args: Any) -> Row:
+def against_undecorated(function: Callable[..., Any], *args: Any) -> Row:
     static = dy2st.to_static(function, full_graph=True)
     np.testing.assert_allclose(static(*args), function(*args), rtol=1e-9, strict=True)
     ratio, _, eager = in_pairs(lambda: static(*args), lambda: function(*args), _PAIRS)
@@ -57,7 +57,9 @@ def rows() -> Iterator[Row]:
     random = np.random.default_rng(0)
     starts = np.cumsum([0, *random.integers(1, 12, ROWS)])
     columns = random.integers(ROWS, size=starts[-1])
-    yield _row(sparse_product, starts, columns, random.random(starts[-1]), random.random(ROWS))
-    yield _row(sparse_degrees, starts, columns)
-    yield _row(box_blur, random.random((96, 96)))
-    yield _row(binary_search, np.sort(random.random(12_500_000)), random.random(200))
+    yield against_undecorated(
+        sparse_product, starts, columns, random.random(starts[-1]), random.random(ROWS)
+    )
+    yield against_undecorated(sparse_degrees, starts, columns)
+    yield against_undecorated(box_blur, random.random((96, 96)))
+    yield against_undecorated(binary_search, np.sort(random.random(12_500_000)), random.random(200))
