@@ -19,9 +19,9 @@ T = TypeVar("T")
 
 def with_unlisted_packages(trace: Callable[[], T]) -> T:
     """If both ways are refused inside the package, the first refusal is the one to show."""
-    first = Attempt()
+    first = Attempt(keeps_checks=True)
     try:
-        return _run(trace, first)
+        return _as_they_are(trace, first)
     except Refusal as caught:
         if not first.met:
             raise
@@ -37,6 +37,17 @@ def with_unlisted_packages(trace: Callable[[], T]) -> T:
                 raise
             else:
                 raise refusal from None
+
+
+def _as_they_are(trace: Callable[[], T], attempt: Attempt) -> T:
+    """A package that took a tracer for a value may have done more with it than check it."""
+    try:
+        return _run(trace, attempt)
+    except Refusal:
+        if not attempt.has_pretended:
+            raise
+    attempt.keeps_checks = False
+    return _run(trace, attempt)
 
 
 def _run(trace: Callable[[], T], attempt: Attempt) -> T:

@@ -7,6 +7,7 @@ from dy2st.function import race
 from dy2st.function.cache import Cache, Run, logger
 from dy2st.function.pieces import MOST_REGIONS
 from dy2st.function.programs import Entry, Options, Program
+from dy2st.function.retracing import Retracing
 from dy2st.function.shortcut import Shortcut
 from dy2st.function.splitting import Splitter
 from dy2st.function.tracing import Tracing
@@ -24,10 +25,12 @@ class FunctionCache(Cache):
     def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, options)
         self._splitter = Splitter(self, self._report_piece)
+        self._site: Site | None = None
 
     def _program(self, tracing: Tracing) -> Entry:
         tracing.options.most_regions = MOST_REGIONS if self._may_settle() else None
         program = Program(tracing, self.options)
+        self._site = program.site
         if self.options == Options(self.options.input_spec):
             race.enter(program, tracing, self._when_slower)
         return program
@@ -69,6 +72,15 @@ class FunctionCache(Cache):
             return result
 
         return run
+
+    def _before_build(self) -> None:
+        if self._retracing.is_constant and not self._may_settle() and runs_now():
+            text = (
+                f"{self.name} needs a new program on nearly every call, because "
+                f"{self._retracing.cause}. Each takes a compilation. "
+                "Keep that value fixed, or pass it as an array."
+            )
+            self._warn_once(Retracing, UserWarning, text, self._site)
 
     def _may_settle(self) -> bool:
         return self.options == Options(self.options.input_spec) and runs_now()

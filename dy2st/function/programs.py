@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from dy2st.errors import Advice, ConversionError, Reason, Refusal, Site
-from dy2st.function import context, writes
+from dy2st.function import context, library_errors, writes
 from dy2st.function.epilogue import build_epilogue, outputs_of
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host import fast_call
@@ -291,6 +291,10 @@ class Program(Entry):
             test = text(self._devices_guard.code)
             lines = ["try:", f"    {run}", "except ValueError:"]
             lines += [f"    if {test}: raise", f"    raise {quote(Mismatch)} from None"]
+        if library_errors.may_arise_in(self.graph, tracing.trace.notes):
+            may_redo = self.is_reversible and not (self.has_effects or self._options.full_graph)
+            lines = ["try:", *indented(lines), "except Exception as failure:"]
+            lines += [f"    {quote(library_errors.raise_for)}(failure, {may_redo})"]
         if not self.has_effects:
             return lines
         codes, may_be_redone = self._redo_codes, tracing.trace.notes.may_be_redone

@@ -40,6 +40,11 @@ class Retracing:
         """Whether a call that no program fits is to run in Python."""
         return self._seconds_owed > 0
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether builds for one cause have been taking most of the time."""
+        return self._has_settled
+
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
         start = clock()

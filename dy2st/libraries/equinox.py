@@ -1,9 +1,10 @@
 """Equinox, whose modules are frozen dataclasses."""
 
+import sys
 from types import FunctionType
 
 from dy2st.state.libraries import ArrayLibrary
-from dy2st.state.provenance import is_method_or_object
+from dy2st.state.provenance import is_method_or_object, module_of
 
 
 class Equinox(ArrayLibrary):
@@ -16,5 +17,21 @@ class Equinox(ArrayLibrary):
     def is_layer_code(self, function: object) -> bool:
         return is_method_or_object(function)
 
+    def hands_through(self, function: object) -> bool:
+        return module_of(function).startswith("equinox.nn")
+
     def is_transparent(self, hook: FunctionType) -> bool:
         return True  # It only wraps bound methods.
+
+    def error_behind(self, failure: Exception) -> Exception | None:
+        last = getattr(sys.modules.get("equinox._jit"), "last_error_info", None)
+        if not last or "_EquinoxRuntimeError: " not in str(failure):
+            return None
+        return runtime_error(last[0], "")
+
+
+def runtime_error(message: str, stack: str) -> Exception:
+    """What `error_if` raises in eager mode."""
+    template = getattr(sys.modules["equinox._jit"], "_on_error_msg", "{stack}{msg}")
+    cls: type[Exception] = sys.modules["equinox"].EquinoxRuntimeError
+    return cls(template.format(msg=message, stack=stack))

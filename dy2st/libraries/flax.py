@@ -13,11 +13,15 @@ from typing import Any
 from dy2st.host.expressions import Code, Source
 from dy2st.libraries.jax import JITTED
 from dy2st.libraries.linen import bookkeeping
+from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.instances import InstanceAdapter
 from dy2st.state.libraries import ArrayLibrary, Versions
 from dy2st.state.provenance import is_method_or_object, module_of
+from dy2st.values.lazy import force
+from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.protocol import Contents
+from dy2st.values.scalars import Scalar
 
 _CONTEXTS = {"flax.linen.module": "_context", "flax.nnx.bridge.module": "MODULE_CONTEXT"}
 # Converted like the user's code, so that taking one layer from a container reads no other.
@@ -38,6 +42,14 @@ class Flax(ArrayLibrary):
 
     def is_layer_code(self, function: object) -> bool:
         return is_method_or_object(function)
+
+    def hands_through(self, function: object) -> bool:
+        return is_method_or_object(function) and not self.keeps_its_trace(function)
+
+    def wraps_stand_in(self, obj: object) -> bool:
+        adapter = adapter_for(obj)
+        parts = adapter.read(obj) if adapter and type(adapter) is VariableAdapter else {}
+        return any(isinstance(force(part), NumpyArray | Scalar) for part in parts.values())
 
     def adapter(self, cls: type) -> Adapter | None:
         nnx, scopes = sys.modules.get("flax.nnx"), sys.modules.get("flax.core.scope")

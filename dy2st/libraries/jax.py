@@ -9,6 +9,7 @@ from dy2st.state.libraries import ArrayLibrary
 from dy2st.state.provenance import module_of
 
 JITTED = type(jax.jit(abs))
+ARRAY_MODULES = ("jax._src.numpy", "jax._src.lax")
 
 
 class Jax(ArrayLibrary):
@@ -30,6 +31,9 @@ class Jax(ArrayLibrary):
         if isinstance(function, type):  # `jnp.float32(x)` is a cast.
             return module.startswith("jax.") and not module.startswith(_TREES)
         return super().computes(function) and not module.startswith(_TREES)
+
+    def converts_numpy(self, function: object) -> bool:
+        return module_of(function).startswith(ARRAY_MODULES[0]) or self.keeps_its_trace(function)
 
     def keeps_its_trace(self, function: object) -> bool:
         return type(function) is JITTED

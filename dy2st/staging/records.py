@@ -65,6 +65,8 @@ class Notes:
     has_loop: bool = False
     calls_jax: bool = False
     """Whether the user's code calls a library that is written for JAX."""
+    calls_unlisted: bool = False
+    """Whether it calls one of which dy2st has no record."""
     raises_by_callback: bool = False
     may_be_redone: bool = False
     host_sources: dict[Source, None] = field(default_factory=dict)

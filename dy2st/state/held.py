@@ -99,17 +99,20 @@ class HeldData:
         for noted in self._objects.values():
             noted.restore()
 
+    def as_it_is_now(self) -> "HeldData":
+        now = HeldData()
+        for entry in self._names.values():
+            now.note_name(entry.holder, entry.name, entry.label)
+        for noted in self._objects.values():
+            now.note(noted.obj, noted.label)
+        return now
+
     def add_guards(self, reads: Reads) -> None:
         """For the data as it is now, with its caches filled."""
-        final = HeldData()
         for entry in self._names.values():
-            value = entry.now()
             code = Code("{}.get({}, {})", entry.names, entry.name, UNBOUND)
-            reads.guard_value(reads.define(code, entry.label), value)
-            final.note(value, entry.label)
-        for noted in self._objects.values():
-            final.note(noted.obj, noted.label)
-        for noted in final._objects.values():
+            reads.guard_value(reads.define(code, entry.label), entry.now())
+        for noted in self.as_it_is_now()._objects.values():
             if test := noted.guard():
                 reads.guard(test, noted.label, Aspect.VALUE)
 

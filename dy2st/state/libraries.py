@@ -83,6 +83,18 @@ class Library:
         moves = getattr(function, "__name__", "") in ("__init__", "__setattr__", "replace")
         return self.takes_arrays and not moves and not isinstance(function, type)
 
+    def converts_numpy(self, function: object) -> bool:
+        """Whether it is known never to give back a NumPy array that it was given."""
+        return False
+
+    def hands_through(self, function: object) -> bool:
+        """Whether a value that comes back from it unchanged was not made a JAX array on the way."""
+        return False
+
+    def wraps_stand_in(self, obj: object) -> bool:
+        """Whether it is a box around a stand-in, to which its methods pass Python's operations."""
+        return False
+
     def converts(self, function: FunctionType) -> bool:
         """Whether this one function is rewritten all the same, like the user's."""
         return False
@@ -123,6 +135,10 @@ class Library:
     def keeps_its_trace(self, function: object) -> bool:
         """Whether it is traced once for all calls to come, as what `jax.jit` gives is."""
         return False
+
+    def error_behind(self, failure: Exception) -> Exception | None:
+        """If a program failed in one of its callbacks, the error that it makes of that eagerly."""
+        return None
 
     def public_name(self, function: object) -> str | None:
         """What a user would call it, if its own names do not tell."""

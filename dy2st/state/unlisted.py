@@ -34,6 +34,9 @@ class Attempt:
     rewritten: set[str] = field(default_factory=set)
     met: set[str] = field(default_factory=set)
     """Those that it has taken as they are."""
+    keeps_checks: bool = False
+    """Whether they may be told that a tracer is none. See `runtime/foreign/value_checks.py`."""
+    has_pretended: bool = False
 
 
 attempt: ContextVar[Attempt | None] = ContextVar("dy2st_attempt", default=None)

@@ -35,6 +35,12 @@ class Choice(Compound):
     def __deepcopy__(self, memo: Any) -> "Choice":
         return Choice(self.tag, copy.deepcopy(self.options, memo))
 
+    def __getitem__(self, index: object) -> Any:
+        return self.concrete()
+
+    def __setitem__(self, index: object, value: object) -> None:
+        self.concrete()
+
     def concrete(self) -> Any:
         raise Refusal(Reason.UNKNOWN_CONTENTS, "a value handed to a library")
 

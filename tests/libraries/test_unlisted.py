@@ -1,7 +1,5 @@
 """An installed package for JAX runs as it is, and nothing that it does is frozen."""
 
-import importlib
-import itertools
 import random
 import sys
 
@@ -109,27 +107,11 @@ def collecting(f, x):
 def collect(x):
     local.total[0] = local.total[0] + x
 """
-_numbers = itertools.count()
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Each use gives a new package, as if it were installed."""
-    folder, names = tmp_path / "site-packages", []
-    folder.mkdir()
-    monkeypatch.syspath_prepend(folder)
-
-    def make(source=SOURCE, **modules):
-        names.append(name := f"package_{next(_numbers)}")
-        (folder / name).mkdir()
-        for module, text in {"__init__": source, **modules}.items():
-            (folder / name / f"{module}.py").write_text(text)
-        importlib.invalidate_caches()
-        return importlib.import_module(name)
-
-    yield make
-    for name in [name for name in sys.modules if name.partition(".")[0] in names]:
-        del sys.modules[name]
+def install(install):
+    return lambda source=SOURCE, **modules: install(source, **modules)
 
 
 def test_callbacks_are_converted_and_its_globals_are_guarded(install, monkeypatch):

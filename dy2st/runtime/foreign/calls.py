@@ -8,14 +8,14 @@ import jax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.runtime.builtin_functions.registry import handler_for
-from dy2st.runtime.foreign import library, purity, questions, reporting
+from dy2st.runtime.foreign import equinox_calls, library, purity, questions, reporting
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.direct import callee, with_keywords
 from dy2st.runtime.objects.queries import query
 from dy2st.staging.branches import for_each_option
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters.instances import instance_dict
-from dy2st.state.provenance import describe, library_of
+from dy2st.state.provenance import describe, is_method_or_object, library_of
 from dy2st.values import operations
 from dy2st.values.choices import Choice
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
@@ -34,6 +34,7 @@ def call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
     if "__name__" in (instance_dict(function) or ()):  # Rules go by it, so it must have been read.
         tracking.opened(trace, function)
     handler = handler_for(function) or reporting.handler_for(function)
+    handler = handler or equinox_calls.handler_for(function)
     if handler and (result := handler(trace, *args, **kwargs)) is not DECLINED:
         return result
     if (result := questions.answer(trace, function, args, kwargs)) is not DECLINED:
@@ -44,7 +45,10 @@ def call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
         raise Refusal(Reason.IMPURE_CALL, describe(function))
     if (result := operations.call_with(function, args, kwargs)) is not DECLINED:
         return result
-    return library.call_library(trace, function, args, kwargs, purity.takes_arrays(function))
+    record = library_of(function)
+    is_boxed = args and is_method_or_object(function) and record.wraps_stand_in(args[0])
+    numeric = purity.takes_arrays(function) and not is_boxed
+    return library.call_library(trace, function, args, kwargs, numeric)
 
 
 def _variant(trace: Trace, function: FunctionType, argument: object) -> object:

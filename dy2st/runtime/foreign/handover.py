@@ -9,7 +9,7 @@ import operator
 import sys
 from collections import deque
 from collections.abc import Iterator
-from types import CellType, FunctionType, GenericAlias, MappingProxyType, ModuleType
+from types import CellType, FunctionType, GenericAlias, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import jax
@@ -20,9 +20,12 @@ from jax import lax
 from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.sizes.cases import Renaming
+from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.foreign import patches, purity
 from dy2st.runtime.foreign.numpy_constants import as_constant, can_be_constant
 from dy2st.runtime.foreign.surroundings import Surroundings, acting_library, running_objects
+from dy2st.runtime.foreign.value_checks import ValueChecks
+from dy2st.runtime.foreign.watch import current_watch
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.queries import query
@@ -38,6 +41,7 @@ from dy2st.state.provenance import describe, is_users, library_of, package_of
 from dy2st.state.reads import compares_by_value
 from dy2st.state.walk import parts_of, reachable, replaced
 from dy2st.values.bounded_lists import BoundedList
+from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import force
 from dy2st.values.plain import BUFFERS, PLAIN
 from dy2st.values.protocol import Contents, StandIn
@@ -50,6 +54,14 @@ class Holder(enum.Enum):
     ARGUMENT = enum.auto()
     USERS_OBJECT = enum.auto()
     LIBRARY_OBJECT = enum.auto()
+
+
+class HeldChoice(Refusal):
+    """An object for a library holds one of several values. The call may be staged for each."""
+
+    def __init__(self, obj: object, key: object, choice: Choice) -> None:
+        super().__init__(Reason.UNKNOWN_CONTENTS, f"{describe(obj)} that is handed to a library")
+        self.obj, self.key, self.choice = obj, key, choice
 
 
 class Handover:
@@ -67,11 +79,18 @@ class Handover:
         self._needs_real_numbers = self._takes_proxies = False
         self.call: tuple[object, tuple[object, ...]] = None, ()
         self.callback_error: BaseException | None = None
+        self.checks = ValueChecks(trace)
+        self._receivers: list[object] = []
+        """The objects of the user's bound methods, which are handed over last."""
         self._seen: set[int] = set()
         self._direct: list[object] = []
         """The arguments that have no parts, among which a file or a device may be named."""
         self._surroundings: Surroundings | None = None
-        self._originals: dict[int, tuple[Any, Any]] = {}
+        self.originals: dict[int, tuple[Any, Any]] = {}
+        """By id, each tracer that it was given for a stand-in, with that stand-in."""
+        self.changed: dict[int, object] = {}
+        """By id, the objects that it wrote to."""
+        self._has_hidden_arguments = False
         self._lent: list[tuple[Any, Adapter, Contents, Contents]] = []
         # Code after a `raise` that a handler catches is computed anyway, and must give no NaN.
         self._mask = (
@@ -108,6 +127,10 @@ class Handover:
             self.has_callbacks = True
             self.give((value.__kwdefaults__, vars(value)), Holder.USERS_OBJECT)
             return value
+        if self._needs_real_numbers and _is_users_method(value):
+            self.give(value.__func__, holder)
+            self._receivers.append(value.__self__)
+            return value
         if not isinstance(value, list | tuple | dict | slice | CellType) and adapter.mutable:
             holder = Holder.USERS_OBJECT if is_users(type(value)) else Holder.LIBRARY_OBJECT
         if adapter.mutable:
@@ -121,9 +144,23 @@ class Handover:
         """The last step before the call: what the library reads besides its arguments."""
         self.call = function, args
         for obj in running_objects(self.trace, function, args):
+            self._has_hidden_arguments = True
             self.give(obj, Holder.LIBRARY_OBJECT)
-        has_numpy = any(not isinstance(v, Exact) for _, v in self._originals.values())
+        self._give_receivers()
+        has_numpy = any(not isinstance(v, Exact) for _, v in self.originals.values())
         self._surroundings = Surroundings(self.trace, function, self._direct, has_numpy)
+
+    def _give_receivers(self) -> None:
+        """Converted code is all that reads them, so their changing numbers need not be fixed."""
+        needs_real_numbers, self._needs_real_numbers = self._needs_real_numbers, False
+        while self._receivers:
+            self.give(self._receivers.pop(), Holder.USERS_OBJECT)
+        self._needs_real_numbers = needs_real_numbers
+
+    @property
+    def can_be_repeated(self) -> bool:
+        """Whether the same call on copies of its arguments would leave the user's state alone."""
+        return not (self.has_callbacks or self._has_hidden_arguments)
 
     def _tracer(self, tracer: jax.Array) -> jax.Array:
         self.has_tracers = True
@@ -135,22 +172,23 @@ class Handover:
 
     def _standing_for(self, original: Any, array: Any) -> Any:
         if isinstance(array, Tracer):
-            self._originals[id(array)] = array, original
+            self.originals[id(array)] = array, original
             if isinstance(original, Scalar):
                 self.trace.calls.lent[id(array)] = array, original
+            current_watch().follow(array)
         return array
 
     def passed_on(self, value: Any) -> Any:
         """A Python number or NumPy array that the library only handed through is one again."""
 
         def leaf(value: object) -> object:
-            is_lent = id(value) in self._originals and id(value) not in self.tracers
-            return self._originals[id(value)][1] if is_lent else value
+            is_lent = id(value) in self.originals and id(value) not in self.tracers
+            return self.originals[id(value)][1] if is_lent else value
 
         def read(value: object) -> Contents | None:
             return parts_of(value) if isinstance(value, tuple | list | dict) else None
 
-        return replaced(value, leaf, read) if self._originals else value
+        return replaced(value, leaf, read) if self.originals else value
 
     def _stand_in(self, value: StandIn, holder: Holder) -> Any:
         if isinstance(value, Exact):
@@ -255,6 +293,11 @@ class Handover:
         trace.journal.protect(obj)
         adapter.prepare_for_library(obj)
         contents = adapter.read(obj)
+        for key, part in (
+            contents.items() if self.numeric and holder is Holder.LIBRARY_OBJECT else ()
+        ):
+            if type(part) is Choice and not may_be_missing(part):
+                raise HeldChoice(obj, key, part)
         given = {key: self.give(part, holder) for key, part in contents.items()}
         if not same_contents(contents, given):
             adapter.write(obj, given)
@@ -263,7 +306,7 @@ class Handover:
 
     def take_back(self) -> None:
         """Put the stand-ins back, and log what the library changed."""
-        for key in self._originals:
+        for key in self.originals:
             self.trace.calls.lent.pop(key, None)
         if self.trace.region.depth:
             self._forget_first_use()
@@ -271,6 +314,7 @@ class Handover:
             now = adapter.read(obj)
             if not same_contents(now, given):
                 self.trace.journal.before_write(obj)
+                self.changed[id(obj)] = obj
                 for part in now.values():
                     tracking.adopt(self.trace, part, boxes=False)
             originals = {id(given[k]): part for k, part in contents.items() if given[k] is not part}
@@ -300,17 +344,18 @@ class Handover:
         self._seen.clear()
         if self._surroundings:
             self._surroundings.resume()
-        return self.give(value) if self.numeric else value
+        given = self.give(value) if self.numeric else value
+        self._give_receivers()
+        return given
 
-    def gives_a_number_back(self, result: object) -> bool:
-        """Whether the result holds the very array that the library was given for a number."""
-        lent = {key for key, (_, v) in self._originals.items() if isinstance(v, Scalar | Exact)}
-        is_open = lent and not self.has_callbacks
-        return bool(is_open) and any(id(part) in lent for part in reachable([result]))
 
-    def with_numbers(self, result: Any) -> Any:
-        """The library's result, in which what a callback returned may be, as `has_aux` does."""
-        return self.passed_on(result) if self.has_callbacks and type(result) is tuple else result
+def _is_users_method(value: Any) -> bool:
+    """Whether it is a converted method, bound to an object whose classes are all the user's."""
+    if type(value) is not MethodType or type(value.__func__) is not FunctionType:
+        return False
+    adapter, classes = adapter_for(value.__self__), type(value.__self__).__mro__[:-1]
+    is_plain = adapter is not None and adapter.mutable and all(map(is_users, classes))
+    return is_plain and is_rewritten(value.__func__.__code__)
 
 
 def _holds_what_can_change(value: Any) -> bool:

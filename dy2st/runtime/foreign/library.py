@@ -1,6 +1,5 @@
 """Calling code that is not converted, and telling whose fault its errors are."""
 
-import contextlib
 import functools
 import operator
 from collections.abc import Callable, Mapping
@@ -8,7 +7,6 @@ from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from dy2st.errors import Advice, Reason, Refusal
 from dy2st.ir.jax_compat import TRACER_ERRORS
@@ -16,13 +14,15 @@ from dy2st.ir.sizes.cases import Case, Renaming
 from dy2st.ir.sizes.reshapes import checking_reshapes
 from dy2st.ir.sizes.size import Question, collecting_doubts
 from dy2st.runtime.foreign import sized_calls
-from dy2st.runtime.foreign.handover import Handover, Holder, Routed
+from dy2st.runtime.foreign.handed_back import with_originals
+from dy2st.runtime.foreign.handover import Handover, HeldChoice, Holder, Routed
 from dy2st.runtime.foreign.size_cases import Failure
 from dy2st.runtime.foreign.static_arguments import StaticArgument, static_arguments
 from dy2st.runtime.foreign.surroundings import acting_library
 from dy2st.runtime.foreign.tracer_text import shows_a_tracer, without_tracers
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.sizes import noted
+from dy2st.staging.branches import split
 from dy2st.staging.raised import check_genuine
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip
@@ -70,16 +70,22 @@ def call_library(
         finally:
             trace.calls.handover = outer
             handover.take_back()
+    except HeldChoice as held:
+        if handover.call[0] is not None:  # The library has begun.
+            raise
+        handover.take_back()
+        again = functools.partial(call_library, trace, function, args, kwargs, numeric, cases)
+        return _for_each_option(trace, held, again)
     except Exception as error:
         failed = error
     else:
-        if handover.has_tracers and shows_a_tracer(trace, result):
+        tells_of_tracer = handover.checks.has_seen_a_tracer and type(result) in (str, bool)
+        if tells_of_tracer or (handover.has_tracers and shows_a_tracer(trace, result)):
             raise Refusal(Reason.NEEDS_VALUE, describe(function))
-        if handover.gives_a_number_back(result) and _keeps_numbers(trace, function, args, kwargs):
-            result = handover.passed_on(result)
         tracking.refuse_finalizers(trace, result)
-        result = tracking.adopt(trace, handover.with_numbers(result))
+        result = tracking.adopt(trace, with_originals(handover, result, args, kwargs))
         tracking.note_made(trace, function, result)
+        handover.checks.stage()
         return result
     # What a callback into the user's code has done cannot be undone.
     can_retry = operations == trace.budget.operations and failed is not handover.callback_error
@@ -98,6 +104,20 @@ def call_library(
     if failed is not handover.callback_error:
         trace.errors.from_libraries[id(explained)] = explained
     raise explained from None
+
+
+def _for_each_option(trace: Trace, held: HeldChoice, call: Callable[[], Any]) -> Any:
+    obj, key, journal = held.obj, held.key, trace.journal
+
+    def with_option(option: object) -> Any:
+        journal.protect(obj)
+        journal.restore(obj, journal.read(obj) | {key: option})
+        result = call()
+        if (now := journal.read(obj)).get(key) is option:
+            journal.restore(obj, now | {key: held.choice})
+        return result
+
+    return split(trace, held.choice, with_option)
 
 
 class _Call(NamedTuple):
@@ -134,17 +154,6 @@ def _retried(handover: Handover, call: _Call, error: Exception, doubts: list[Que
     for obj, contents in changes:  # Eager mode keeps what a call changed before it raised.
         trace.journal.restore(obj, contents)
     return DECLINED
-
-
-def _keeps_numbers(trace: Trace, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> bool:
-    """In a trace `jnp.asarray` and `block_until_ready` both return their operand, so try it."""
-    if acting_library(function).is_watched:  # A second run might change what it holds.
-        return False
-    examples, named = probes.example(trace, (args, kwargs))
-    with probes.eagerly(), contextlib.suppress(Exception):
-        leaves = jax.tree.leaves(function(*examples, **named))
-        return any(isinstance(leaf, int | float | complex | np.generic) for leaf in leaves)
-    return False
 
 
 def _keeps_its_trace(trace: Trace, function: object) -> bool:

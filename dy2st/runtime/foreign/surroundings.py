@@ -21,7 +21,7 @@ from dy2st.values.protocol import Contents, StandIn
 _MAX_WRAPPERS = 16
 
 
-def _libraries_behind(function: object) -> list[Library]:
+def libraries_behind(function: object) -> list[Library]:
     """That of the function first. A decorator may come from another than what it decorates."""
     owners = [function, *type(function).__mro__[:-1]]
     while type(function) is FunctionType and len(owners) < _MAX_WRAPPERS:
@@ -30,7 +30,7 @@ def _libraries_behind(function: object) -> list[Library]:
 
 
 def acting_library(function: object) -> Library:
-    behind = _libraries_behind(function)
+    behind = libraries_behind(function)
     return next((library for library in behind if library.is_watched), behind[0])
 
 
@@ -83,34 +83,45 @@ class Surroundings:
     def __init__(self, trace: Trace, function: object, args: list[object], has_numpy: bool) -> None:
         self._trace, self._function, self._watch = trace, function, current_watch()
         refuse_moves(function, args)
-        for library in _libraries_behind(function):
+        for library in libraries_behind(function):
             trace.shadows.meet(library)
         library, attempt = acting_library(function), unlisted.attempt.get()
         self._stays_on = bool(attempt and attempt.met)
         self._is_unlisted = library.is_watched
+        trace.notes.calls_unlisted |= library.is_watched
         may_name_a_file = any(isinstance(arg, str | bytes | os.PathLike) for arg in args)
         is_suspect = library.may_reach_outside or (may_name_a_file and not library.is_standard)
         self._is_watched = self._stays_on or is_suspect
         self._stops = is_suspect and not self._stays_on and not self._watch.is_on
-        self._lent: list[tuple[object, Contents]] = []
+        self._lent: dict[int, tuple[object, Contents]] = {}
         self._bindings: list[object] = []
         if library.is_watched and has_numpy:
             self._watch.given_numpy.update(library.packages)
-        if library.is_watched and (trace.journal.snapshots[1:] or self._watch.has_lent):
+        self._lends = library.is_watched and (trace.journal.snapshots[1:] or self._watch.has_lent)
+        if self._lends:
+            self._bindings, self._watch.has_lent = trace.shadows.held.bindings(), True
             self._lend()
+            self._watch.lenders.append(self._lend_newly_met)
         if self._is_watched:
             self._watch.calls.append(function)
             self._watch.start()
 
     def _lend(self) -> None:
         journal, held = self._trace.journal, self._trace.shadows.held
-        self._bindings, self._watch.has_lent = held.bindings(), True
         for obj in held.live_objects():
             journal.protect(obj)
             contents = journal.read(obj)
             if SPOILED in contents or any(isinstance(v, StandIn) for v in contents.values()):
                 raise self._uncertain()
-            self._lent.append((obj, contents))
+            self._lent[id(obj)] = obj, contents
+
+    def _lend_newly_met(self) -> None:
+        """A global is known only once code that names it is entered, and has yet to change."""
+        journal, held = self._trace.journal, self._trace.shadows.held
+        for obj in held.live_objects():
+            if held.holds(obj) and id(obj) not in self._lent:
+                journal.protect(obj)
+                self._lent[id(obj)] = obj, journal.read(obj)
 
     def _uncertain(self) -> Refusal:
         return Refusal(Reason.UNKNOWN_CONTENTS, f"the state behind {describe(self._function)}")
@@ -129,6 +140,8 @@ class Surroundings:
             return
         trace, watch, attempt = self._trace, self._watch, unlisted.attempt.get()
         watch.calls.pop()
+        if self._lends:
+            watch.lenders.pop()
         if self._stops and not (attempt and attempt.met):
             watch.stop()
         if self._is_unlisted or self._stops:
@@ -138,7 +151,7 @@ class Surroundings:
         ):
             subject = f"{describe(self._function)}, which assigns a global on only some paths,"
             raise Refusal(Reason.OPAQUE_OBJECT, subject)
-        for obj, contents in self._lent:
+        for obj, contents in self._lent.values():
             if not same_contents(now := trace.journal.read(obj), contents):
                 for key, part in now.items():
                     if part is not contents.get(key):

@@ -8,7 +8,7 @@ during a call that may name a file.
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import BuiltinFunctionType, CodeType, FrameType, ModuleType
@@ -16,9 +16,10 @@ from typing import Any
 
 from dy2st.errors import Advice, Reason, Refusal
 from dy2st.host.expressions import Aspect, Code
+from dy2st.libraries.jax import ARRAY_MODULES
 from dy2st.libraries.standard import OUTSIDE_NAMES, reaches_outside
 from dy2st.rewrite.build import is_rewritten
-from dy2st.runtime.foreign import identity
+from dy2st.runtime.foreign import identity, value_checks
 from dy2st.runtime.foreign.purity import GlobalStreams
 from dy2st.runtime.objects.lookups import note_class_data
 from dy2st.staging.trace import Trace
@@ -39,7 +40,7 @@ class Watch:
         self._trace = trace
         self._seen: dict[int, CodeType] = {}
         self._noted: set[int] = set()
-        self._with_own_id: list[dict[str, Any]] = []
+        self._added_globals: list[tuple[dict[str, Any], str]] = []
         self._previous: Any = None
         self.streams: GlobalStreams
         self.calls: list[object] = []
@@ -49,10 +50,20 @@ class Watch:
         """Whether the trace has stepped aside for a call on constants, whose result it keeps."""
         self.has_lent = False
         """Whether a branch or loop may have changed what an unlisted package holds."""
+        self.lenders: list[Callable[[], None]] = []
+        """For each running call that journals such data, what takes in any that is newly met."""
         self.ran_jax_code: set[str] = set()
         """The unlisted packages of which a module that imports JAX has run."""
         self.given_numpy: set[str] = set()
         """Those that were handed a JAX array for a NumPy array or a Python number."""
+        self._followed: dict[int, object] = {}
+        self.through_jax: set[int] = set()
+        """The ids of such arrays that a function of JAX's returned, and so would have converted."""
+
+    def follow(self, array: object) -> None:
+        """For an array that a library gets in place of a NumPy array or a Python number."""
+        self._followed[id(array)] = array
+        self.through_jax.discard(id(array))
 
     def start(self) -> None:
         if not self.is_on:
@@ -65,13 +76,18 @@ class Watch:
             sys.setprofile(self._previous if callable(self._previous) else None)
             if hasattr(self._previous, "enable"):  # cProfile's, which is no function.
                 self._previous.enable()
-        while self._with_own_id:
-            del self._with_own_id.pop()["id"]
+        while self._added_globals:
+            namespace, name = self._added_globals.pop()
+            del namespace[name]
+        value_checks.restore_truth()
 
     def _on_event(self, frame: FrameType, event: str, function: Any) -> None:
         if event == "call":
             if id(frame.f_code) not in self._seen and active.get() is self._trace:
                 self._enter(frame)
+        elif event == "return":
+            if id(function) in self._followed and _gives_an_array(frame):
+                self.through_jax.add(id(function))
         elif event == "c_call" and function.__name__ in OUTSIDE_NAMES:
             is_ours = active.get() is self._trace or self.runs_eagerly
             if is_ours and reaches_outside(function) and _is_meant(frame):
@@ -90,9 +106,12 @@ class Watch:
         elif _is_meant(frame):
             self._seen[id(code)] = code
             self._noted.add(id(code))
+            roots = len(self._trace.shadows.held.roots)
             self._note_globals(namespace, code.co_names)
             if code.co_argcount:
                 self._note_class_data(frame.f_locals.get(code.co_varnames[0]), code.co_names)
+            for lend in self.lenders if len(self._trace.shadows.held.roots) > roots else ():
+                lend()
             if library.packages and library.packages[0] not in self.ran_jax_code:
                 if "jax" in unlisted.imported_by(namespace):
                     self.ran_jax_code.add(library.packages[0])
@@ -104,9 +123,10 @@ class Watch:
 
     def _note_globals(self, namespace: dict[str, Any], names: tuple[str, ...]) -> None:
         """`names` has the attributes too, so `config.scale` is found in the module `config`."""
-        if "id" in names and "id" not in namespace:
-            namespace["id"] = identity.for_libraries
-            self._with_own_id.append(namespace)
+        if "id" in names:
+            self._replace_builtin(namespace, "id", identity.for_libraries)
+        if "isinstance" in names and any(name.endswith("Tracer") for name in names):
+            self._replace_builtin(namespace, "isinstance", value_checks.isinstance_for_libraries)
         pending, held = [namespace], self._trace.shadows.held
         for holder in pending:
             for name in names:
@@ -120,6 +140,11 @@ class Watch:
                     held.note_name(holder, name, f"{holder.get('__name__')}.{name}")
                 else:
                     held.note(value, f"{holder.get('__name__')}.{name}")
+
+    def _replace_builtin(self, namespace: dict[str, Any], name: str, function: object) -> None:
+        if name not in namespace:
+            namespace[name] = function
+            self._added_globals.append((namespace, name))
 
     def _note_class_data(self, obj: object, names: tuple[str, ...]) -> None:
         for cls in (obj if issubclass(type(obj), type) else type(obj)).__mro__:  # type: ignore[attr-defined]
@@ -137,6 +162,12 @@ def _is_data(value: object) -> bool:
 
 def _library_at(frame: FrameType) -> Library:
     return library_in(str(frame.f_globals.get("__name__")))
+
+
+def _gives_an_array(frame: FrameType) -> bool:
+    """Whether it is a call from outside JAX of one of its array functions."""
+    names = [str(f.f_globals.get("__name__")) for f in (frame, frame.f_back) if f]
+    return names[0].startswith(ARRAY_MODULES) and not names[-1].startswith("jax.")
 
 
 def _is_meant(frame: FrameType | None) -> bool:

@@ -116,6 +116,12 @@ class Frame:
                     raise Refusal(Reason.UNSUPPORTED, subject)
 
 
+def is_outside_transformations(trace: Trace) -> bool:
+    """Whether no `jit`, `vmap` or `lax` loop inside the function is around the running code."""
+    is_own = below_autodiff(current_jax_trace()) is below_autodiff(trace.region.jax_trace)
+    return is_own and not any(frame.foreign for frame in trace.calls.frames)
+
+
 def _report_exits(trace: Trace) -> None:
     """Under a library's `vmap` or `scan`, a pending exception has no output to travel through."""
     exits = list(trace.region.exits)
