@@ -17,7 +17,7 @@ from dy2st.state.unlisted import Attempt
 T = TypeVar("T")
 
 
-def with_unlisted_packages(trace: Callable[[], T]) -> T:
+def with_unlisted_packages(trace: Callable[[], T], on_refusal: Callable[[Refusal], None]) -> T:
     """If both ways are refused inside the package, the first refusal is the one to show."""
     first = Attempt(keeps_checks=True)
     try:
@@ -25,7 +25,7 @@ def with_unlisted_packages(trace: Callable[[], T]) -> T:
     except Refusal as caught:
         if not first.met:
             raise
-        refusal = caught
+        on_refusal(refusal := caught)
     second = Attempt(rewritten=set(first.met))
     while True:
         try:

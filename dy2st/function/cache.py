@@ -214,7 +214,11 @@ class Cache:
             return self._program_for_many_lengths(tracing)
         except AlwaysRaises as raises:
             site = raises.kind.traceback[-1] if raises.kind.traceback else None
-            run = self._when_raising(raises.kind.type, site or site_of(tracing.invocation.target))
+            subject = f"this line raised {raises.kind.type.__name__}"
+            doubt = Refusal(
+                Reason.LIBRARY_ERROR, subject, site or site_of(tracing.invocation.target)
+            )
+            run = self._when_raising(tracing.first_refusal or doubt)
             return EagerEntry(tracing, run, lenient=False, raises=True)
         except Refusal as refusal:
             if is_retry:  # Python would repeat what the first attempt printed.
@@ -254,8 +258,8 @@ class Cache:
         """Raise, or return how to make calls like this one."""
         raise NotImplementedError
 
-    def _when_raising(self, kind: type, site: Site | None) -> Run:
-        """The same for a call that ends in an exception on every path."""
+    def _when_raising(self, refusal: Refusal) -> Run:
+        """The same if it raises on every path. `refusal` is the cause if eager mode does not."""
         raise NotImplementedError
 
     def _when_left_to_python(self, key: object, text: str, site: Site | None) -> None:

@@ -59,12 +59,11 @@ class FunctionCache(Cache):
         entry.call = Shortcut(entry, tracing, self)
         return entry
 
-    def _when_raising(self, kind: type, site: Site | None) -> Run:
+    def _when_raising(self, refusal: Refusal) -> Run:
         """Python raises it best, with the real frames. If it does not, tracing was at fault."""
 
         def run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             result = target(*args, **kwargs)
-            refusal = Refusal(Reason.LIBRARY_ERROR, f"this line raised {kind.__name__}", site)
             self.eager_calls += 1
             if self.options.full_graph:
                 raise ConversionError(f"{self.name}: {refusal}\nThis call has run in Python.")

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from dy2st.errors import Refusal, Site
+from dy2st.errors import Refusal
 from dy2st.function import race, writes
 from dy2st.function.cache import Cache
 from dy2st.function.programs import EagerEntry, Entry, Options, Program
@@ -94,5 +94,5 @@ class PieceCache(Cache):
     def _when_refused(self, refusal: Refusal) -> NoReturn:
         raise LeftToPython(refusal=refusal)
 
-    def _when_raising(self, kind: type, site: Site | None) -> Any:
+    def _when_raising(self, refusal: Refusal) -> Any:
         return self._idle

@@ -92,11 +92,16 @@ class Tracing:
     """Whether a call that raises on every path is left to Python, even with `full_graph`."""
     trace: Trace = field(init=False)
     arguments: dict[str, Source] = field(default_factory=dict)
+    first_refusal: Refusal | None = None
+    """Why it went on to rewrite a package, if it did."""
 
     def run(self, finish: Finish[T]) -> tuple[Graph, T]:
         """`finish` is given the exits, the default one last. It returns the graph's outputs, and
         whatever else it has worked out."""
-        return with_unlisted_packages(lambda: self._checked_attempt(finish))
+        return with_unlisted_packages(lambda: self._checked_attempt(finish), self._note_refusal)
+
+    def _note_refusal(self, refusal: Refusal) -> None:
+        self.first_refusal = refusal.detached()
 
     def _checked_attempt(self, finish: Finish[T]) -> tuple[Graph, T]:
         """If a library took numbers from a counter, a second trace shows whether they matter."""

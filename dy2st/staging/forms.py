@@ -106,6 +106,8 @@ class FormBuilder:
     def array(self, array: Any) -> Form:
         if not isinstance(array, Tracer):
             return Constant(array)
+        if isinstance(jax.typeof(array), jax.ref.AbstractRef) and id(array) not in self._forwarded:
+            raise Refusal(Reason.UNSUPPORTED, "handing out a jax.Ref made inside")
         is_as_given = any(map(self.trace.sizes.is_callers, array.shape))
         if id(array) in self._forwarded or not is_bounded(array.shape) or is_as_given:
             return self._forwarded.get(id(array)) or Output(array)

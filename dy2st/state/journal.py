@@ -63,6 +63,8 @@ class Journal:
         self._copies_with_finalizers: list[object] = []
         self._iterators: dict[int, None] = {}
         self._frozen: dict[int, object] = {}
+        self.unwritable: dict[int, tuple[object, str]] = {}
+        """By id, each object whose change the trace could not follow, and what to call it."""
         self.taken_out: set[int] = set()
         """The ids of the frozen objects that were put together from a buffer, and so are copies."""
         self._tags: dict[Hashable, tuple[int, object]] = {}
@@ -174,9 +176,14 @@ class Journal:
         key = (type(value), value) if type(value) in (str, bytes) else id(value)
         return self._tags.setdefault(key, (len(self._tags), value))[0]
 
+    def check_writable(self, obj: object) -> None:
+        if id(obj) in self.unwritable:
+            raise Refusal(Reason.UNSUPPORTED, f"writing to {self.unwritable[id(obj)][1]}")
+
     def before_write(self, obj: Any) -> None:
         self.check(obj)
         self.need_original(obj, CHANGES_ITS_ITEMS)
+        self.check_writable(obj)
         if id(obj) in self._frozen:
             subject = f"{describe(obj)} in a list that arrays grow or reorder"
             raise Refusal(Reason.UNCERTAIN_ALIAS, subject)
@@ -206,6 +213,8 @@ class Journal:
         kept, replaced = list(kept), list(replaced)
         if any(id(obj) in self._frozen for obj in (*kept, *replaced)):
             self.freeze(copy)
+        for obj in (obj for obj in (*kept, *replaced) if id(obj) in self.unwritable):
+            self.unwritable[id(copy)] = copy, self.unwritable[id(obj)][1]
         if any(id(obj) in self.taken_out for obj in (*kept, *replaced)):
             self.taken_out.add(id(copy))
         for obj in (obj for obj in kept if id(obj) in self.put_off):

@@ -32,13 +32,14 @@ def count_calls(obj, x):
     return x * (obj.calls if isinstance(obj.calls, int) else -1)
 
 def with_context(f, x):
-    stack.append(f)
+    stack.append({})
     try:
         return f(x)
     finally:
         stack.pop()
 
 def depth(x):
+    stack[-1]["seen"] = x
     return x * len(stack)
 
 def first(obj):
@@ -126,18 +127,17 @@ def test_retracing_under_full_graph_warns_once(install, monkeypatch):
     assert len(caught) == 1 and f.trace_count == 7
 
 
-def test_a_stack_of_contexts_is_first_met_in_a_loop(install):
-    def scenario(static):
-        package = install(SOURCE)
+def test_a_stack_of_contexts_is_first_met_in_a_rolled_loop(install):
+    package = install(SOURCE)
 
-        def f(x):
-            for _ in range(20):
-                x = x + package.with_context(lambda x: package.depth(x) / 8, x)
-            return x
+    @dy2st.to_static(full_graph=True)
+    def f(x):
+        for _ in range(20):
+            x = x + package.with_context(lambda x: package.depth(x), x)
+        return x
 
-        return static(f)(jnp.array(1.0)), package.stack
-
-    check_compiles(scenario)
+    assert f(jnp.array(1.0)) == 2**20 and not package.stack
+    assert "unrolled" not in f.explain()
 
 
 def test_an_object_of_a_package_holds_one_of_two_values(install):
@@ -153,3 +153,10 @@ def test_an_object_of_a_package_holds_one_of_two_values(install):
         return f(jnp.array(1.0)), f(jnp.array(-1.0))
 
     check_compiles(scenario)
+
+
+def test_a_refusal_names_no_class_of_a_stand_in(install):
+    source = "import jax, sys\nclass First:\n    def __init__(self, x):\n"
+    package = install(source + "        sys._getframe()\n        self.x = x[0]\n")
+    with pytest.raises(dy2st.ConversionError, match="a value that arrays decide"):
+        dy2st.to_static(lambda x: package.First(f"{x}"), full_graph=True)(jnp.array(1.0))

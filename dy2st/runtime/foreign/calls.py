@@ -41,7 +41,7 @@ def call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
         return result
     if type(function) is FunctionType and args and hasattr(function, "registry"):
         return operations.call(_variant(trace, function, args[0]), args, kwargs)
-    if not purity.is_pure(function):
+    if not purity.is_pure(function) or _registers_outside(trace, function):
         raise Refusal(Reason.IMPURE_CALL, describe(function))
     if (result := operations.call_with(function, args, kwargs)) is not DECLINED:
         return result
@@ -49,6 +49,12 @@ def call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
     is_boxed = args and is_method_or_object(function) and record.wraps_stand_in(args[0])
     numeric = purity.takes_arrays(function) and not is_boxed
     return library.call_library(trace, function, args, kwargs, numeric)
+
+
+def _registers_outside(trace: Trace, function: object) -> bool:
+    """Whether it adds a variant to a `functools.singledispatch` function of the caller's."""
+    name = function.__code__.co_qualname if type(function) is FunctionType else ""
+    return name == "singledispatch.<locals>.register" and trace.shadows.is_outside(function)
 
 
 def _variant(trace: Trace, function: FunctionType, argument: object) -> object:

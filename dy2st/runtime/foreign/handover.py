@@ -339,6 +339,10 @@ class Handover:
                 adapter.write(obj, contents)
         return changes
 
+    def before_callback(self) -> None:
+        if self._surroundings:
+            self._surroundings.note_births()
+
     def take_result(self, value: Any) -> Any:
         """What a converted callback returns."""
         self._seen.clear()
@@ -399,6 +403,9 @@ class Routed(provenance.Detour):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return callee(self.__wrapped__)(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "__wrapped__"), name)

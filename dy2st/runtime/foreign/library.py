@@ -2,17 +2,19 @@
 
 import functools
 import operator
+import traceback
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, nullcontext
 from typing import Any, NamedTuple
 
 import jax
 
-from dy2st.errors import Advice, Reason, Refusal
+from dy2st.errors import Advice, Reason, Refusal, Site, call_from
 from dy2st.ir.jax_compat import TRACER_ERRORS
 from dy2st.ir.sizes.cases import Case, Renaming
 from dy2st.ir.sizes.reshapes import checking_reshapes
 from dy2st.ir.sizes.size import Question, collecting_doubts
+from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.foreign import sized_calls
 from dy2st.runtime.foreign.handed_back import with_originals
 from dy2st.runtime.foreign.handover import Handover, HeldChoice, Holder, Routed
@@ -27,10 +29,12 @@ from dy2st.staging.raised import check_genuine
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.call_values import ExactPerCall, Pin
-from dy2st.state.provenance import describe, library_of
+from dy2st.state.provenance import describe, library_of, module_of
 from dy2st.values.operations import DECLINED, Args, Kwargs, active
 
 MAX_OPERATIONS = 200_000
+_NAME_THEIR_CALLER = ("collections", "enum", "typing")
+"""A class that one of these modules makes takes its `__module__` from the calling frame."""
 
 
 def call_library(
@@ -167,6 +171,8 @@ def invoke(
     kwargs: dict[str, Any],
     statics: Mapping[int, StaticArgument] | None = None,
 ) -> Any:
+    if function is type or module_of(function) in _NAME_THEIR_CALLER:
+        return _from_the_users_module(functools.partial(function, *args, **kwargs))
     if statics is None:
         return function(*args, **kwargs)
 
@@ -179,6 +185,14 @@ def invoke(
         for static in (static for static in statics.values() if static.changes):
             stack.enter_context(static.showing_changes())
         return function(*map(real, args), **{name: real(arg) for name, arg in kwargs.items()})
+
+
+def _from_the_users_module(call: Callable[[], Any]) -> Any:
+    frames = (frame for frame, _ in traceback.walk_stack(None) if is_rewritten(frame.f_code))
+    if (frame := next(frames, None)) is None:
+        return call()
+    site = Site(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return call_from(site, frame.f_globals, call)
 
 
 def _explain(

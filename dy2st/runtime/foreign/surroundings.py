@@ -151,6 +151,11 @@ class Surroundings:
         ):
             subject = f"{describe(self._function)}, which assigns a global on only some paths,"
             raise Refusal(Reason.OPAQUE_OBJECT, subject)
+        self.note_births()
+
+    def note_births(self) -> None:
+        """What it has put on its stacks is new, so no branch or loop around it need carry that."""
+        trace = self._trace
         for obj, contents in self._lent.values():
             if not same_contents(now := trace.journal.read(obj), contents):
                 for key, part in now.items():

@@ -10,6 +10,7 @@ from typing import Any
 
 from dy2st.ir.jax_compat import Tracer
 from dy2st.staging.trace import Trace
+from dy2st.values.protocol import StandIn
 
 
 @contextmanager
@@ -34,7 +35,14 @@ def shows_a_tracer(trace: Trace, value: object) -> bool:
 
 
 def without_tracers(trace: Trace, text: str) -> str:
-    """A library's message, fit for the user, who has never seen a tracer."""
+    """A library's message, fit for the user, who has never seen a tracer or a stand-in."""
     for shown in sorted(trace.calls.tracer_texts, key=len, reverse=True):
         text = text.replace(shown, "<an array>")
+    for name in _names_of(StandIn):
+        text = text.replace(f"'{name}' object", "a value that arrays decide")
     return text
+
+
+def _names_of(kind: type) -> list[str]:
+    subclasses: list[type] = kind.__subclasses__()
+    return [kind.__name__, *(name for sub in subclasses for name in _names_of(sub))]

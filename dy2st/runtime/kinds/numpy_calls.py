@@ -116,6 +116,9 @@ def _call(trace: Trace, function: Function, args: Args, kwargs: Kwargs, operands
         with _without_draws(function):
             result = _Call(trace, function, args, kwargs, operands, tuple(given), options).result()
     except Exception as error:
+        for array, _ in operands.arrays.values() if "read-only" in str(error) else ():
+            for shown in _with_bases(array):
+                trace.journal.check_writable(shown)
         trace.errors.from_libraries[id(error)] = error
         raise
     if isinstance(result, NumpyBuffer) and _is_on_a_buffer(result.data, [*args, *kwargs.values()]):
@@ -123,6 +126,10 @@ def _call(trace: Trace, function: Function, args: Args, kwargs: Kwargs, operands
     if operands.instances:
         return as_instances(trace, operands.instances, (function, args, kwargs), result)
     return result
+
+
+def _with_bases(array: NumpyArray) -> list[NumpyArray]:
+    return [array, *_with_bases(array.base)] if isinstance(array, NumpyView) else [array]
 
 
 def _is_on_a_buffer(data: object, arguments: list[Any]) -> bool:
@@ -205,7 +212,18 @@ class _Call:
             if isinstance(array, NumpyBuffer) and after is not array.data and after is not None:
                 if (after := after.astype(array.data.dtype)).tobytes() != array.data.tobytes():
                     store(self.trace, array, after)
+        self._note_sharing(result, made)
         return self._taken_in(result, None, made)
+
+    def _note_sharing(self, result: object, made: dict[int, Any]) -> None:
+        """An object such as a `poly1d` keeps the copy that it was given, which no write reaches."""
+        parts = getattr(result, "__dict__", {}).values() if not isinstance(result, type) else ()
+        held = [part for part in parts if isinstance(part, np.ndarray)]
+        for operand, _ in self.operands.arrays.values() if held else ():
+            array = _with_bases(operand)[-1]
+            if id(array) in made and any(np.may_share_memory(p, made[id(array)]) for p in held):
+                subject = f"an array that {describe(type(result))} has kept"
+                self.trace.journal.unwritable[id(array)] = array, subject
 
     def _staged(self) -> Any:
         self.trace.budget.operations += 1

@@ -64,8 +64,13 @@ def _broadcast_arrays(trace: Trace, _: object, /, *values: Any, subok: bool = Fa
     arrays = [_do(np.asanyarray if subok else np.asarray, value) for value in values]
     shapes = [operations.get_attribute(array, "shape") for array in arrays]
     shape = _do(np.broadcast_shapes, *shapes)
-    pairs = zip(arrays, shapes, strict=True)
-    return tuple(a if own == shape else _do(np.broadcast_to, a, shape) for a, own in pairs)
+
+    def stretched(array: Any) -> Any:
+        view = _do(np.broadcast_to, array, shape)  # Unlike NumPy's own result, it is read-only.
+        trace.journal.unwritable[id(view)] = view, "a result of numpy.broadcast_arrays()"
+        return view
+
+    return tuple(a if own == shape else stretched(a) for a, own in zip(arrays, shapes, strict=True))
 
 
 @_composite(np.ix_)

@@ -27,7 +27,7 @@ from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.callables import cell_value, set_cell
 from dy2st.state.adapters.instances import instance_dict
-from dy2st.state.provenance import describe, is_users, library_of, package_of
+from dy2st.state.provenance import Detour, describe, is_users, library_of, package_of
 from dy2st.state.reads import compares_by_value
 from dy2st.values import operations
 from dy2st.values.choices import Choice
@@ -97,6 +97,7 @@ def object_attribute(trace: Trace, obj: Any, name: str) -> Any:
         if name == "__dict__" and value is not obj and not isinstance(obj, _CALLABLES):
             journal.need_original(obj)
             journal.owners[id(value)] = obj
+        value = value.__wrapped__ if isinstance(value, Detour) else value  # A partial's `func`.
         return variables.bound(trace, value, from_class)
     if _comes_first(entry):
         return bind(trace, entry, obj, cls)

@@ -105,6 +105,15 @@ class IndexedIterator(Iterator[Any]):
         """For `isinstance` and `match`."""
         return self.eager_type
 
+    def __repr__(self) -> str:
+        cls, indexed = self.eager_type, self.indexed
+        if cls is not itertools.count:
+            name = f"{cls.__module__}.{cls.__name__}".removeprefix("builtins.")
+            return f"<{name} object at {id(self):#x}>"
+        if self.running or not isinstance(indexed, Range):
+            raise Refusal(Reason.UNSUPPORTED, "showing an itertools.count that has advanced")
+        return repr(itertools.count(indexed.start, indexed.step))
+
     def __next__(self) -> Any:
         if trace := current():  # A wrapper such as `islice` calls this past the runtime.
             trace.journal.check(self)

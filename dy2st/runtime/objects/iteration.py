@@ -18,6 +18,7 @@ from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import describe
 from dy2st.state.reads import compares_by_value
 from dy2st.values import operations
+from dy2st.values.choices import Choice
 from dy2st.values.lazy import force
 from dy2st.values.operations import Rank
 from dy2st.values.plain import PLAIN, UNBOUND
@@ -122,6 +123,9 @@ def next_item(trace: Trace, iterator: Any) -> Any:
         return _certainly(trace, StopIteration, lambda: operations.call(method, (), {}))
     if isinstance(iterator, Iterator):
         advance(trace, iterator, "an iterator")
+    elif isinstance(iterator, StandIn):  # An array's `flat`, or one of several iterators.
+        if isinstance(iterator, Choice) or hasattr(iterator.eager_type, "__next__"):
+            iterator = iterator.concrete()
     # A generator's own `try` is Python's, and would not see an exception that is only pending.
     catches = isinstance(iterator, GeneratorType) and "Escape" in iterator.gi_code.co_names
     return force(_certainly(trace, Exception if catches else StopIteration, lambda: next(iterator)))

@@ -45,6 +45,7 @@ class Frame:
         for cell in self.shared:
             trace.journal.protect(cell)
         if trace.calls.handover:
+            trace.calls.handover.before_callback()
             for cell in self.own:
                 value = with_free_sizes(trace.calls.handover.passed_on(cell_value(cell)))
                 set_cell(cell, value)
