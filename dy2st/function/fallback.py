@@ -4,10 +4,9 @@ from typing import Any
 
 from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
 from dy2st.function import race
-from dy2st.function.cache import Cache, Run, logger
+from dy2st.function.cache import MAX_PROGRAMS, Cache, Run, logger
 from dy2st.function.pieces import MOST_REGIONS
 from dy2st.function.programs import Entry, Options, Program
-from dy2st.function.retracing import Retracing
 from dy2st.function.shortcut import Shortcut
 from dy2st.function.splitting import Splitter
 from dy2st.function.tracing import Tracing
@@ -79,7 +78,8 @@ class FunctionCache(Cache):
                 f"{self._retracing.cause}. Each takes a compilation. "
                 "Keep that value fixed, or pass it as an array."
             )
-            self._warn_once(Retracing, UserWarning, text, self._site)
+            # With the key of a full cache, which would only say the same again.
+            self._warn_once(MAX_PROGRAMS, UserWarning, text, self._site)
 
     def _may_settle(self) -> bool:
         return self.options == Options(self.options.input_spec) and runs_now()
