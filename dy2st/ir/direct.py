@@ -6,12 +6,13 @@ do not slow its dispatch.
 """
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
-from dy2st.ir import interrupts, jaxprs, paths, xla_options
+from dy2st.ir import interrupts, jaxprs, paths
 from dy2st.ir.arrays import item_of
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager
@@ -26,6 +27,9 @@ from dy2st.ir.primitives.host_call import keeps_order_on_one_device
 from dy2st.ir.primitives.host_function import host_function_p
 
 Program = Callable[..., list[Any]]
+_LLVM_LEVEL = "xla_backend_optimization_level"
+_EFFORTS = {"jax_disable_most_optimizations": False, "jax_optimization_level": "UNKNOWN"}
+"""The user's other ways to choose a level, with their defaults."""
 
 
 def fastest(
@@ -51,7 +55,7 @@ def fastest(
     if not (is_awaited or borrows or has_control or searches or cpu):
         return general
 
-    jit = functools.partial(jit, compiler_options=xla_options.for_cpu() if is_on_cpu else None)
+    jit = functools.partial(jit, compiler_options=_compiler_options() if is_on_cpu else None)
 
     def compiled(jaxpr: jaxprs.Jaxpr) -> Program:
         form = Graph(jaxpr, graph.constants)
@@ -72,6 +76,17 @@ def fastest(
     direct = functools.partial(_to_its_end, direct) if borrows else direct
     direct = functools.partial(_on_device, cpu, direct) if cpu else direct
     return lambda *inputs: direct(*inputs) if is_eager() else general(*inputs)
+
+
+def _compiler_options() -> dict[str, int] | None:
+    """LLVM's higher levels take a quarter of XLA's time, and leave its loops no faster.
+
+    Vectors of 512 bits would be faster, but with them JAX 0.10.2 gets `atan` wrong.
+    """
+    is_chosen = _LLVM_LEVEL in os.environ.get("XLA_FLAGS", "") or any(
+        jax.config.values.get(name, default) != default for name, default in _EFFORTS.items()
+    )
+    return None if is_chosen else {_LLVM_LEVEL: 1}
 
 
 def _to_its_end(program: Program, *inputs: Any) -> list[Any]:

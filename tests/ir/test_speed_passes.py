@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+import dy2st
 from dy2st.ir import control, direct, jaxprs, passes, widths
 from dy2st.ir.arrays import spec
 from dy2st.ir.graph import Graph
@@ -231,6 +232,19 @@ def test_a_kernel_takes_in_the_tiny_operations_around_its_loop():
     graph = Graph.trace(function, jax.typeof(floats(5)))
     outside = [e.primitive.name for e in passes.finished(graph.jaxpr, Use.RUN_ON_CPU).eqns]
     assert {"div", "reduce_sum", "sub"} <= {*names_left(function, floats(5))} - {*outside}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_options_of_a_direct_call_keep_the_values_of_functions(dtype):
+    names = "arctan arcsin arccos tan sin cos exp log log1p expm1 tanh sinh cosh cbrt".split()
+    functions = [getattr(np, name) for name in names]
+
+    def tabulate(x):
+        return [function(x) for function in functions] if x[0] > 0 else [x] * len(functions)
+
+    x = np.linspace(0.1, 0.9, 1000, dtype=dtype)
+    found = dy2st.to_static(tabulate, full_graph=True)(x)
+    np.testing.assert_allclose(found, tabulate(x), rtol=32 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("flags, level", [("", 1), ("--xla_backend_optimization_level=3", None)])
