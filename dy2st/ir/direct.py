@@ -17,7 +17,7 @@ from dy2st.ir.arrays import item_of
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager
 from dy2st.ir.passes import Use
-from dy2st.ir.passes.hot_spots import is_long_search
+from dy2st.ir.passes.hot_spots import is_long
 from dy2st.ir.passes.kernels import LOOPS
 from dy2st.ir.passes.lent_inputs import Lent, with_loans
 from dy2st.ir.passes.optimistic import gains_from_optimism, optimistic
@@ -51,8 +51,8 @@ def fastest(
     is_on_cpu = bool(cpu) or jax.default_backend() == "cpu"
     is_awaited = is_on_cpu and keeps_order_on_one_device(graph.jaxpr)
     has_control = any(e.primitive.name in LOOPS or paths.is_mark(e) for e in body)
-    searches = is_on_cpu and any(map(is_long_search, body))
-    if not (is_awaited or borrows or has_control or searches or cpu):
+    has_long_work = is_on_cpu and any(map(is_long, body))
+    if not (is_awaited or borrows or has_control or has_long_work or cpu):
         return general
 
     jit = functools.partial(jit, compiler_options=_compiler_options() if is_on_cpu else None)

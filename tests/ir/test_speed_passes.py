@@ -256,3 +256,17 @@ def test_the_users_own_level_of_optimization_is_kept(monkeypatch, flags, level):
     direct.fastest(graph, jit, jax.jit(graph), donates=False)
     options = jit.call_args.kwargs["compiler_options"] or {}
     assert options.get("xla_backend_optimization_level") == level
+
+
+@on_the_cpu
+def test_a_sine_is_computed_once_for_all_its_uses():
+    def rotations(angles):
+        sines = jnp.sin(angles)
+        return [sines * angles[:, None], sines + 1, 2 / sines]
+
+    x = jnp.linspace(1, 2, 100)
+    graph = Graph.trace(rotations, jax.typeof(x))
+    program = jax.jit(lambda x: graph(x, use=Use.RUN_ON_CPU)).lower(x).compile()
+    assert program.as_text().count(" sine(") == 1
+    for found, expected in zip(program(x), rotations(x), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-6)

@@ -25,6 +25,7 @@ from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.selects import select_arms, select_masked_arms
 from dy2st.ir.passes.short_reductions import unroll_short_reductions
 from dy2st.ir.passes.signed_zeros import keep_added_zeros
+from dy2st.ir.passes.sines import as_stored_sine
 from dy2st.ir.passes.small_algebra import expand_small_algebra
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
 from dy2st.ir.passes.vectorizing import vectorize_for_gradients, vectorize_trips
@@ -67,6 +68,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (unroll_short_reductions, Use.RUN_ON_CPU),
     (in_hot_spots(as_packed_sort), Use.RUN_ON_CPU),
     (in_hot_spots(as_extreme_in_lanes), Use.RUN_ON_CPU),
+    (in_hot_spots(as_stored_sine), Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
     (keep_added_zeros, _ALWAYS),

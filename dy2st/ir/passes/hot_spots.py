@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.kernels import LOOPS
+from dy2st.ir.passes.sines import SINES
 from dy2st.ir.rewriting import Builder, Pass, Rule, everywhere, rewrite
 
-_SEARCHES = frozenset(("argmax", "argmin", "sort"))
-_LONG = 2**12
+_LONG = dict.fromkeys(("argmax", "argmin", "sort"), 2**12) | dict.fromkeys(SINES, 2**6)
 
 
-def is_long_search(equation: Equation) -> bool:
-    return equation.primitive.name in _SEARCHES and jaxprs.size_of(equation.invars[0]) >= _LONG
+def is_long(equation: Equation) -> bool:
+    shortest = _LONG.get(equation.primitive.name)
+    return shortest is not None and jaxprs.size_of(equation.invars[0]) >= shortest
 
 
 def in_hot_spots(rule: Rule) -> Pass:
@@ -25,7 +26,7 @@ def in_hot_spots(rule: Rule) -> Pass:
     within_loops = everywhere(inside)
 
     def outside(builder: Builder, equation: Equation) -> Sequence[Atom] | None:
-        if is_long_search(equation):
+        if is_long(equation):
             return inside(builder, equation)
         is_loop = equation.primitive.name in LOOPS
         return builder.descend(equation, within_loops if is_loop else apply)
