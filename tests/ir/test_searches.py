@@ -47,16 +47,14 @@ def check(function, shape, dtype):
     return list(jaxprs.equations(passes.finished(graph.jaxpr, passes.Use.RUN_ON_CPU)))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
 @pytest.mark.parametrize("shape, axis", [((33,), 0), ((64, 3), 0), ((2, 70), 1)])
 def test_sorts(shape, axis, dtype):
     def sorts(x):
         return [jnp.sort(x, axis), jnp.argsort(x, axis), jnp.argsort(x, axis, descending=True)]
 
-    keys = [
-        e.invars[0].aval.dtype for e in check(sorts, shape, dtype) if e.primitive.name == "sort"
-    ]
-    assert keys.count(np.int64) == (2 if dtype is np.int32 else 3)
+    made = [e.invars for e in check(sorts, shape, dtype) if e.primitive.name == "sort"]
+    assert sum(keys.aval.dtype.kind == "i" and not others for keys, *others in made) == 3
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])

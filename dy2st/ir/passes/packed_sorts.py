@@ -1,8 +1,8 @@
 """A sort by one key, as a sort of integers that hold the key above the item's place.
 
 On the CPU, XLA sorts one array of integers several times as fast as anything else, for which it
-calls a function to compare each pair. A 64-bit key has to give up its last bits. So that result is
-checked, and if those bits mattered the sort is made again as it was written.
+calls a function to compare each pair. A 64-bit float has to give up its last bits, and an integer
+its first. So that result is checked, and if those bits mattered the sort is made as it was written.
 """
 
 import functools
@@ -18,7 +18,7 @@ from dy2st.ir.primitives.fence import stored
 from dy2st.ir.rewriting import Builder
 
 _SHORTEST = 32
-_KEYS = frozenset(map(np.dtype, ("int32", "float32", "float64")))
+_KEYS = frozenset(map(np.dtype, ("int32", "int64", "float32", "float64")))
 
 
 def _ranks(keys: Any) -> Any:
@@ -31,16 +31,16 @@ def _ranks(keys: Any) -> Any:
     return lax.select(keys != keys, largest, lax.select(keys == 0, lax.full_like(bits, 0), ranks))
 
 
-def _order(ranks: Any, axis: int) -> Any:
-    low_bits = (1 << (ranks.shape[axis] - 1).bit_length()) - 1
-    high = ranks & ~low_bits if ranks.dtype == np.int64 else ranks.astype(np.int64) << 32
-    packed = high | lax.broadcasted_iota(np.int64, ranks.shape, axis)
-    return (lax.sort(packed, axis) & low_bits).astype(np.int32)
+def _order(keys: Any, axis: int) -> Any:
+    ranks, bits = _ranks(keys).astype(np.int64), (keys.shape[axis] - 1).bit_length()
+    high = (ranks >> bits if keys.dtype == np.float64 else ranks) << bits
+    packed = high | lax.broadcasted_iota(np.int64, keys.shape, axis)
+    return (lax.sort(packed, axis) & (2**bits - 1)).astype(np.int32)
 
 
 def _sorted(axis: int, keys: Any, *others: Any) -> list[Any]:
     arrays = stored(keys), *others
-    order = widths.compute(_order, _ranks(arrays[0]), axis)
+    order = widths.compute(_order, arrays[0], axis)
     results = [jnp.take_along_axis(x, order, axis, "promise_in_bounds") for x in arrays]
     if keys.dtype.itemsize == 4:
         return results

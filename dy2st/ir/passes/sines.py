@@ -8,7 +8,7 @@ from dy2st.ir.jaxprs import Atom, Equation, size_of
 from dy2st.ir.primitives.fence import fence_p
 from dy2st.ir.rewriting import Builder
 
-SINES = frozenset(("sin", "cos", "atan"))
+SINES = frozenset(("sin", "cos", "tan", "atan"))
 _FEWEST = 4
 
 
