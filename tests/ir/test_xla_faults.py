@@ -10,11 +10,19 @@ from tests.modes import check_compiles
 
 TENS = jnp.arange(9) * 10
 POINTS = np.random.default_rng(0).normal(size=(40_000, 3))
+ONE_NAN = np.where(np.arange(90_000) == 35_000, np.nan, 1.0).reshape(300, 300)
 
 
 def pooled_after_a_crop(x):
     cropped = lax.pad(x, 0, [(0, 0, 1), (-1, 0, 0)])
     return lax.reduce_window(cropped, 0, lax.add, (1, 2), (1, 1), ((0, 0), (1, 0)))
+
+
+def row_maxima(x):
+    maxima = jnp.zeros(len(x))
+    for i in range(len(x)):
+        maxima = maxima.at[i].set(jnp.tanh(x[i]).max())
+    return maxima
 
 
 def lengths(points, turn):
@@ -29,9 +37,19 @@ def lengths(points, turn):
         (lambda x, at: jax.jit(lambda y: y[at])(jnp.roll(x, at)), (TENS, jnp.array(11))),
         (pooled_after_a_crop, (jnp.array([[669, -763]]),)),
         (lambda x: (jnp.log(jnp.exp(x)), jnp.sqrt(x * x)), (jnp.array([89.0, -200.0, 1e30]),)),
+        (lambda x: (x.max(), x.min(0), x.argmin(), np.maximum(x, 0).sum()), (ONE_NAN,)),
+        (lambda x: (jnp.maximum(x.sum(1), 0), (jax.nn.relu(x) ** 2).mean()), (jnp.array(ONE_NAN),)),
+        (row_maxima, (jnp.array(ONE_NAN),)),
         (lengths, (POINTS, np.eye(3) * 2)),
         (lengths, (jnp.array(POINTS), jnp.eye(3) * 2)),
     ],
 )
 def test_they_give_eager_modes_values(function, args):
     check_compiles(lambda static: static(function)(*args))
+
+
+def test_keeping_nans_leaves_gradients_as_they_are():
+    def loss(x):
+        return (jnp.maximum(x, 0) ** 2).mean() + x.max() + jnp.minimum(x, 0.5).min(0).sum()
+
+    check_compiles(lambda static: jax.grad(static(loss))(jnp.array(POINTS[:2000]).round(1)))

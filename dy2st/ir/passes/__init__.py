@@ -15,6 +15,7 @@ from dy2st.ir.passes.in_place import read_before_writing
 from dy2st.ir.passes.kernels import fuse_small_loops
 from dy2st.ir.passes.lent_inputs import read_loans_in_place
 from dy2st.ir.passes.loop_lowering import lower_loops, lower_loops_to_run
+from dy2st.ir.passes.lost_nans import keep_nans
 from dy2st.ir.passes.moved_items import finish_moved_items
 from dy2st.ir.passes.nested_slices import read_from_the_source
 from dy2st.ir.passes.packed_sorts import as_packed_sort
@@ -73,6 +74,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
     (keep_added_zeros, _ALWAYS),
     (avoid_faults, _ALWAYS),
+    (keep_nans, _ALWAYS),
     (finish_moved_items, _ALWAYS),
     (read_before_writing, Use.RUN_ON_CPU),
     (fuse_small_loops, Use.RUN_ON_CPU),

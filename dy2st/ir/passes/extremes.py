@@ -65,8 +65,8 @@ def as_extreme_in_lanes(builder: Builder, equation: Equation) -> list[Atom] | No
     if not is_long or array.aval.dtype not in _DTYPES:
         return None
     first, last = min(axes), max(axes)
-    if name in _PLACES:
+    if name in _PLACES and result.aval.dtype.itemsize >= 4:
         return builder.replace(equation, functools.partial(_first_place, _PLACES[name], first))
-    if size_of(array) <= MAX_REDUCED and last - first < len(axes):
+    if name in _PLAIN and size_of(array) <= MAX_REDUCED and last - first < len(axes):
         return builder.replace(equation, functools.partial(_extreme, _PLAIN[name], first, last))
     return None
