@@ -149,9 +149,32 @@ def with_inner(equation: Equation, change: Callable[[Jaxpr], Jaxpr]) -> Equation
 
     if not any(map(_holds_jaxprs, equation.params.values())):
         return equation
+    if equation.primitive.name == "shard_map":
+        change = functools.partial(_as_each_shard, equation, change)
     params = {name: changed(value) for name, value in equation.params.items()}
     is_same = _are_same(params.values(), equation.params.values())
     return equation if is_same else equation.replace(params=params)
+
+
+def _as_each_shard(equation: Equation, change: Callable[[Jaxpr], Jaxpr], body: Jaxpr) -> Jaxpr:
+    """Only under a `shard_map` does JAX type new operations by the axes along which they vary."""
+    params, changed = equation.params, []
+
+    def shard() -> list[Any]:
+        changed.append(change(body))
+        return []
+
+    mapped = jax.shard_map(
+        shard,
+        mesh=params["mesh"],
+        in_specs=(),
+        out_specs=[],
+        axis_names=params["newly_manual_axes"],
+        check_vma=params["check_vma"],
+    )
+    with equation.ctx.manager:
+        record(mapped, [])
+    return changed[0]
 
 
 def _holds_jaxprs(value: object) -> bool:

@@ -137,6 +137,23 @@ def test_shard_map_inside_with_a_gradient(static):
     return static(loss)(jnp.asarray(ROWS)), jax.grad(static(loss))(jnp.asarray(ROWS))
 
 
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_what_the_passes_write_inside_a_shard_map_varies_too(kind):
+    def shard(x):
+        whole, total = x.astype(int), 0.0
+        for i in range(40):
+            total += x[i] * (whole[i] % 2)
+        loss = jnp.maximum(x, 0).mean() + x.max() + jnp.sort(x + 0.0)[whole[0] // 4] + total
+        return jax.lax.pmean(loss, "data")
+
+    def sharded(x):
+        return jax.shard_map(shard, mesh=mesh(4, kind), in_specs=P("data"), out_specs=P())(x)
+
+    x = jax.device_put(jnp.sin(jnp.arange(20_000.0)) * 9, NamedSharding(mesh(4, kind), P("data")))
+    got = dy2st.to_static(sharded, full_graph=True)(x)
+    np.testing.assert_allclose(got, jax.jit(sharded)(x), rtol=1e-5)
+
+
 @compiles
 def test_device_put_with_a_sharding(static):
     sharding = NamedSharding(mesh(4), P("data"))
