@@ -29,6 +29,13 @@ def root(x):
         warnings.warn("negative")
     return abs(x) ** 0.5
 
+def clipped(x):
+    sys._getframe()
+    if is_concrete(x) and x < 0:
+        warnings.warn("clipped")
+        x = x * 0
+    return x + 1
+
 def whole(x):
     if is_concrete(x) and not numpy.asarray(x).item().is_integer():
         raise ValueError("not whole")
@@ -53,6 +60,15 @@ def test_a_call_that_fails_a_check_gets_the_packages_error(install):
     with pytest.warns(dy2st.FallbackWarning, match="reject a value"):
         assert f(jnp.array(-1.0)) == "not positive"
     assert "isinstance" not in vars(package)
+
+
+@pytest.mark.filterwarnings("ignore:clipped")
+def test_a_warning_that_comes_with_a_correction_is_not_left_out(install):
+    clipped = install(SOURCE).clipped
+    f = dy2st.to_static(lambda x: clipped(x))
+    assert f(jnp.array(2.0)) == 3
+    with pytest.warns(dy2st.FallbackWarning):
+        assert f(jnp.array(-2.0)) == 1
 
 
 def test_no_check_is_made_where_eager_mode_has_tracers(install):
@@ -101,6 +117,13 @@ def test_error_if_raises_though_its_result_is_unused_and_can_be_caught(static):
 
     result, *texts = each(static(f), 1.0, -1.0, 2.0)
     return result, [text.rpartition("EquinoxRuntimeError")[2] for text in texts]
+
+
+def test_an_error_whose_message_is_missing_is_still_raised():
+    f = dy2st.to_static(lambda x, i: eqx.branched_error_if(x, x < 0, i, ["first", "second"]))
+    assert f(jnp.array(1.0), jnp.array(2)) == 1
+    with pytest.warns(dy2st.FallbackWarning), pytest.raises(Exception, match="out of range"):
+        f(jnp.array(-1.0), jnp.array(2))
 
 
 def test_an_error_from_inside_a_jitted_library_call_keeps_its_type():

@@ -22,6 +22,10 @@ class Normal:
     def rescale(self, scale):
         self.scale = scale
 
+def logged(x, scale):
+    jax.debug.print("scaled")
+    return jax.lax.mul(x, x), scale
+
 def call(f, x):
     return f(x)
 
@@ -62,6 +66,16 @@ def test_a_number_that_a_package_keeps_is_still_a_number(install):
             return first, normal.array, normal.scale
 
         return described(*static(f)(jnp.array(1.0)))
+
+    check_compiles(scenario)
+
+
+def test_a_package_that_hands_a_number_back_prints_once(install):
+    def scenario(static):
+        package = install(SOURCE)
+        result = static(lambda x: package.logged(x, float(x) / 3))(jnp.array(1.0))
+        jax.effects_barrier()
+        return described(*result)
 
     check_compiles(scenario)
 

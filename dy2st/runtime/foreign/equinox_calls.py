@@ -20,6 +20,7 @@ from dy2st.runtime.foreign.library import call_library
 from dy2st.runtime.objects import text
 from dy2st.runtime.statements.frames import is_outside_transformations
 from dy2st.staging.branches import raise_if
+from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Trace
 from dy2st.state.provenance import describe, module_of
 from dy2st.state.walk import reachable
@@ -81,6 +82,7 @@ def _branched_error_if(
     which = call_library(trace, jnp.max, (index,), {})
     for number, message in enumerate(messages):
         raise_if(trace, fails & (which == number), functools.partial(make, message))
+    redo_in_python_if(trace, fails, "asks Equinox for a message that it does not have")
     return result
 
 

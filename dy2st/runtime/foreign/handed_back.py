@@ -2,7 +2,7 @@
 
 A library that computes gets a tracer for such a value. If that very tracer comes back, the library
 either kept the value as it was or converted it: in a trace `jnp.asarray` returns its operand too.
-So the call is made once more, eagerly on made-up values, and the two outcomes are compared.
+So the call is made once more, on a made-up number or NumPy array, and the outcomes are compared.
 """
 
 import warnings
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from dy2st.ir import jaxprs
 from dy2st.runtime.foreign.handover import Handover
 from dy2st.runtime.foreign.surroundings import acting_library, libraries_behind
 from dy2st.runtime.foreign.watch import current_watch
@@ -90,10 +91,22 @@ def _eager_outcome(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> _
         call = probes.example(trace, (function, args, kwargs), fill, examples)
         try:
             with _leaving_no_mark(trace, is_watched), probes.eagerly():
-                return _Outcome((call[0](*call[1], **call[2]), *call), examples)
+                return _Outcome((_without_running(*call), *call), examples)
         except Exception:
             continue
     return None
+
+
+def _without_running(function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """JAX's operations are only recorded. On made-up values they might print, or never end."""
+    results = []
+
+    def call() -> list[Any]:
+        results.append(function(*args, **kwargs))
+        return []
+
+    jaxprs.record(call, [])
+    return results[0]
 
 
 @contextmanager

@@ -12,6 +12,7 @@ If the package does anything else with such a value, the function is traced agai
 
 import dis
 import functools
+import itertools
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
@@ -143,10 +144,19 @@ def _ends_of_branch(code: CodeType, offset: int) -> dict[bool, str]:
 
 
 def _end_of_block(code: CodeType, start: int) -> str | None:
-    for step in (step for step in _steps(code) if step.offset >= start):
-        is_shared = step.is_jump_target and step.offset > start
-        if is_shared or step.opcode in dis.hasjrel or step.opname.startswith("RETURN"):
-            return None
-        if end := _objection(step):
-            return end
-    return None
+    """A block that warns and also changes the outcome is as unfit to skip as one that raises."""
+    warns = acts = False
+    for before, step in itertools.pairwise(_steps(code)):
+        if step.offset < start:
+            continue
+        if (step.is_jump_target and step.offset > start) or step.opcode in dis.hasjrel:
+            break
+        if _objection(step) == _RAISE:
+            return _RAISE
+        warns |= _objection(step) == _WARN
+        acts |= warns and step.opname.startswith("STORE")
+        if step.opname.startswith("RETURN"):
+            value = step if step.opname == "RETURN_CONST" else before
+            acts |= not (value.opname.endswith("CONST") and value.argval is None)
+            break
+    return (_RAISE if acts else _WARN) if warns else None
