@@ -28,6 +28,7 @@ _CONTEXTS = {"flax.linen.module": "_context", "flax.nnx.bridge.module": "MODULE_
 _ACCESSORS = "List.__getitem__ List.__iter__ List.__len__ List._get_elem Dict.__getitem__".split()
 # A sentinel, a constant, and what `nnx.jit` gives, which knows itself by identity.
 _ATOMS = ("Missing", "HashableMapping", "JitWrapped")
+_MOVING_STATE = ("flax.nnx.graph", "flax.nnx.graphlib", "flax.nnx.statelib")
 
 
 class Flax(ArrayLibrary):
@@ -44,7 +45,8 @@ class Flax(ArrayLibrary):
         return is_method_or_object(function)
 
     def hands_through(self, function: object) -> bool:
-        return is_method_or_object(function) and not self.keeps_its_trace(function)
+        moves = is_method_or_object(function) or module_of(function) in _MOVING_STATE
+        return moves and not self.keeps_its_trace(function)
 
     def wraps_stand_in(self, obj: object) -> bool:
         adapter = adapter_for(obj)

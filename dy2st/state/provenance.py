@@ -135,6 +135,12 @@ def is_method_or_object(function: object) -> bool:
     return "." in function.__qualname__ and "<locals>" not in function.__qualname__
 
 
+def is_boxed(value: object) -> bool:
+    """Whether a library's object holds a NumPy array or a number, whose own rules then apply."""
+    classes = () if isinstance(value, jax.Array) else type(value).__mro__[:-1]
+    return any(library_of(cls).wraps_stand_in(value) for cls in classes)
+
+
 def describe(thing: Any) -> str:
     """A name for messages. It never runs the user's `__repr__`."""
     if isinstance(thing, jax.Array | jax.core.Tracer):

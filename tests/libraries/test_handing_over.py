@@ -8,7 +8,7 @@ import pytest
 from flax import linen, nnx
 
 import dy2st
-from tests.modes import check_compiles, compiles
+from tests.modes import check_compiles, compiles, falls_back
 
 THIRDS = np.array([1 / 3, 2 / 3])
 SOURCE = """
@@ -103,6 +103,29 @@ def test_numpy_arrays_pass_through_layers_and_variables(static):
         return *Layer().apply({"params": {"w": x}}, x), nnx.Param(x)[...], nnx.Param(x) * 2, *handed
 
     return described(*static(f)(THIRDS))
+
+
+class Statistics(nnx.Module):
+    def __init__(self):
+        self.mean = nnx.Variable(THIRDS.copy())
+
+
+@compiles
+def test_a_numpy_array_in_a_flax_variable_stays_one(static):
+    @static
+    def f(model, x):
+        nnx.update(model, jax.tree.map(lambda mean: mean / 7, nnx.state(model)))
+        nnx.clone(model).mean[...] += x
+        return -model.mean
+
+    model = Statistics()
+    return [f(model, THIRDS) for _ in range(3)], model.mean.get_value()
+
+
+@falls_back
+def test_numpy_on_a_flax_variable_leaves_it_as_it_was(static):
+    model = Statistics()
+    return static(lambda model: np.sum(model.mean))(model), model.mean.get_value()
 
 
 class Counter:

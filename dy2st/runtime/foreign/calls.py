@@ -15,7 +15,7 @@ from dy2st.runtime.objects.queries import query
 from dy2st.staging.branches import for_each_option
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters.instances import instance_dict
-from dy2st.state.provenance import describe, is_method_or_object, library_of
+from dy2st.state.provenance import describe, library_of
 from dy2st.values import operations
 from dy2st.values.choices import Choice
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
@@ -45,8 +45,7 @@ def call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
         raise Refusal(Reason.IMPURE_CALL, describe(function))
     if (result := operations.call_with(function, args, kwargs)) is not DECLINED:
         return result
-    record = library_of(function)
-    is_boxed = args and is_method_or_object(function) and record.wraps_stand_in(args[0])
+    is_boxed = args and library_of(function).wraps_stand_in(args[0])
     numeric = purity.takes_arrays(function) and not is_boxed
     return library.call_library(trace, function, args, kwargs, numeric)
 

@@ -51,7 +51,7 @@ from dy2st.staging.reshaping import buffers_behind
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.call_values import ExactPerCall, Pin
-from dy2st.state.provenance import describe, library_of
+from dy2st.state.provenance import describe, is_boxed, library_of
 from dy2st.state.walk import reachable
 from dy2st.values.choices import Choice
 from dy2st.values.deferred import Deferred
@@ -179,8 +179,13 @@ class _Call:
         others = [value for value in others_among(everything) if not is_distribution(value)]
         has_objects = any(map(adapter_for, others)) or not is_plain_function(self.function)
         # This refuses an operand whose contents cannot be tracked, such as a sparse matrix.
-        Handover(self.trace, True).give(tuple(filter(self.trace.shadows.is_outside, others)))
+        trial = Handover(self.trace, True)
+        try:
+            trial.give(tuple(filter(self.trace.shadows.is_outside, others)))
+        finally:
+            trial.take_back()
         are_sizes = not self.operands.arrays and all(isinstance(leaf, Sized) for leaf in traced)
+        are_sizes &= not any(map(is_boxed, others))
         if are_sizes and (self.function is np.prod or not self.operands.renaming.given()):
             return self._in_library()  # NumPy can add and multiply sizes as objects.
         if traced and not has_objects:

@@ -18,7 +18,7 @@ from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
-from dy2st.state.provenance import is_users, library_of
+from dy2st.state.provenance import is_boxed, is_users
 from dy2st.values import operations
 from dy2st.values.lazy import Lazy, force, same
 from dy2st.values.operations import (
@@ -77,14 +77,8 @@ def _by_their_library(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
             trace.shadows.observe_identity(operand)
         if all(has_default(type(operand), "__eq__") for operand in operands):
             return OPERATORS[symbol](left, right)
-    numeric = not _is_boxed(right if type(left) in PLAIN else left)
+    numeric = not is_boxed(right if type(left) in PLAIN else left)
     return library.call_library(trace, OPERATORS[symbol], operands, {}, numeric)
-
-
-def _is_boxed(value: object) -> bool:
-    """Whether a library's object holds a NumPy array or a number, whose own rules then apply."""
-    classes = () if isinstance(value, jax.Array) else type(value).__mro__[:-1]
-    return any(library_of(cls).wraps_stand_in(value) for cls in classes)
 
 
 def _user_defined(trace: Trace, name: str, left: Any, right: Any) -> Any:
