@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from dy2st.errors import Escape, Reason, Refusal, Site
 from dy2st.function.attempts import are_alike, with_unlisted_packages
+from dy2st.function.stack_room import with_stack_room
 from dy2st.host.expressions import Aspect, Code, Source
 from dy2st.ir.graph import Graph
 from dy2st.ir.primitives.inputs import with_inputs
@@ -98,7 +99,8 @@ class Tracing:
     def run(self, finish: Finish[T]) -> tuple[Graph, T]:
         """`finish` is given the exits, the default one last. It returns the graph's outputs, and
         whatever else it has worked out."""
-        return with_unlisted_packages(lambda: self._checked_attempt(finish), self._note_refusal)
+        attempt = functools.partial(self._checked_attempt, finish)
+        return with_stack_room(lambda: with_unlisted_packages(attempt, self._note_refusal))
 
     def _note_refusal(self, refusal: Refusal) -> None:
         self.first_refusal = refusal.detached()
