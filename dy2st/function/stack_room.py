@@ -1,8 +1,8 @@
 """Calling a function with one large block of memory for Python's frames.
 
-CPython keeps frames in blocks of 16 KiB. It maps a block when a call needs one, and unmaps it on the
-return. A trace's stack is many blocks deep, so it does that thousands of times, which took a sixth
-of a first call.
+CPython keeps frames in blocks of 16 KiB. It maps a block when a call needs one, and unmaps it on
+the return. A trace's stack is many blocks deep, so that would happen thousands of times, and take
+up to a sixth of a first call.
 """
 
 from collections.abc import Callable

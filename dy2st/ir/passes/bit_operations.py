@@ -3,7 +3,6 @@
 XLA does not see through the rounding toward minus infinity that JAX adds to its division.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -43,19 +42,19 @@ def _as_bits(builder: Builder, equation: Equation) -> list[Atom] | None:
     if not 0 < divisor <= jnp.iinfo(dtype).max or divisor & (divisor - 1):
         return None
     # The user may have a jitted function of the same name.
-    if str(equation.params["jaxpr"]) != _text_of_jaxs_own(name, left.aval, right.aval):
+    body, jaxs_own = equation.params["jaxpr"], _jaxs_own(name, left.aval, right.aval)
+    if body is not jaxs_own and str(body) != str(jaxs_own):
         return None
     if equation.outvars[0].aval.dtype != dtype:
         return None
     return builder.replace(equation, lambda x, _: [_FORMS[name][1](x, divisor)])
 
 
-@functools.lru_cache(maxsize=64)
-def _text_of_jaxs_own(name: str, *types: ArrayType) -> str:
+def _jaxs_own(name: str, *types: ArrayType) -> object:
     def divide(*operands: jax.Array) -> list[Any]:
         return [widths.compute_as([t.dtype for t in types], _FORMS[name][0], *operands)]
 
-    return str(jaxprs.record(divide, types, own=True)[0].eqns[-1].params.get("jaxpr"))
+    return jaxprs.record(divide, types, own=True)[0].eqns[-1].params.get("jaxpr")
 
 
 use_bit_operations = everywhere(_as_bits)
