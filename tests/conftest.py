@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import itertools
 import sys
@@ -5,6 +6,13 @@ import sys
 import pytest
 
 _numbers = itertools.count()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _short_collections():
+    """JAX's caches grow to millions of objects, which each full collection would go through."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
