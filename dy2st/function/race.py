@@ -26,7 +26,9 @@ _SECONDS_PER_EQUATION = 1e-7
 """Less than the Python behind an equation takes."""
 _SECONDS_PER_BYTE, _NOTICED = 1e-10, 1e-3
 _CLEAR_LEAD, _ROUT = 2.0, 20.0
-_MOST_HEATS = 3
+_MOST_HEATS, _MOST_HEATS_IF_COLD = 3, 7
+_COLD_SECONDS_PER_BYTE = 4e-9
+"""What the original's first runs may lose to memory that comes fresh from the system."""
 _TRIPS_IF_COUNTED = 16
 _PLAIN_RESULTS = (np.ndarray, np.generic, str, bytes)
 
@@ -52,6 +54,7 @@ class _Race:
         self.least_original = _SECONDS_PER_EQUATION * _equations_run(program.graph.jaxpr)
         self.head_start = sum(input_bytes) * _SECONDS_PER_BYTE > max(self.least_original, _NOTICED)
         """Whether the original goes first, as the copies alone may take longer than it does."""
+        self.cold_start = sum(input_bytes) * _COLD_SECONDS_PER_BYTE
         self.ours: list[float] = []
         self.originals: list[float] = []
 
@@ -92,6 +95,9 @@ class _Race:
         # One slow run of either may be bad luck, as with fresh memory, and the verdict is for good.
         slower = self.ours if ratio > 1 else self.originals
         is_clear = ratio < 1 / _ROUT or (slower[1:] and not 1 / _CLEAR_LEAD <= ratio <= _CLEAR_LEAD)
+        may_catch_up = min(self.originals) - self.cold_start < ours <= min(self.originals)
+        if may_catch_up and len(self.originals) < _MOST_HEATS_IF_COLD:
+            return
         if is_clear or len(self.originals) >= _MOST_HEATS:
             self.program.call = self.on_loss(self.original) if ratio > 1 else self.compiled
 

@@ -46,6 +46,16 @@ def test_one_unlucky_run_of_the_original_does_not_decide(monkeypatch):
     assert "NumPy is faster" in f.explain()
 
 
+def test_the_original_gets_time_to_warm_its_memory(monkeypatch):
+    originals = [0.09, 0.07, 0.08, 0.07, 0.002, 0.002]  # Each is followed by 0.01 for the program.
+    spans = itertools.chain.from_iterable((0, original, 0, 0.01) for original in originals)
+    ticks = itertools.chain([0], itertools.accumulate(spans))
+    monkeypatch.setattr(race, "clock", lambda: next(ticks))
+    f, a = dy2st.to_static(lambda a: a[0] * 2), np.ones((2**11, 2**11))
+    assert [f(a)[0] for _ in range(14)] == [2] * 14
+    assert "NumPy is faster" in f.explain()
+
+
 def long_loop(a, x):
     for _ in range(1000):
         x = a @ x
