@@ -26,7 +26,8 @@ def log(x):
 
 def root(x):
     if not isinstance(x, jax.core.Tracer) and x < 0:
-        warnings.warn("negative")
+        text = "negative"
+        warnings.warn(text)
     return abs(x) ** 0.5
 
 def clipped(x):
@@ -34,6 +35,13 @@ def clipped(x):
     if is_concrete(x) and x < 0:
         warnings.warn("clipped")
         x = x * 0
+    return x + 1
+
+def clipped_first(x):
+    sys._getframe()
+    if is_concrete(x) and x < 0:
+        x = x * 0
+        warnings.warn("clipped")
     return x + 1
 
 def whole(x):
@@ -63,8 +71,9 @@ def test_a_call_that_fails_a_check_gets_the_packages_error(install):
 
 
 @pytest.mark.filterwarnings("ignore:clipped")
-def test_a_warning_that_comes_with_a_correction_is_not_left_out(install):
-    clipped = install(SOURCE).clipped
+@pytest.mark.parametrize("name", ["clipped", "clipped_first"])
+def test_a_warning_that_comes_with_a_correction_is_not_left_out(install, name):
+    clipped = getattr(install(SOURCE), name)
     f = dy2st.to_static(lambda x: clipped(x))
     assert f(jnp.array(2.0)) == 3
     with pytest.warns(dy2st.FallbackWarning):

@@ -12,9 +12,8 @@ If the package does anything else with such a value, the function is traced agai
 
 import dis
 import functools
-import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -134,6 +133,8 @@ def _may_object(frame: FrameType) -> bool:
 def _ends_of_branch(code: CodeType, offset: int) -> dict[bool, str]:
     """For the outcomes of the test at `offset` that lead straight to an objection, which it is."""
     rest = [s for s in _steps(code) if s.offset >= offset and s.opname not in _BEFORE_A_JUMP]
+    if rest[0].opname == "COMPARE_OP" and rest[0].argrepr.startswith("bool("):  # From Python 3.13.
+        del rest[0]
     name = rest[0].opname
     if not (name.startswith("POP_JUMP") and name.endswith(("IF_TRUE", "IF_FALSE"))):
         return {}
@@ -145,18 +146,30 @@ def _ends_of_branch(code: CodeType, offset: int) -> dict[bool, str]:
 
 def _end_of_block(code: CodeType, start: int) -> str | None:
     """A block that warns and also changes the outcome is as unfit to skip as one that raises."""
-    warns = acts = False
-    for before, step in itertools.pairwise(_steps(code)):
-        if step.offset < start:
-            continue
+    block = list(_straight_from(code, start))
+    objections = set(map(_objection, block))
+    if _RAISE in objections or _WARN not in objections:
+        return _RAISE if _RAISE in objections else None
+    elsewhere = {name for s in _steps(code) if s not in block for name in _variables(s)}
+    stores = [step for step in block if "STORE" in step.opname]
+    acts = any(not _variables(step) or elsewhere.intersection(_variables(step)) for step in stores)
+    if block[-1].opname.startswith("RETURN"):
+        value = block[-1] if block[-1].opname == "RETURN_CONST" else block[-2]
+        acts |= not (value.opname.endswith("CONST") and value.argval is None)
+    return _RAISE if acts else _WARN
+
+
+def _straight_from(code: CodeType, start: int) -> Iterator[dis.Instruction]:
+    for step in (step for step in _steps(code) if step.offset >= start):
         if (step.is_jump_target and step.offset > start) or step.opcode in dis.hasjrel:
-            break
-        if _objection(step) == _RAISE:
-            return _RAISE
-        warns |= _objection(step) == _WARN
-        acts |= warns and step.opname.startswith("STORE")
-        if step.opname.startswith("RETURN"):
-            value = step if step.opname == "RETURN_CONST" else before
-            acts |= not (value.opname.endswith("CONST") and value.argval is None)
-            break
-    return (_RAISE if acts else _WARN) if warns else None
+            return
+        yield step
+        if step.opname.startswith(("RETURN", _RAISE)):
+            return
+
+
+def _variables(step: dis.Instruction) -> tuple[str, ...]:
+    """The local ones that it names. From Python 3.13 there may be two."""
+    if "FAST" not in step.opname:
+        return ()
+    return step.argval if type(step.argval) is tuple else (step.argval,)
