@@ -6,7 +6,6 @@ do not slow its dispatch.
 """
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ import jax
 
 from dy2st.ir import interrupts, jaxprs, paths
 from dy2st.ir.arrays import item_of
+from dy2st.ir.cpu_options import cpu_options
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager
 from dy2st.ir.passes import Use
@@ -27,9 +27,6 @@ from dy2st.ir.primitives.host_call import keeps_order_on_one_device
 from dy2st.ir.primitives.host_function import host_function_p
 
 Program = Callable[..., list[Any]]
-_LLVM_LEVEL = "xla_backend_optimization_level"
-_EFFORTS = {"jax_disable_most_optimizations": False, "jax_optimization_level": "UNKNOWN"}
-"""The user's other ways to choose a level, with their defaults."""
 
 
 def fastest(
@@ -55,7 +52,7 @@ def fastest(
     if not (is_awaited or borrows or has_control or has_long_work or cpu):
         return general
 
-    jit = functools.partial(jit, compiler_options=_compiler_options() if is_on_cpu else None)
+    jit = functools.partial(jit, compiler_options=cpu_options(graph.jaxpr) if is_on_cpu else None)
 
     def compiled(jaxpr: jaxprs.Jaxpr) -> Program:
         form = Graph(jaxpr, graph.constants)
@@ -76,17 +73,6 @@ def fastest(
     direct = functools.partial(_to_its_end, direct) if borrows else direct
     direct = functools.partial(_on_device, cpu, direct) if cpu else direct
     return lambda *inputs: direct(*inputs) if is_eager() else general(*inputs)
-
-
-def _compiler_options() -> dict[str, int] | None:
-    """LLVM's higher levels take a quarter of XLA's time, and leave its loops no faster.
-
-    Vectors of 512 bits would be faster, but with them JAX 0.10.2 gets `atan` wrong.
-    """
-    is_chosen = _LLVM_LEVEL in os.environ.get("XLA_FLAGS", "") or any(
-        jax.config.values.get(name, default) != default for name, default in _EFFORTS.items()
-    )
-    return None if is_chosen else {_LLVM_LEVEL: 1}
 
 
 def _to_its_end(program: Program, *inputs: Any) -> list[Any]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dy2st.ir import jaxprs, passes, widths
+from dy2st.ir.cpu_options import cpu_options
 from dy2st.ir.graph import Graph
 from tests.modes import on_the_cpu
 
@@ -37,7 +38,8 @@ def check(function, shape, dtype):
     x = np.stack(awkward(shape, dtype))
     with widths.wide():
         graph = Graph.trace(in_a_loop(function), jax.typeof(x))
-        found = jax.jit(lambda x: graph(x, use=passes.Use.RUN_ON_CPU))(x)
+        options = cpu_options(graph.jaxpr)
+        found = jax.jit(lambda x: graph(x, use=passes.Use.RUN_ON_CPU), compiler_options=options)(x)
         for ours, theirs in zip(found, jax.jit(in_a_loop(function))(x), strict=True):
             np.testing.assert_array_equal(ours, theirs, strict=True)
             is_number = ~np.isnan(theirs)
@@ -70,5 +72,24 @@ def test_extremes(shape, axis, dtype):
             (~is_high).all(axis),
         ]
 
-    reductions = [e for e in check(extremes, shape, dtype) if "axes" in e.params]
-    assert reductions and all(e.invars[0].aval.shape[e.params["axes"][0]] < 20 for e in reductions)
+    names = {equation.primitive.name for equation in check(extremes, shape, dtype)}
+    assert "reduce_min" in names and names.isdisjoint({"argmax", "argmin"})
+
+
+@pytest.mark.parametrize(
+    "function, shape, dtype, is_staged",
+    [
+        (jnp.sum, (4000,), np.float32, False),
+        (jnp.sum, (50_000,), np.int32, False),
+        (jnp.sum, (2**21,), np.int32, True),
+        (lambda x: x.sum(0), (1000, 100), np.int32, True),
+        (jnp.sum, (10**6,), np.complex64, True),
+        (lambda x: jax.lax.reduce_sum(x, [0]), (1000,), np.float16, True),
+    ],
+)
+def test_a_sum_goes_in_stages_only_where_that_matters(function, shape, dtype, is_staged):
+    x = jnp.full(shape, 1.1).astype(dtype)
+    options = cpu_options(Graph.trace(lambda x: [function(x)], jax.typeof(x)).jaxpr)
+    program = jax.jit(function).lower(x).compile(options)
+    assert ("reduce-window" in program.as_text()) == is_staged
+    np.testing.assert_allclose(program(x), function(x), rtol=5e-3 if dtype is np.float16 else 1e-5)

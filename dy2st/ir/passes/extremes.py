@@ -1,10 +1,10 @@
 """`max`, `any`, `argmax` and their like, in forms that fill the CPU's vector registers.
 
-    x.max()         maximum(x[:256], x[256:512], ...).max()
+    x.max(0)        maximum(x[:16], x[16:32], ...).max(0)
     x.argmax()      where(x == x.max(), arange(len(x)), len(x)).min()
 
-XLA goes through the items one at a time, but for a long `max`, which it hands to a library. These
-reductions give one result in any order, unlike a sum.
+XLA itself fills them only in a plain reduction along the last axis. These reductions give one
+result in any order, unlike a sum.
 """
 
 import functools
@@ -37,6 +37,8 @@ _SHORTEST, _LANES, _MOST_SLICES = 64, 16, 16
 def _reduced(reduction: _Reduction, x: Any, axis: int) -> Any:
     """The last slice may overlap the one before it."""
     (combine, reduce), length = reduction, x.shape[axis]
+    if axis == x.ndim - 1:
+        return reduce(x, [axis])
     width = max(_LANES, math.ceil(length / _MOST_SLICES))
     starts = [*range(0, length - width, width), length - width]
     slices = (lax.slice_in_dim(x, start, start + width, axis=axis) for start in starts)
@@ -67,6 +69,7 @@ def as_extreme_in_lanes(builder: Builder, equation: Equation) -> list[Atom] | No
     first, last = min(axes), max(axes)
     if name in _PLACES and result.aval.dtype.itemsize >= 4:
         return builder.replace(equation, functools.partial(_first_place, _PLACES[name], first))
-    if name in _PLAIN and size_of(array) <= MAX_REDUCED and last - first < len(axes):
+    is_across_rows = last - first < len(axes) and last < array.aval.ndim - 1
+    if name in _PLAIN and size_of(array) <= MAX_REDUCED and is_across_rows:
         return builder.replace(equation, functools.partial(_extreme, _PLAIN[name], first, last))
     return None

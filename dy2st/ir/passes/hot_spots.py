@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 
 from dy2st.ir import jaxprs
-from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.arrays import has_kind
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
 from dy2st.ir.passes.kernels import LOOPS
 from dy2st.ir.passes.sines import SINES
 from dy2st.ir.rewriting import Builder, Pass, Rule, everywhere, rewrite
 
 _LONG = dict.fromkeys(("argmax", "argmin", "sort"), 2**12) | dict.fromkeys(SINES, 2**6)
+_REDUCTIONS = ("reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_sum")
 
 
 def is_long(equation: Equation) -> bool:
-    shortest = _LONG.get(equation.primitive.name)
-    return shortest is not None and jaxprs.size_of(equation.invars[0]) >= shortest
+    name = equation.primitive.name
+    if name in _REDUCTIONS:  # XLA has a library for those of floats.
+        return has_kind(equation.invars[0].aval, "biu") and size_of(equation.invars[0]) >= 2**12
+    return name in _LONG and size_of(equation.invars[0]) >= _LONG[name]
 
 
 def in_hot_spots(rule: Rule) -> Pass:
