@@ -6,6 +6,8 @@ from types import FunctionType
 from dy2st.state.libraries import ArrayLibrary
 from dy2st.state.provenance import is_method_or_object, module_of
 
+_SORTING = tuple(f"equinox._{name}" for name in "ad filters tree update vmap_pmap".split())
+
 
 class Equinox(ArrayLibrary):
     """Its filters take a Python number for part of the structure, and an array for data."""
@@ -17,8 +19,14 @@ class Equinox(ArrayLibrary):
     def is_layer_code(self, function: object) -> bool:
         return is_method_or_object(function)
 
+    def computes(self, function: object) -> bool:
+        return super().computes(function) and getattr(function, "__name__", "") != "tree_at"
+
     def hands_through(self, function: object) -> bool:
-        return module_of(function).startswith("equinox.nn")
+        return module_of(function).startswith(("equinox.nn", *_SORTING))
+
+    def sorts_leaves(self, function: object) -> bool:
+        return module_of(function) in _SORTING
 
     def is_transparent(self, hook: FunctionType) -> bool:
         return True  # It only wraps bound methods.

@@ -28,7 +28,7 @@ _CONTEXTS = {"flax.linen.module": "_context", "flax.nnx.bridge.module": "MODULE_
 _ACCESSORS = "List.__getitem__ List.__iter__ List.__len__ List._get_elem Dict.__getitem__".split()
 # A sentinel, a constant, and what `nnx.jit` gives, which knows itself by identity.
 _ATOMS = ("Missing", "HashableMapping", "JitWrapped")
-_MOVING_STATE = ("flax.nnx.graph", "flax.nnx.graphlib", "flax.nnx.statelib")
+_MOVING_STATE = ("flax.nnx.graph", "flax.nnx.graphlib", "flax.nnx.statelib", "flax.traverse_util")
 
 
 class Flax(ArrayLibrary):
@@ -43,6 +43,10 @@ class Flax(ArrayLibrary):
 
     def is_layer_code(self, function: object) -> bool:
         return is_method_or_object(function)
+
+    def computes(self, function: object) -> bool:
+        is_mark = module_of(function) == "flax.nnx.pytreelib" and not is_method_or_object(function)
+        return super().computes(function) and not is_mark  # Such as `nnx.data(value)`.
 
     def hands_through(self, function: object) -> bool:
         moves = is_method_or_object(function) or module_of(function) in _MOVING_STATE

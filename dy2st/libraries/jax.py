@@ -35,6 +35,17 @@ class Jax(ArrayLibrary):
     def converts_numpy(self, function: object) -> bool:
         return module_of(function).startswith(ARRAY_MODULES[0]) or self.keeps_its_trace(function)
 
+    def calls_on_items(self, function: object, place: int | str) -> bool:
+        name = getattr(function, "__name__", "").removeprefix("tree_")
+        is_first = place in (0, "f", "function") and name.startswith(("map", "reduce"))
+        return module_of(function).startswith(_TREES) and (is_first or place == "is_leaf")
+
+    def hands_through(self, function: object) -> bool:
+        """As `named_scope` and `grad` do. A `cond` or a `jit` may forward what it has converted."""
+        while module_of(function) == "jax._src.traceback_util" and hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        return module_of(function).startswith(_AROUND_A_CALL)
+
     def keeps_its_trace(self, function: object) -> bool:
         return type(function) is JITTED
 
@@ -52,6 +63,7 @@ class Jax(ArrayLibrary):
 
 
 _TREES = ("jax._src.tree", "jax.tree")
+_AROUND_A_CALL = ("jax._src.api", "jax._src.source_info_util", "jax._src.config")
 _OUTSIDE = tuple(
     f"jax.{name}"
     for name in "_src.profiler _src.distributed _src.monitoring _src.compilation_cache "
@@ -64,6 +76,7 @@ class Helpers(ArrayLibrary):
 
     packages = ("einops", "jaxtyping", "ml_dtypes", "opt_einsum", "treescope")
     has_inert_bases = False
+    can_be_rewritten = True
 
     def is_plain(self, cls: type) -> bool:
         return False
@@ -73,3 +86,4 @@ class Optax(ArrayLibrary):
     """An optimizer is a tuple of closures, and its state a tree of arrays."""
 
     packages = ("optax", "chex")
+    can_be_rewritten = True

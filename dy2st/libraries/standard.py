@@ -11,6 +11,13 @@ from typing import Any
 
 from dy2st.state.libraries import Library, PureLibrary
 
+_CALLED: dict[str, tuple[int | str, ...]] = {
+    **dict.fromkeys("dropwhile filter filterfalse reduce starmap takewhile".split(), (0,)),
+    "accumulate": (1, "func"),
+    "groupby": (1, "key"),
+}
+"""Where these functions take the function that they call on items."""
+
 
 class _Module(PureLibrary):
     """Modules that are pure but for the names in `impure`. `traits` are fields of `Library`."""
@@ -20,6 +27,9 @@ class _Module(PureLibrary):
     def __init__(self, packages: str, impure: str = "", **traits: Any) -> None:
         self.packages, self.impure = packages.split(), impure.split()
         vars(self).update(traits)
+
+    def calls_on_items(self, function: object, place: int | str) -> bool:
+        return place in _CALLED.get(getattr(function, "__name__", ""), ())
 
 
 class _Records(_Module):

@@ -62,6 +62,8 @@ class Library:
     """Whether it comes with Python. What it does is then taken for the doing of its caller."""
     sees_only_trees = False
     """Whether it takes objects apart as pytrees, and never asks which object one is."""
+    can_be_rewritten = False
+    """Whether it may be taken for the user's code, where eager mode uses it on NumPy's arrays."""
     keeps_books = False
     """Whether it reaches outside only for its own logs and caches, but for what is `impure`."""
 
@@ -89,6 +91,14 @@ class Library:
 
     def hands_through(self, function: object) -> bool:
         """Whether a value that comes back from it unchanged was not made a JAX array on the way."""
+        return False
+
+    def calls_on_items(self, function: object, place: int | str) -> bool:
+        """Whether it only calls the argument at this position or keyword, on the others' items."""
+        return False
+
+    def sorts_leaves(self, function: object) -> bool:
+        """Whether it splits a tree into arrays and the rest, to which a Python number belongs."""
         return False
 
     def wraps_stand_in(self, obj: object) -> bool:

@@ -100,7 +100,9 @@ def library_in(module: str) -> Library:
     package = _package(module)
     if _hides_standard_module(package):
         return USERS
-    return BY_PACKAGE.get(package) or unlisted.record_for(package) or USERS
+    if listed := BY_PACKAGE.get(package):
+        return USERS if listed.can_be_rewritten and unlisted.is_rewritten(package) else listed
+    return unlisted.record_for(package) or USERS
 
 
 def may_be_library(package: str) -> bool:

@@ -56,6 +56,11 @@ def is_one(package: str) -> bool:
     return True
 
 
+def is_rewritten(package: str) -> bool:
+    current = attempt.get()
+    return current is not None and package in current.rewritten
+
+
 def record_for(package: str) -> Unlisted | None:
     if not is_one(package):
         return None

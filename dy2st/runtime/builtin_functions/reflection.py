@@ -3,11 +3,14 @@
 import functools
 from abc import ABCMeta
 from collections.abc import Callable
-from typing import Any, get_args
+from types import FunctionType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 import jax
 
+from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import Aspect, Code
+from dy2st.ir.arrays import is_free
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.objects import probes, tracking
@@ -15,8 +18,9 @@ from dy2st.runtime.objects.indexed import IndexedIterator
 from dy2st.staging.branches import land
 from dy2st.staging.exits import RETURN, Jump, Raised
 from dy2st.staging.trace import Trace
-from dy2st.state.provenance import is_users
+from dy2st.state.provenance import describe, is_users, library_of
 from dy2st.values import operations
+from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED
 from dy2st.values.plain import UNBOUND
 from dy2st.values.protocol import StandIn
@@ -38,10 +42,43 @@ def _array_class() -> type:
 def _isinstance(trace: Trace, value: object, kinds: Any, /) -> bool:
     if not isinstance(value, StandIn | Tracer):
         return isinstance(value, kinds) or _guard_unregistered(trace, type(value), kinds)
+    if any(map(_has_own_test, members := _members(kinds))):
+        return any(
+            (_by_own_test if _has_own_test(kind) else _isinstance)(trace, value, kind)
+            for kind in members
+        )
     try:
         return issubclass(_type(trace, value), kinds)
     except TypeError:  # As for a protocol with attributes, which only an instance can be held to.
         return isinstance(probes.example(trace, value), kinds)
+
+
+def _members(kinds: Any) -> list[Any]:
+    is_several = type(kinds) is tuple or get_origin(kinds) in (Union, UnionType)
+    parts = (kinds if type(kinds) is tuple else get_args(kinds)) if is_several else None
+    return [kinds] if parts is None else [member for part in parts for member in _members(part)]
+
+
+def _has_own_test(kind: object) -> bool:
+    """Whether it looks at more than a value's class, as jaxtyping's `Float[Array, "n"]` does."""
+    test = getattr(type(kind), "__instancecheck__", None)
+    library = library_of(test) if type(test) is FunctionType else None
+    return bool(library and not library.is_standard and "jax" not in library.packages)
+
+
+def _by_own_test(trace: Trace, value: object, kind: Any) -> bool:
+    if is_users(test := type(kind).__instancecheck__):
+        is_held = operations.call(tracking.outside(trace, test, test.__name__), (kind, value), {})
+        return bool(operations.call(bool, (is_held,), {}))
+    answers = set()
+    for fill in (1, 2, 0):
+        example = probes.example(trace, value, fill)
+        with probes.eagerly():
+            answers.add(isinstance(example, kind))
+    shape = getattr(value.data if isinstance(value, NumpyArray) else value, "shape", ())
+    if len(answers) > 1 or any(map(is_free, shape)):
+        raise Refusal(Reason.NEEDS_VALUE, f"isinstance() with {describe(kind)}")
+    return answers.pop()
 
 
 @handles(issubclass)

@@ -12,15 +12,19 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
+from dy2st.errors import Reason
 from dy2st.ir import jaxprs
+from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.foreign.handover import Handover
 from dy2st.runtime.foreign.surroundings import acting_library, libraries_behind
-from dy2st.runtime.foreign.watch import current_watch
+from dy2st.runtime.foreign.watch import NotForJax, current_watch
 from dy2st.runtime.objects import probes
 from dy2st.staging.trace import Trace
+from dy2st.state import unlisted
 from dy2st.state.adapters import adapter_for
-from dy2st.state.provenance import library_of
+from dy2st.state.provenance import describe, library_of, package_of
 from dy2st.state.walk import parts_of, reachable, replaced
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import Args, Kwargs
@@ -65,6 +69,29 @@ def with_originals(handover: Handover, result: Any, args: Args, kwargs: Kwargs) 
     # What a callback returned may be beside the result, as with `has_aux`.
     is_beside = handover.has_callbacks and type(result) is tuple
     return handover.passed_on(result) if is_beside else result
+
+
+def refuse_if_numpys(handover: Handover, result: Any, args: Args, kwargs: Kwargs) -> None:
+    """Given no JAX array, a library such as einops may compute with NumPy in eager mode."""
+    function, library = handover.call[0], acting_library(handover.call[0])
+    is_all_numpy = handover.numeric and handover.has_numpy and not handover.tracers
+    is_open = library.takes_arrays and not library.is_watched and "jax" not in library.packages
+    if not (is_all_numpy and is_open and handover.can_be_repeated):
+        return
+    eager = _eager_outcome(handover.trace, function, args, kwargs)
+    if eager and _is_jaxs_only_here(result, eager.values[0]):
+        if library.can_be_rewritten and (attempt := unlisted.attempt.get()):
+            attempt.met.add(package_of(function))
+        raise NotForJax(Reason.NEEDS_VALUE, describe(function))
+
+
+def _is_jaxs_only_here(value: object, eager: object) -> bool:
+    if isinstance(value, Tracer):
+        return isinstance(eager, np.ndarray | np.generic | bool) and not hasattr(eager, "aval")
+    twins = (_parts(eager) if isinstance(value, tuple | list | dict) else None) or {}
+    return any(
+        _is_jaxs_only_here(v, twins[k]) for k, v in (_parts(value) or {}).items() if k in twins
+    )
 
 
 def _lent_by_outer_calls(trace: Trace) -> dict[int, object]:

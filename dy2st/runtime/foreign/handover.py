@@ -18,7 +18,7 @@ import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer, current_jax_trace
 from dy2st.ir.sizes.cases import Renaming
 from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.foreign import patches, purity
@@ -43,9 +43,13 @@ from dy2st.state.walk import parts_of, reachable, replaced
 from dy2st.values.bounded_lists import BoundedList
 from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import force
+from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.plain import BUFFERS, PLAIN
 from dy2st.values.protocol import Contents, StandIn
-from dy2st.values.scalars import Exact, FreeSize, Scalar
+from dy2st.values.scalars import Exact, FreeSize, Number, Scalar
+
+_Loan = tuple[Any, Adapter, Contents, Contents]
+"""An object, its adapter, its own parts and those that the library is shown."""
 
 
 class Holder(enum.Enum):
@@ -72,11 +76,11 @@ class Handover:
         self.symbols: list[Exact] = []
 
         self.tracers: set[int] = set()
-        self.has_tracers = self.has_numbers = self.has_callbacks = False
+        self.has_tracers = self.has_numbers = self.has_numpy = self.has_callbacks = False
         self.sees_sharing = self.stages_numbers = True
         self.has_constants = self.gives_constants = False
         """Whether there are NumPy arrays that it could be given as they are, and whether it is."""
-        self._needs_real_numbers = self._takes_proxies = False
+        self._needs_real_numbers = self._takes_proxies = self._sorts_leaves = False
         self.call: tuple[object, tuple[object, ...]] = None, ()
         self.callback_error: BaseException | None = None
         self.checks = ValueChecks(trace)
@@ -91,7 +95,10 @@ class Handover:
         self.changed: dict[int, object] = {}
         """By id, the objects that it wrote to."""
         self._has_hidden_arguments = False
-        self._lent: list[tuple[Any, Adapter, Contents, Contents]] = []
+        self._lent: list[_Loan] = []
+        self._lent_by_arm: list[_Loan] = []
+        """What a callback returned from a trace of its own, whose tracers end with that."""
+        self._jax_trace = current_jax_trace()
         # Code after a `raise` that a handler catches is computed anyway, and must give no NaN.
         self._mask = (
             trace.alive()
@@ -107,6 +114,7 @@ class Handover:
         self._needs_real_numbers = library.is_watched
         sees_trees = library.sees_only_trees and not library.keeps_its_trace(function)
         self._takes_proxies = sees_trees or not self.sees_sharing
+        self._sorts_leaves = library.sorts_leaves(function)
 
     def give(self, value: Any, holder: Holder = Holder.ARGUMENT) -> Any:
         if type(value := force(value)) in PLAIN:
@@ -203,6 +211,9 @@ class Handover:
                 return as_constant(self.trace, value)
         self.has_tracers = True
         self.has_numbers |= isinstance(value, Scalar | FreeSize)
+        self.has_numpy |= isinstance(value, NumpyArray)
+        if self._sorts_leaves and isinstance(value, Number) and self.call[0] is None:
+            return value
         if isinstance(value, BoundedList):
             return value if holder is Holder.USERS_OBJECT else value.concrete()
         if not self.numeric or (
@@ -219,10 +230,14 @@ class Handover:
             self.tracers.discard(id(array))
         return self._standing_for(value, array)
 
-    def routed(self, value: object) -> object:
-        """A library's function that another will call on numbers: `jax.tree.map(jnp.add, ...)`."""
-        is_function = callable(value) and not isinstance(value, type) and not adapter_for(value)
-        is_needed = self.has_numbers and not self.numeric and is_function
+    def routed(self, value: object, place: int | str) -> object:
+        """A function that a library will call on stand-ins: `jax.tree.map(jnp.add, ...)`."""
+        if self.numeric or not callable(value) or adapter_for(value):
+            return value
+        is_called = library_of(self.call[0]).calls_on_items(self.call[0], place)
+        if isinstance(value, type):
+            return Routed(value) if is_called else value
+        is_needed = is_called or (self.has_numbers and type(place) is int)
         return Routed(value) if is_needed and purity.takes_arrays(value) else value
 
     def _atom(self, value: Any, holder: Holder) -> Any:
@@ -310,7 +325,12 @@ class Handover:
             self.trace.calls.lent.pop(key, None)
         if self.trace.region.depth:
             self._forget_first_use()
-        for obj, adapter, contents, given in self._lent:
+        self._settle([*self._lent, *self._lent_by_arm])
+        if self._surroundings:
+            self._surroundings.close()
+
+    def _settle(self, loans: list[_Loan]) -> None:
+        for obj, adapter, contents, given in loans:
             now = adapter.read(obj)
             if not same_contents(now, given):
                 self.trace.journal.before_write(obj)
@@ -320,8 +340,6 @@ class Handover:
             originals = {id(given[k]): part for k, part in contents.items() if given[k] is not part}
             if originals:
                 adapter.write(obj, {k: originals.get(id(part), part) for k, part in now.items()})
-        if self._surroundings:
-            self._surroundings.close()
 
     def _forget_first_use(self) -> None:
         """What a library sets up lazily would make the paths of a branch or a loop differ."""
@@ -340,6 +358,8 @@ class Handover:
         return changes
 
     def before_callback(self) -> None:
+        self._settle(self._lent_by_arm)
+        self._lent_by_arm = []
         if self._surroundings:
             self._surroundings.note_births()
 
@@ -348,8 +368,11 @@ class Handover:
         self._seen.clear()
         if self._surroundings:
             self._surroundings.resume()
+        count = len(self._lent)
         given = self.give(value) if self.numeric else value
         self._give_receivers()
+        if current_jax_trace() is not self._jax_trace:
+            self._lent, self._lent_by_arm = self._lent[:count], self._lent[count:]
         return given
 
 

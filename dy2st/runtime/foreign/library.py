@@ -16,7 +16,7 @@ from dy2st.ir.sizes.reshapes import checking_reshapes
 from dy2st.ir.sizes.size import Question, collecting_doubts
 from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.foreign import sized_calls
-from dy2st.runtime.foreign.handed_back import with_originals
+from dy2st.runtime.foreign.handed_back import refuse_if_numpys, with_originals
 from dy2st.runtime.foreign.handover import Handover, HeldChoice, Holder, Routed
 from dy2st.runtime.foreign.size_cases import Failure
 from dy2st.runtime.foreign.static_arguments import StaticArgument, static_arguments
@@ -62,7 +62,8 @@ def call_library(
             raise Refusal(Reason.IMPURE_CALL, describe(function))  # As `f.cache_clear` is.
         keywords = {name: handover.give(arg) for name, arg in kwargs.items()}
         handover.give_hidden_arguments(function, args)
-        given = [handover.routed(arg) for arg in given]
+        given = [handover.routed(arg, at) for at, arg in enumerate(given)]
+        keywords = {name: handover.routed(arg, name) for name, arg in keywords.items()}
         trace.budget.operations += handover.has_tracers or numeric
         if trace.budget.operations > MAX_OPERATIONS:
             raise Refusal(Reason.TOO_LARGE, "the number of operations in the unrolled program")
@@ -80,6 +81,11 @@ def call_library(
         handover.take_back()
         again = functools.partial(call_library, trace, function, args, kwargs, numeric, cases)
         return _for_each_option(trace, held, again)
+    except Refusal as refusal:
+        if refusal.reason is not Reason.NEEDS_VALUE or not _may_compute(handover, function):
+            raise
+        handover.undo()
+        return call_library(trace, function, args, kwargs)
     except Exception as error:
         failed = error
     else:
@@ -88,13 +94,14 @@ def call_library(
             raise Refusal(Reason.NEEDS_VALUE, describe(function))
         tracking.refuse_finalizers(trace, result)
         result = tracking.adopt(trace, with_originals(handover, result, args, kwargs))
+        refuse_if_numpys(handover, result, args, kwargs)
         tracking.note_made(trace, function, result)
         handover.checks.stage()
         return result
     # What a callback into the user's code has done cannot be undone.
     can_retry = operations == trace.budget.operations and failed is not handover.callback_error
-    if can_retry and not numeric and handover.has_numbers and acting_library(function).is_watched:
-        handover.undo()  # A constructor that computes, and so needs arrays as under `jit`.
+    if _may_compute(handover, function, can_retry):
+        handover.undo()
         return call_library(trace, function, args, kwargs)
     if can_retry and numeric:
         needs_values = isinstance(failed, (*TRACER_ERRORS, TypeError))
@@ -108,6 +115,13 @@ def call_library(
     if failed is not handover.callback_error:
         trace.errors.from_libraries[id(explained)] = explained
     raise explained from None
+
+
+def _may_compute(handover: Handover, function: object, is_undone: bool = False) -> bool:
+    """Whether a call that failed on stand-ins may be a constructor that needs arrays for them."""
+    has_stand_ins = not handover.numeric and (handover.has_numbers or handover.has_numpy)
+    can_repeat = is_undone or handover.can_be_repeated
+    return has_stand_ins and can_repeat and acting_library(function).is_watched
 
 
 def _for_each_option(trace: Trace, held: HeldChoice, call: Callable[[], Any]) -> Any:

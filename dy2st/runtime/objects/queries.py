@@ -13,6 +13,7 @@ from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import describe
 from dy2st.values.lazy import force
 from dy2st.values.operations import Args, Kwargs
+from dy2st.values.plain import PLAIN
 from dy2st.values.protocol import StandIn
 from dy2st.values.scalars import Exact, is_exact
 
@@ -53,4 +54,9 @@ def real_of(trace: Trace, value: object) -> object:
 
 def is_made_by_the_trace(value: object) -> bool:
     is_traced = adapter_for(value) or isinstance(value, Tracer | StandIn)
-    return bool(is_traced) and not (is_exact(value) or callable(value))
+    return bool(is_traced) and not (is_exact(value) or callable(value) or _is_nest(value))
+
+
+def _is_nest(value: object) -> bool:
+    """Whether it is plain values in tuples, as the keys of a cache often are."""
+    return all(map(_is_nest, value)) if type(value) is tuple else type(value) in PLAIN

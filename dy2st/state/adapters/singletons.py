@@ -36,10 +36,11 @@ def is_marker(value: Any) -> bool:
 
 def _markers_of(cls: type) -> set[int]:
     package = provenance.package_of(cls)
-    has_more = any("__eq__" in vars(b) or vars(b).get("__slots__") for b in cls.__mro__[:-1])
-    if has_more or not provenance.may_be_library(package):
+    if any(vars(b).get("__slots__") for b in cls.__mro__) or not provenance.may_be_library(package):
         return set()
     modules = [m for name, m in list(sys.modules.items()) if name.partition(".")[0] == package]
+    if any("__eq__" in vars(b) for b in cls.__mro__[:-1]):  # Then only its class's one instance.
+        modules = []
     namespaces = [vars(cls), *(getattr(module, "__dict__", {}) for module in modules)]
     found = [value for names in namespaces for value in list(names.values()) if type(value) is cls]
     return {id(v) for v in found if PLAIN.issuperset(map(type, (instance_dict(v) or {}).values()))}

@@ -1,0 +1,144 @@
+"""NumPy's arrays and Python's numbers keep their own rules among JAX's libraries."""
+
+import functools
+import itertools
+
+import einops
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx, traverse_util
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from tests.modes import check_compiles, outcome
+
+
+class Pair(eqx.Module):
+    weight: object
+    other: object
+
+
+class Holder(nnx.Module):
+    def __init__(self, array):
+        self.array = nnx.data(array)
+
+
+class OfRank(type):
+    def __instancecheck__(cls, value):
+        return value.ndim == 1
+
+
+class Vector(metaclass=OfRank):
+    pass
+
+
+@jax.named_scope("doubling")
+def doubled(array):
+    return array * 2
+
+
+@functools.cache
+def total(pairs):
+    return sum(count for _, count in pairs)
+
+
+def trained_beside_a_number(_, x):
+    model = Pair(x, 0.5 if x[0] > 1 else 0.25)
+    slopes = eqx.filter_grad(lambda model: (model.weight * model.other).sum())(model)
+    return eqx.apply_updates(model, slopes)
+
+
+def written_through_a_module(big, _):
+    Holder(big).array += 1
+    return big
+
+
+def read_after_another_arm_returned_it(big, x):
+    state = {"level": big % 7 / 3}
+    return lax.cond(x[0] > 1, lambda: state, lambda: {"level": np.sqrt(state["level"])})
+
+
+def written_through_a_rearranged_view(big, x):
+    einops.rearrange(big, "n -> 1 n")[0, 0] += 5
+    return big, einops.repeat(x, "n -> n k", k=2), einops.reduce(big, "n ->", "sum")
+
+
+CASES = {
+    "tree_at": lambda big, x: eqx.tree_at(lambda pair: pair.weight, Pair(x, big), x * 2),
+    "replace_fn": lambda big, x: eqx.tree_at(lambda p: p.other, Pair(x, big), replace_fn=doubled),
+    "partition": lambda big, x: eqx.partition(Pair(x, big), lambda v: eqx.is_inexact_array(v)),
+    "filter": lambda _, x: eqx.filter(Pair(x, float(x[0])), eqx.is_array),
+    "mapped predicate": lambda big, x: jax.tree.map(eqx.is_array, [big, x, float(x[0])]),
+    "mapped class": lambda big, x: jax.tree.map(float, [big[0], x[0]]),
+    "mapped function": lambda big, _: jax.tree.map(jax.nn.relu, {"a": big % 9}),
+    "filtered": lambda big, _: list(filter(eqx.is_array, [big, 3])),
+    "grouped": lambda big, x: [key for key, _ in itertools.groupby([big, 3, x], eqx.is_array)],
+    "paths": lambda big, _: traverse_util.path_aware_map(lambda _, v: v, {"a": {"b": big}}),
+    "scope": lambda big, _: doubled(big),
+    "device_get": lambda big, x: jax.device_get({"x": x, "item": big[0], "number": float(x[0])}),
+    "its arithmetic": lambda _, x: jax.device_get(x.astype(int)) * np.int64(2**31),
+    "its gradient": lambda _, x: jax.grad(lambda x: (jax.device_get(x) ** 2).sum())(x),
+    "shapes": lambda big, x: (
+        [isinstance(x, Float[Array, s]) for s in ("n", "n m")]
+        + [isinstance(big, Int[np.ndarray, "2"] | None)]
+    ),
+    "metaclass": lambda big, x: [isinstance(value, Vector) for value in (big, x, x[0])],
+    "loss": lambda big, _: optax.l2_loss(big / 3, big / 7),
+    "nested key": lambda _, x: x * total((("a", 2), ("b", 3))),
+    "trained": trained_beside_a_number,
+    "module": written_through_a_module,
+    "cond": read_after_another_arm_returned_it,
+    "einops": written_through_a_rearranged_view,
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_gives_eager_modes_types_and_values(name):
+    def scenario(static):
+        function = static(CASES[name])
+        results = [function(np.array([2**40 + k, 1]), jnp.full(2, float(k))) for k in (1, 2, 3)]
+        return results, [isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(results)]
+
+    check_compiles(scenario)
+
+
+def test_an_index_past_the_end_of_a_fetched_array_raises():
+    def scenario(static):
+        fetch = static(lambda x, i: jax.device_get(x)[int(i)])
+        return [outcome(fetch, jnp.ones(3), jnp.array(i)) for i in (1, 5)]
+
+    check_compiles(scenario)
+
+
+def test_a_constructor_that_checks_a_numpy_array_and_a_shared_constraint(install):
+    source = """
+import jax, jax.numpy as jnp
+
+class Above:
+    def __init__(self):
+        self.bound = 0.0
+    def __eq__(self, other):
+        return isinstance(other, Above)
+
+positive = Above.only = Above()
+
+class Gamma:
+    def __init__(self, rate, support):
+        is_valid = (rate > support.bound).all()
+        if not isinstance(is_valid, jax.core.Tracer) and not is_valid:
+            raise ValueError("not positive")
+        self.rate, self.is_usual = rate, support is positive
+    def mean(self):
+        return jnp.reciprocal(self.rate) * self.is_usual
+"""
+
+    def scenario(static):
+        package = install(source)
+        mean = static(lambda rate, support: package.Gamma(rate, support).mean())
+        return [mean(np.full(2, rate), package.positive) for rate in (2.0, 4.0)]
+
+    check_compiles(scenario)
