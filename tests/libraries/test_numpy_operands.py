@@ -75,6 +75,7 @@ CASES = {
     "mapped predicate": lambda big, x: jax.tree.map(eqx.is_array, [big, x, float(x[0])]),
     "mapped class": lambda big, x: jax.tree.map(float, [big[0], x[0]]),
     "mapped function": lambda big, _: jax.tree.map(jax.nn.relu, {"a": big % 9}),
+    "mapped partial": lambda big, x: jax.tree.map(functools.partial(jnp.sum, axis=0), [big % 9, x]),
     "filtered": lambda big, _: list(filter(eqx.is_array, [big, 3])),
     "grouped": lambda big, x: [key for key, _ in itertools.groupby([big, 3, x], eqx.is_array)],
     "paths": lambda big, _: traverse_util.path_aware_map(lambda _, v: v, {"a": {"b": big}}),

@@ -4,6 +4,7 @@ The user's functions and methods that it may call back are converted.
 """
 
 import enum
+import functools
 import gc
 import operator
 import sys
@@ -232,10 +233,11 @@ class Handover:
 
     def routed(self, value: object, place: int | str) -> object:
         """A function that a library will call on stand-ins: `jax.tree.map(jnp.add, ...)`."""
-        if self.numeric or not callable(value) or adapter_for(value):
+        is_partial = type(value) is functools.partial
+        if self.numeric or not callable(value) or (adapter_for(value) and not is_partial):
             return value
         is_called = library_of(self.call[0]).calls_on_items(self.call[0], place)
-        if isinstance(value, type):
+        if is_partial or isinstance(value, type):
             return Routed(value) if is_called else value
         is_needed = is_called or (self.has_numbers and type(place) is int)
         return Routed(value) if is_needed and purity.takes_arrays(value) else value
