@@ -22,6 +22,9 @@ class Equinox(ArrayLibrary):
     def computes(self, function: object) -> bool:
         return super().computes(function) and getattr(function, "__name__", "") != "tree_at"
 
+    def calls_on_items(self, function: object, place: int | str) -> bool:
+        return getattr(function, "__name__", "") == "tree_at" and place in (3, "replace_fn")
+
     def hands_through(self, function: object) -> bool:
         return module_of(function).startswith(("equinox.nn", *_SORTING))
 

@@ -62,7 +62,7 @@ class Jax(ArrayLibrary):
         return cls in (jax.custom_vjp, jax.custom_jvp)
 
 
-_TREES = ("jax._src.tree", "jax.tree")
+_TREES = ("jax._src.tree", "jax.tree", "jaxlib._jax.pytree")
 _AROUND_A_CALL = ("jax._src.api", "jax._src.source_info_util", "jax._src.config")
 _OUTSIDE = tuple(
     f"jax.{name}"

@@ -104,7 +104,7 @@ RECORDS = (
         "datetime _datetime",  # These read the clock, the local time zone or the locale.
         "now utcnow today timestamp fromtimestamp astimezone strftime strptime __format__",
     ),
-    _Module("json", "dump load"),
+    _Module("json", "dump load", goes_by_types=True),
     _Listed(
         "inspect",
         "Signature. Parameter. BoundArguments. cleandoc",

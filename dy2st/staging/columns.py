@@ -37,7 +37,7 @@ from dy2st.values.lazy import force
 from dy2st.values.numpy_arrays import NumpyBuffer, NumpyView
 from dy2st.values.plain import UNBOUND
 from dy2st.values.protocol import StandIn
-from dy2st.values.scalars import ScalarType, as_index, standing_for
+from dy2st.values.scalars import NumpyScalar, ScalarType, as_index, standing_for
 
 _MAX_DEPTH = 8
 _TAG = spec((), np.int32, weak=True), ScalarType(int, SMALL._replace(low=0))
@@ -108,7 +108,7 @@ class Parting:
         tag = Computed(_looked_up, (tags, item.tag)) if isinstance(item, Choice) else tags[0]
         return _Option(Forced(*_TAG, tag), dict(zip(tags, options, strict=True)))
 
-    def _numpy(self, array: NumpyBuffer | NumpyView, state: Snapshot | None) -> Forced | None:
+    def _numpy(self, array: NumpyBuffer | NumpyView, state: Snapshot | None) -> Any:
         base = array.base if isinstance(array, NumpyView) else array
         contents = self.trace.journal.read(base, state)
         if type(base) is not NumpyBuffer or base.order or SPOILED in contents:
@@ -119,10 +119,17 @@ class Parting:
             if (index := _row_index(array)) is None:
                 return None
             data, shape = Computed(_row_of, (data, index)), shape[1:]
-        if not shape or not array.dtype.isnative:
+        if not array.dtype.isnative:
             return None
         self.mutable.append(base)
-        return Forced(spec(shape, array.dtype), ScalarType(array.dtype.type), data)
+        column = Forced(spec(shape, array.dtype), ScalarType(array.dtype.type), data)
+        return column if shape else _Record(RecordType(np.ndarray, _no_axes, None, (0,)), [column])
+
+
+def _no_axes(_: None, parts: Mapping[int, Any]) -> object:
+    """A NumPy array of one scalar, which a column by itself would stand for."""
+    item = parts[0]
+    return NumpyBuffer(item.array, item.dtype) if isinstance(item, NumpyScalar) else np.array(item)
 
 
 def _looked_up(tags: list[int], position: jax.Array) -> jax.Array:

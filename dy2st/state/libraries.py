@@ -48,6 +48,8 @@ class Library:
     """Whether its functions give a number for numbers, as those of `math` do."""
     tells_numbers_from_arrays = False
     """Whether it treats a Python number otherwise than an array that holds the same."""
+    goes_by_types = False
+    """Whether it would take a number's stand-in for some other object, and not fail."""
     has_inert_objects = False
     """Whether those of its objects that have no adapter never change."""
     has_stateful_objects = False

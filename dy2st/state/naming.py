@@ -15,7 +15,7 @@ def public_name(thing: object, module: str) -> str:
     homes = [module] if _offers(module, name, thing) else _homes(name, thing)
     if owner is not None and not homes:  # `random.random` is a method, but has a home.
         return f"{public_name(owner, owner.__module__)}.{name}"
-    if package not in BY_PACKAGE and "<locals>" in getattr(thing, "__qualname__", ""):
+    if package not in BY_PACKAGE and "<locals>" in str(getattr(thing, "__qualname__", "")):
         return name
     home = min(homes, key=lambda home: (not home.startswith(package), len(home)), default=package)
     return f"{home}.{name}"

@@ -71,6 +71,8 @@ def module_of(thing: Any) -> str:
         return thing.__name__
     if isinstance(thing, type):
         return str(thing.__module__)
+    if type(thing).__module__ == "nanobind":  # Such as a method of JAX's `PyTreeDef`.
+        return getattr(thing, "__module__", None) or "nanobind"
     owner = getattr(thing, "__objclass__", None)
     if isinstance(thing, BuiltinFunctionType) and not isinstance(thing.__self__, ModuleType | None):
         owner = thing.__self__ if isinstance(thing.__self__, type) else type(thing.__self__)

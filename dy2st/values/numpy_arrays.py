@@ -211,3 +211,9 @@ class UntrackedArray(StandIn):
 
     def concrete(self) -> Any:
         raise Refusal(Reason.OPAQUE_OBJECT, self.description)
+
+
+def lone_integer(value: Any) -> Any:
+    """The item of an integer array without axes, for use as an index. Any other value stays."""
+    is_one = isinstance(value, NumpyArray) and value.dtype.kind in "iu" and not value.data.shape
+    return operations.get_item(value, ()) if is_one else value

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import json
+from fractions import Fraction
 
 import einops
 import equinox as eqx
@@ -11,10 +13,12 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx, traverse_util
+from flax.training import common_utils
 from jax import lax
+from jax.experimental import checkify
 from jaxtyping import Array, Float, Int
 
-from tests.modes import check_compiles, outcome
+from tests.modes import check_compiles, check_falls_back, outcome
 
 
 class Pair(eqx.Module):
@@ -67,6 +71,19 @@ def written_through_a_rearranged_view(big, x):
     return big, einops.repeat(x, "n -> n k", k=2), einops.reduce(big, "n ->", "sum")
 
 
+def through_a_treedef(big, x):
+    leaves, treedef = jax.tree.flatten({"big": big, "x": x})
+    return treedef.unflatten([leaf * treedef.num_leaves for leaf in leaves])
+
+
+def fetched_history(_, x):
+    history = []
+    while x.sum() > 1:
+        x = x / 2
+        history.append(jax.device_get(x.sum()))
+    return history, history[-1] * 2
+
+
 CASES = {
     "tree_at": lambda big, x: eqx.tree_at(lambda pair: pair.weight, Pair(x, big), x * 2),
     "replace_fn": lambda big, x: eqx.tree_at(lambda p: p.other, Pair(x, big), replace_fn=doubled),
@@ -90,6 +107,23 @@ CASES = {
     "metaclass": lambda big, x: [isinstance(value, Vector) for value in (big, x, x[0])],
     "loss": lambda big, _: optax.l2_loss(big / 3, big / 7),
     "nested key": lambda _, x: x * total((("a", 2), ("b", 3))),
+    "replaced by JAX": lambda big, x: eqx.tree_at(
+        lambda p: p.other, Pair(x, big), replace_fn=jnp.sign
+    ),
+    "filtered product": lambda _, x: eqx.filter_grad(jnp.multiply)(x[0], float(x[0])),
+    "number under vmap": lambda _, x: eqx.filter_vmap(lambda v: Pair(v, float(x[0])))(x),
+    "fetched under jit": lambda _, x: jax.jit(lambda v: jax.device_get(v).at[0].set(7))(x),
+    "fetched index": lambda _, x: ["ab"[n := jax.device_get(x.argmax())], x[n:].sum()],
+    "shards": lambda big, _: common_utils.shard({"a": big}),
+    "scalars": lambda big, _: optax.tree.add([big[0]], [big[0]]),
+    "masked einops": lambda big, _: einops.rearrange(big[big > 1], "n -> n 1"),
+    "masked test": lambda _, x: isinstance(x[x > 1], nnx.Variable),
+    "reshape": lambda big, _: jnp.reshape(big, (1, 2)),
+    "floats": lambda big, _: [jnp.array([big, big], "float32"), jnp.array([big[0], 1.5])],
+    "full": lambda big, _: jnp.full(2, big[0], dtype="float32"),
+    "power": lambda big, x: [(x * 7).astype("uint8") ** n for n in (x[0].astype(int), big[1] + 2)],
+    "treedef": through_a_treedef,
+    "history": fetched_history,
     "trained": trained_beside_a_number,
     "module": written_through_a_module,
     "cond": read_after_another_arm_returned_it,
@@ -105,6 +139,25 @@ def test_it_gives_eager_modes_types_and_values(name):
         return results, [isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(results)]
 
     check_compiles(scenario)
+
+
+def debugged(x):
+    with jax.debug_nans(True):
+        return jnp.log(-x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: Fraction(2) == int(x),
+        lambda x: json.dumps(float(x), default=lambda _: None),
+        lambda x: jax.grad(lambda y: lax.fori_loop(0, int(x), lambda _, y: y * 2, y))(x),
+        lambda x: checkify.check(x > 0, "not positive"),
+        debugged,
+    ],
+)
+def test_what_needs_the_value_is_left_to_python(function):
+    check_falls_back(lambda static: outcome(static(function), jnp.array(2.0)))
 
 
 def test_an_index_past_the_end_of_a_fetched_array_raises():

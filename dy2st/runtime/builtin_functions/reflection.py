@@ -18,12 +18,13 @@ from dy2st.runtime.objects.indexed import IndexedIterator
 from dy2st.staging.branches import land
 from dy2st.staging.exits import RETURN, Jump, Raised
 from dy2st.staging.trace import Trace
-from dy2st.state.provenance import describe, is_users, library_of
+from dy2st.state.provenance import is_users, library_of, package_of
 from dy2st.values import operations
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED
 from dy2st.values.plain import UNBOUND
 from dy2st.values.protocol import StandIn
+from dy2st.values.scalars import NumpyScalar
 
 
 @handles(type)
@@ -42,11 +43,11 @@ def _array_class() -> type:
 def _isinstance(trace: Trace, value: object, kinds: Any, /) -> bool:
     if not isinstance(value, StandIn | Tracer):
         return isinstance(value, kinds) or _guard_unregistered(trace, type(value), kinds)
-    if any(map(_has_own_test, members := _members(kinds))):
-        return any(
-            (_by_own_test if _has_own_test(kind) else _isinstance)(trace, value, kind)
-            for kind in members
-        )
+    members = _members(kinds)
+    if any(is_users(type(kind).__instancecheck__) for kind in members if isinstance(kind, type)):
+        return any(_by_the_users_test(trace, value, kind) for kind in members)
+    if any(_has_own_test(kind, value) for kind in members):
+        return _by_a_librarys_test(trace, value, kinds)
     try:
         return issubclass(_type(trace, value), kinds)
     except TypeError:  # As for a protocol with attributes, which only an instance can be held to.
@@ -59,25 +60,32 @@ def _members(kinds: Any) -> list[Any]:
     return [kinds] if parts is None else [member for part in parts for member in _members(part)]
 
 
-def _has_own_test(kind: object) -> bool:
+def _has_own_test(kind: object, value: object) -> bool:
     """Whether it looks at more than a value's class, as jaxtyping's `Float[Array, "n"]` does."""
     test = getattr(type(kind), "__instancecheck__", None)
-    library = library_of(test) if type(test) is FunctionType else None
-    return bool(library and not library.is_standard and "jax" not in library.packages)
+    if type(test) is not FunctionType or library_of(test).is_standard:
+        return False
+    return package_of(test) != "jax" or isinstance(value, NumpyScalar)
 
 
-def _by_own_test(trace: Trace, value: object, kind: Any) -> bool:
-    if is_users(test := type(kind).__instancecheck__):
-        is_held = operations.call(tracking.outside(trace, test, test.__name__), (kind, value), {})
-        return bool(operations.call(bool, (is_held,), {}))
+def _by_the_users_test(trace: Trace, value: object, kind: Any) -> bool:
+    if not (isinstance(kind, type) and is_users(test := type(kind).__instancecheck__)):
+        return bool(_isinstance(trace, value, kind))
+    is_held = operations.call(tracking.outside(trace, test, test.__name__), (kind, value), {})
+    return bool(operations.call(bool, (is_held,), {}))
+
+
+def _by_a_librarys_test(trace: Trace, value: object, kinds: Any) -> bool:
+    """A library for JAX takes a tracer as it takes an array."""
+    if isinstance(value, Tracer) and any(map(is_free, value.shape)):
+        return isinstance(value, kinds)
     answers = set()
     for fill in (1, 2, 0):
         example = probes.example(trace, value, fill)
         with probes.eagerly():
-            answers.add(isinstance(example, kind))
-    shape = getattr(value.data if isinstance(value, NumpyArray) else value, "shape", ())
-    if len(answers) > 1 or any(map(is_free, shape)):
-        raise Refusal(Reason.NEEDS_VALUE, f"isinstance() with {describe(kind)}")
+            answers.add(isinstance(example, kinds))
+    if len(answers) > 1 or (isinstance(value, NumpyArray) and any(map(is_free, value.data.shape))):
+        raise Refusal(Reason.NEEDS_VALUE, "this use of isinstance()")
     return answers.pop()
 
 

@@ -8,7 +8,7 @@ import jax
 
 from dy2st.errors import Reason, Refusal
 from dy2st.runtime.builtin_functions.registry import handler_for
-from dy2st.runtime.foreign import equinox_calls, library, purity, questions, reporting, transfers
+from dy2st.runtime.foreign import equinox_calls, jax_calls, library, purity, questions, reporting
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.direct import callee, with_keywords
 from dy2st.runtime.objects.queries import query
@@ -34,7 +34,7 @@ def call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
     if "__name__" in (instance_dict(function) or ()):  # Rules go by it, so it must have been read.
         tracking.opened(trace, function)
     handler = handler_for(function) or reporting.handler_for(function)
-    handler = handler or equinox_calls.handler_for(function) or transfers.handler_for(function)
+    handler = handler or equinox_calls.handler_for(function) or jax_calls.handler_for(function)
     if handler and (result := handler(trace, *args, **kwargs)) is not DECLINED:
         return result
     if (result := questions.answer(trace, function, args, kwargs)) is not DECLINED:

@@ -14,17 +14,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dy2st.errors import Reason
+from dy2st.errors import Reason, Refusal
 from dy2st.ir import jaxprs
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.foreign.handover import Handover
 from dy2st.runtime.foreign.surroundings import acting_library, libraries_behind
-from dy2st.runtime.foreign.watch import NotForJax, current_watch
+from dy2st.runtime.foreign.watch import current_watch
 from dy2st.runtime.objects import probes
 from dy2st.staging.trace import Trace
-from dy2st.state import unlisted
 from dy2st.state.adapters import adapter_for
-from dy2st.state.provenance import describe, library_of, package_of
+from dy2st.state.provenance import describe, library_of
 from dy2st.state.walk import parts_of, reachable, replaced
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import Args, Kwargs
@@ -71,26 +70,29 @@ def with_originals(handover: Handover, result: Any, args: Args, kwargs: Kwargs) 
     return handover.passed_on(result) if is_beside else result
 
 
-def refuse_if_numpys(handover: Handover, result: Any, args: Args, kwargs: Kwargs) -> None:
-    """Given no JAX array, a library such as einops may compute with NumPy in eager mode."""
-    function, library = handover.call[0], acting_library(handover.call[0])
-    is_all_numpy = handover.numeric and handover.has_numpy and not handover.tracers
+def numpys_outcome(handover: Handover, result: Any, args: Args, kwargs: Kwargs) -> Args | None:
+    """Eager mode's outcome, if there NumPy computes the result, as it does for einops.
+
+    An assertion that only NumPy's own dtypes may fail is left to Python.
+    """
+    function: Any = handover.call[0]
+    trace, library = handover.trace, acting_library(function)
     is_open = library.takes_arrays and not library.is_watched and "jax" not in library.packages
-    if not (is_all_numpy and is_open and handover.can_be_repeated):
-        return
-    eager = _eager_outcome(handover.trace, function, args, kwargs)
-    if eager and _is_jaxs_only_here(result, eager.values[0]):
-        if library.can_be_rewritten and (attempt := unlisted.attempt.get()):
-            attempt.met.add(package_of(function))
-        raise NotForJax(Reason.NEEDS_VALUE, describe(function))
+    if not (is_open and handover.numeric and handover.has_numpy and handover.can_be_repeated):
+        return None
+    if result is None and getattr(function, "__name__", "").startswith("assert"):
+        if probes.certain_error(trace, function, args, kwargs):
+            raise Refusal(Reason.NEEDS_VALUE, describe(function))
+    eager = None if handover.tracers else _eager_outcome(trace, function, args, kwargs)
+    return eager.values if eager and is_jaxs_only_here(result, eager.values[0]) else None
 
 
-def _is_jaxs_only_here(value: object, eager: object) -> bool:
+def is_jaxs_only_here(value: object, eager: object) -> bool:
     if isinstance(value, Tracer):
         return isinstance(eager, np.ndarray | np.generic | bool) and not hasattr(eager, "aval")
     twins = (_parts(eager) if isinstance(value, tuple | list | dict) else None) or {}
     return any(
-        _is_jaxs_only_here(v, twins[k]) for k, v in (_parts(value) or {}).items() if k in twins
+        is_jaxs_only_here(v, twins[k]) for k, v in (_parts(value) or {}).items() if k in twins
     )
 
 

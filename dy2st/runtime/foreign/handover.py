@@ -4,31 +4,28 @@ The user's functions and methods that it may call back are converted.
 """
 
 import enum
-import functools
-import gc
 import operator
 import sys
-from collections import deque
 from collections.abc import Iterator
-from types import CellType, FunctionType, GenericAlias, MappingProxyType, MethodType, ModuleType
+from types import CellType, FunctionType, GenericAlias, MethodType, ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir.jax_compat import Tracer, current_jax_trace
+from dy2st.ir.jax_compat import Tracer, current_jax_trace, owner_of
 from dy2st.ir.sizes.cases import Renaming
 from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.foreign import patches, purity
+from dy2st.runtime.foreign.hidden_data import holds_what_can_change
 from dy2st.runtime.foreign.numpy_constants import as_constant, can_be_constant
+from dy2st.runtime.foreign.routing import Routed
 from dy2st.runtime.foreign.surroundings import Surroundings, acting_library, running_objects
 from dy2st.runtime.foreign.value_checks import ValueChecks
 from dy2st.runtime.foreign.watch import current_watch
 from dy2st.runtime.objects import tracking
-from dy2st.runtime.objects.direct import callee
 from dy2st.runtime.objects.queries import query
 from dy2st.staging.merge import same_contents
 from dy2st.staging.regions import advance
@@ -40,14 +37,14 @@ from dy2st.state.adapters.callables import cell_value
 from dy2st.state.adapters.singletons import is_marker
 from dy2st.state.provenance import describe, is_users, library_of, package_of
 from dy2st.state.reads import compares_by_value
-from dy2st.state.walk import parts_of, reachable, replaced
+from dy2st.state.walk import parts_of, replaced
 from dy2st.values.bounded_lists import BoundedList
 from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import force
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.plain import BUFFERS, PLAIN
 from dy2st.values.protocol import Contents, StandIn
-from dy2st.values.scalars import Exact, FreeSize, Number, Scalar
+from dy2st.values.scalars import Exact, FreeSize, Number, NumpyScalar, Scalar
 
 _Loan = tuple[Any, Adapter, Contents, Contents]
 """An object, its adapter, its own parts and those that the library is shown."""
@@ -79,9 +76,12 @@ class Handover:
         self.tracers: set[int] = set()
         self.has_tracers = self.has_numbers = self.has_numpy = self.has_callbacks = False
         self.sees_sharing = self.stages_numbers = True
+        self.has_raw_numbers = self.has_numbers_inside = False
+        """Whether it got a number's stand-in; whether a library in its callbacks got a number."""
         self.has_constants = self.gives_constants = False
         """Whether there are NumPy arrays that it could be given as they are, and whether it is."""
-        self._needs_real_numbers = self._takes_proxies = self._sorts_leaves = False
+        self._needs_real_numbers = self._takes_proxies = False
+        self._sorts_leaves = self._needs_values = False
         self.call: tuple[object, tuple[object, ...]] = None, ()
         self.callback_error: BaseException | None = None
         self.checks = ValueChecks(trace)
@@ -107,7 +107,7 @@ class Handover:
             else None
         )
 
-    def fit(self, function: object) -> None:
+    def fit(self, function: object, is_retry: bool = False) -> None:
         """Hand things over as the library of this function needs them."""
         library = acting_library(function)
         self.sees_sharing = not library.is_layer_code(function)
@@ -115,7 +115,8 @@ class Handover:
         self._needs_real_numbers = library.is_watched
         sees_trees = library.sees_only_trees and not library.keeps_its_trace(function)
         self._takes_proxies = sees_trees or not self.sees_sharing
-        self._sorts_leaves = library.sorts_leaves(function)
+        self._sorts_leaves = library.sorts_leaves(function) and not is_retry
+        self._needs_values = library.goes_by_types
 
     def give(self, value: Any, holder: Holder = Holder.ARGUMENT) -> Any:
         if type(value := force(value)) in PLAIN:
@@ -200,6 +201,8 @@ class Handover:
         return replaced(value, leaf, read) if self.originals else value
 
     def _stand_in(self, value: StandIn, holder: Holder) -> Any:
+        if self._needs_values and isinstance(value, Exact | Scalar):
+            return value.concrete()
         if isinstance(value, Exact):
             if holder is Holder.LIBRARY_OBJECT or self._needs_real_numbers:
                 return value.concrete()
@@ -212,8 +215,12 @@ class Handover:
                 return as_constant(self.trace, value)
         self.has_tracers = True
         self.has_numbers |= isinstance(value, Scalar | FreeSize)
-        self.has_numpy |= isinstance(value, NumpyArray)
-        if self._sorts_leaves and isinstance(value, Number) and self.call[0] is None:
+        self.has_numpy |= isinstance(value, NumpyArray | NumpyScalar)
+        for frame in self.trace.calls.frames if isinstance(value, Scalar) else ():
+            if frame.handover:
+                frame.handover.has_numbers_inside = True
+        if self._sorts_leaves and isinstance(value, Number) and self._outlives_the_call(value):
+            self.has_raw_numbers = True
             return value
         if isinstance(value, BoundedList):
             return value if holder is Holder.USERS_OBJECT else value.concrete()
@@ -231,16 +238,9 @@ class Handover:
             self.tracers.discard(id(array))
         return self._standing_for(value, array)
 
-    def routed(self, value: object, place: int | str) -> object:
-        """A function that a library will call on stand-ins: `jax.tree.map(jnp.add, ...)`."""
-        is_partial = type(value) is functools.partial
-        if self.numeric or not callable(value) or (adapter_for(value) and not is_partial):
-            return value
-        is_called = library_of(self.call[0]).calls_on_items(self.call[0], place)
-        if is_partial or isinstance(value, type):
-            return Routed(value) if is_called else value
-        is_needed = is_called or (self.has_numbers and type(place) is int)
-        return Routed(value) if is_needed and purity.takes_arrays(value) else value
+    def _outlives_the_call(self, number: Number) -> bool:
+        is_argument = self.call[0] is None or not isinstance(number.array, Tracer)
+        return is_argument or owner_of(number.array) is self._jax_trace
 
     def _atom(self, value: Any, holder: Holder) -> Any:
         trace = self.trace
@@ -254,7 +254,7 @@ class Handover:
         if type(value).__module__ == "decimal":
             query(trace, _decimal_settings, ())
         may_be_read = holder is not Holder.USERS_OBJECT and trace.shadows.is_outside(value)
-        if may_be_read and _holds_what_can_change(value):
+        if may_be_read and holds_what_can_change(value):
             raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
         if holder is not Holder.ARGUMENT or isinstance(value, type | ModuleType | enum.Enum):
             return value
@@ -387,50 +387,6 @@ def _is_users_method(value: Any) -> bool:
     return is_plain and is_rewritten(value.__func__.__code__)
 
 
-def _holds_what_can_change(value: Any) -> bool:
-    """For an atom that a library can read, such as the user's module or an `np.vectorize`."""
-    if isinstance(value, ModuleType):
-        return is_users(value)
-    if isinstance(value, MappingProxyType):
-        return True
-    is_wrapper = package_of(type(value)) in ("functools", "operator", "numpy") and callable(value)
-    if not is_wrapper or hasattr(value, "cache_info"):
-        return False
-    if package_of(type(value)) != "numpy" and _holds_a_container(value):
-        return True
-    parts = [*gc.get_referents(value), *getattr(value, "__dict__", {}).values()]
-    parts += [item for part in parts if type(part) is tuple for item in part]
-    return any(type(p) is np.ndarray or (type(p) is FunctionType and is_users(p)) for p in parts)
-
-
-def _holds_a_container(wrapper: object) -> bool:
-    """Such as a list among a `methodcaller`'s arguments. Its own dicts only hold those."""
-    held = [p for part in gc.get_referents(wrapper) for p in _values_of(part)]
-    return any(isinstance(part, list | dict | set | deque) for part in reachable(held))
-
-
-def _values_of(part: object) -> list[object]:
-    if type(part) is dict:
-        return [value for name, value in part.items() if not name.startswith("__")]
-    return [*part] if type(part) is tuple else []
-
-
 def _decimal_settings() -> str:
     context = sys.modules["decimal"].getcontext()
     return f"{context.prec} {context.rounding}"
-
-
-class Routed(provenance.Detour):
-    """A library function that library code calls as converted code would."""
-
-    def __init__(self, function: Any) -> None:
-        self.__wrapped__ = function
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return callee(self.__wrapped__)(*args, **kwargs)
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "__wrapped__"), name)

@@ -4,7 +4,7 @@ import functools
 import operator
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import jax
@@ -16,20 +16,23 @@ from dy2st.ir.sizes.reshapes import checking_reshapes
 from dy2st.ir.sizes.size import Question, collecting_doubts
 from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.foreign import sized_calls
-from dy2st.runtime.foreign.handed_back import refuse_if_numpys, with_originals
-from dy2st.runtime.foreign.handover import Handover, HeldChoice, Holder, Routed
+from dy2st.runtime.foreign.handed_back import is_jaxs_only_here, numpys_outcome, with_originals
+from dy2st.runtime.foreign.handover import Handover, HeldChoice, Holder
+from dy2st.runtime.foreign.routing import Routed, routed
 from dy2st.runtime.foreign.size_cases import Failure
 from dy2st.runtime.foreign.static_arguments import StaticArgument, static_arguments
 from dy2st.runtime.foreign.surroundings import acting_library
 from dy2st.runtime.foreign.tracer_text import shows_a_tracer, without_tracers
+from dy2st.runtime.foreign.watch import NotForJax
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.sizes import noted
 from dy2st.staging.branches import split
 from dy2st.staging.raised import check_genuine
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip
+from dy2st.state import unlisted
 from dy2st.state.call_values import ExactPerCall, Pin
-from dy2st.state.provenance import describe, library_of, module_of
+from dy2st.state.provenance import describe, library_of, module_of, package_of
 from dy2st.values.operations import DECLINED, Args, Kwargs, active
 
 MAX_OPERATIONS = 200_000
@@ -49,7 +52,7 @@ def call_library(
 ) -> Any:
     """`cases` is what holds of the operands' sizes. A retry keeps its function and its integers."""
     handover, outer = Handover(trace, numeric, Renaming(cases)), trace.calls.handover
-    handover.fit(function)
+    handover.fit(function, is_retry)
     handover.gives_constants = gives_constants
     doubts: list[Question] = []
     operations = statics = None
@@ -62,8 +65,10 @@ def call_library(
             raise Refusal(Reason.IMPURE_CALL, describe(function))  # As `f.cache_clear` is.
         keywords = {name: handover.give(arg) for name, arg in kwargs.items()}
         handover.give_hidden_arguments(function, args)
-        given = [handover.routed(arg, at) for at, arg in enumerate(given)]
-        keywords = {name: handover.routed(arg, name) for name, arg in keywords.items()}
+        if not numeric:
+            route = functools.partial(routed, function, has_numbers=handover.has_numbers)
+            given = [route(at, arg) for at, arg in enumerate(given)]
+            keywords = {name: route(name, arg) for name, arg in keywords.items()}
         trace.budget.operations += handover.has_tracers or numeric
         if trace.budget.operations > MAX_OPERATIONS:
             raise Refusal(Reason.TOO_LARGE, "the number of operations in the unrolled program")
@@ -82,10 +87,10 @@ def call_library(
         again = functools.partial(call_library, trace, function, args, kwargs, numeric, cases)
         return _for_each_option(trace, held, again)
     except Refusal as refusal:
-        if refusal.reason is not Reason.NEEDS_VALUE or not _may_compute(handover, function):
+        if refusal.reason is not Reason.NEEDS_VALUE or not _needs_arrays(handover, operations):
             raise
         handover.undo()
-        return call_library(trace, function, args, kwargs)
+        return call_library(trace, function, args, kwargs, is_retry=handover.has_raw_numbers)
     except Exception as error:
         failed = error
     else:
@@ -94,15 +99,16 @@ def call_library(
             raise Refusal(Reason.NEEDS_VALUE, describe(function))
         tracking.refuse_finalizers(trace, result)
         result = tracking.adopt(trace, with_originals(handover, result, args, kwargs))
-        refuse_if_numpys(handover, result, args, kwargs)
+        if eager := numpys_outcome(handover, result, args, kwargs):
+            return _with_numpy(handover, eager[0], args, kwargs)
         tracking.note_made(trace, function, result)
         handover.checks.stage()
         return result
     # What a callback into the user's code has done cannot be undone.
     can_retry = operations == trace.budget.operations and failed is not handover.callback_error
-    if _may_compute(handover, function, can_retry):
+    if failed is not handover.callback_error and _needs_arrays(handover, operations):
         handover.undo()
-        return call_library(trace, function, args, kwargs)
+        return call_library(trace, function, args, kwargs, is_retry=handover.has_raw_numbers)
     if can_retry and numeric:
         needs_values = isinstance(failed, (*TRACER_ERRORS, TypeError))
         if needs_values and handover.has_constants and not gives_constants:
@@ -117,11 +123,28 @@ def call_library(
     raise explained from None
 
 
-def _may_compute(handover: Handover, function: object, is_undone: bool = False) -> bool:
-    """Whether a call that failed on stand-ins may be a constructor that needs arrays for them."""
+def _needs_arrays(handover: Handover, operations: int | None) -> bool:
+    """Whether a call that failed on stand-ins can be made again with arrays for them.
+
+    It may be a constructor that computes, or one of Equinox's filters around JAX's own function.
+    """
+    can_repeat = operations == handover.trace.budget.operations or handover.can_be_repeated
     has_stand_ins = not handover.numeric and (handover.has_numbers or handover.has_numpy)
-    can_repeat = is_undone or handover.can_be_repeated
-    return has_stand_ins and can_repeat and acting_library(function).is_watched
+    may_compute = has_stand_ins and acting_library(handover.call[0]).is_watched
+    return can_repeat and (may_compute or handover.has_raw_numbers)
+
+
+def _with_numpy(handover: Handover, eager: object, args: Args, kwargs: Kwargs) -> Any:
+    """Python's operators on the stand-ins may be all that it needs. Else it must be rewritten."""
+    function: Any = handover.call[0]
+    handover.undo()
+    with suppress(Refusal, Exception):
+        result = call_library(handover.trace, function, args, kwargs, numeric=False)
+        if not is_jaxs_only_here(result, eager):
+            return result
+    if library_of(function).can_be_rewritten and (attempt := unlisted.attempt.get()):
+        attempt.met.add(package_of(function))
+    raise NotForJax(Reason.NEEDS_VALUE, describe(function))
 
 
 def _for_each_option(trace: Trace, held: HeldChoice, call: Callable[[], Any]) -> Any:
@@ -225,7 +248,7 @@ def _explain(
         check_genuine(error)
         # A transformation gives tracers to its function in eager mode too.
         is_as_eager = handover.has_callbacks and handover.numeric and not handover.has_numbers
-        is_as_eager &= not acting_library(function).is_watched
+        is_as_eager &= not (acting_library(function).is_watched or handover.has_numbers_inside)
         if not handover.has_tracers or (is_as_eager and not handover.renaming.given()):
             return error
         if not handover.has_callbacks and not handover.renaming.given():

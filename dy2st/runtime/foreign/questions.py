@@ -14,9 +14,11 @@ from dy2st.staging.exits import NORMAL
 from dy2st.staging.merge import same_contents
 from dy2st.staging.regions import trace_region
 from dy2st.staging.trace import Trace
-from dy2st.state.provenance import describe, is_users, library_of
+from dy2st.state.provenance import describe, is_users, library_of, may_be_library, package_of
+from dy2st.state.walk import reachable
 from dy2st.values import operations
 from dy2st.values.operations import DECLINED, Args, Kwargs
+from dy2st.values.scalars import FreeSize
 
 _CACHED_FUNCTION = type(functools.cache(len))
 _PREDICATES = tuple(f for name, f in vars(inspect).items() if name.startswith("is") and callable(f))
@@ -45,6 +47,9 @@ def answer(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 def _cached(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     """Each call asks the real cache, even one that would not come to this line."""
+    if may_be_library(package_of(function.__wrapped__)) and _has_sizes([*args, *kwargs.values()]):
+        inner = tracking.outside(trace, function.__wrapped__, function.__name__)
+        return operations.call(inner, args, kwargs)  # To a library the cache only saves time.
     may_be_skipped = trace.region.depth or trace.region.exits
     if may_be_skipped and not _is_hit(trace, function, args, kwargs):
         inner = tracking.outside(trace, function.__wrapped__, function.__name__)
@@ -52,6 +57,10 @@ def _cached(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
             subject = f"{describe(function)}, which is cached and is called on only some paths,"
             raise Refusal(Reason.IMPURE_CALL, subject)
     return query(trace, function, args, kwargs)
+
+
+def _has_sizes(values: list[object]) -> bool:
+    return any(isinstance(part, FreeSize) for part in reachable(values))
 
 
 class _Miss(Escape):

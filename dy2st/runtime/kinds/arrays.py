@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from dy2st.errors import Reason, Refusal
+from dy2st.ir import widths
+from dy2st.ir.arrays import cast, has_kind
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.foreign import library
 from dy2st.runtime.kinds import numbers
@@ -17,12 +19,14 @@ from dy2st.runtime.objects import probes
 from dy2st.runtime.objects.direct import Direct
 from dy2st.runtime.objects.indexed import Rows, as_indexed
 from dy2st.runtime.objects.logic import as_bool
+from dy2st.runtime.statements.frames import is_outside_transformations
+from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip, int_bounds
 from dy2st.values import operations
 from dy2st.values.numpy_arrays import NumpyArray
-from dy2st.values.operations import Rank
-from dy2st.values.scalars import with_free_sizes
+from dy2st.values.operations import DECLINED, Rank
+from dy2st.values.scalars import Scalar, with_free_sizes
 
 _ARRAYS = (Tracer, jax.Array)
 
@@ -69,6 +73,23 @@ def _iterate(trace: Trace, value: object) -> Iterator[Any]:
 def _contains(trace: Trace, array: object, item: object) -> Any:
     equal = operations.binary("==", array, item)
     return as_bool(library.call_library(trace, jnp.any, (equal,), {}))
+
+
+@operations.binary.rule(Tracer, Rank.NUMPY + 2)
+def _integer_power(trace: Trace, symbol: str, base: Any, exponent: Any) -> Any:
+    """Eager mode reads a lone exponent as a Python integer, which leaves the base its dtype."""
+    if symbol not in ("**", "**=") or not (isinstance(base, Tracer) and has_kind(base, "iu")):
+        return DECLINED
+    count = exponent.array if isinstance(exponent, Scalar) else exponent
+    is_lone = isinstance(count, Tracer) and has_kind(count, "iu") and not count.shape
+    if not (is_lone and is_outside_transformations(trace)):
+        return DECLINED
+    if trace.options.is_for_saving or trace.is_direct("the transformations around the call"):
+        result = library.call_library(trace, operator.pow, (base, exponent), {})
+        is_negative = widths.compute_as([count.dtype], operator.lt, count, 0)
+        redo_in_python_if(trace, is_negative, "raises an integer array to a negative power")
+        return cast(result, base.dtype, jax.typeof(base).weak_type)
+    return DECLINED
 
 
 @operations.get_item.rule(_ARRAYS, Rank.ARRAY)

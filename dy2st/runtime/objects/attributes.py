@@ -27,7 +27,7 @@ from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.callables import cell_value, set_cell
 from dy2st.state.adapters.instances import instance_dict
-from dy2st.state.provenance import Detour, describe, is_users, library_of, package_of
+from dy2st.state.provenance import Detour, describe, is_users, library_of, module_of, package_of
 from dy2st.state.reads import compares_by_value
 from dy2st.values import operations
 from dy2st.values.choices import Choice
@@ -170,7 +170,8 @@ def _atom_attribute(trace: Trace, obj: Any, name: str) -> Any:
     is_own = name in (instance_dict(obj) or {})
     if isinstance(entry, FunctionType | classmethod | staticmethod) and not is_own:
         return bind(trace, entry, obj, cls)
-    if isinstance(entry, property) and entry.fget and is_users(entry.fget):
+    is_native = isinstance(entry, property) and module_of(entry.fget) == "nanobind"
+    if isinstance(entry, property) and entry.fget and is_users(entry.fget) and not is_native:
         return bind(trace, entry, obj, cls)
     is_method = callable(entry) and not is_own
     is_outside = trace.shadows.is_outside(obj) or obj is jax.config

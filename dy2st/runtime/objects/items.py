@@ -25,6 +25,7 @@ from dy2st.state.provenance import describe, is_users, library_of
 from dy2st.values import operations
 from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import force
+from dy2st.values.numpy_arrays import lone_integer
 from dy2st.values.operations import Rank
 from dy2st.values.plain import NUMBERS, PLAIN, UNBOUND
 from dy2st.values.scalars import Exact, Number, Scalar, as_index, size_as_number, staged
@@ -36,6 +37,8 @@ _SEQUENCES = (list, tuple, deque, range, str)
 def _get_item(trace: Trace, obj: Any, index: Any) -> Any:
     if isinstance(obj, (*_SEQUENCES, dict)):
         index = size_as_number(index)
+    if isinstance(obj, _SEQUENCES):
+        index = lone_integer(index)
     if method := python_method(trace, obj, "__getitem__"):
         is_layer_list = isinstance(obj, Sequence) and library_of(method.__func__).takes_arrays
         if is_layer_list and isinstance(index, Number) and _is_traced_integer(index):

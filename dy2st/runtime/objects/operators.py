@@ -18,7 +18,7 @@ from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
-from dy2st.state.provenance import is_boxed, is_users
+from dy2st.state.provenance import is_boxed, is_users, package_of
 from dy2st.values import operations
 from dy2st.values.lazy import Lazy, force, same
 from dy2st.values.operations import (
@@ -31,6 +31,7 @@ from dy2st.values.operations import (
     Rank,
 )
 from dy2st.values.plain import PLAIN
+from dy2st.values.protocol import StandIn
 from dy2st.values.scalars import Exact, Number, Scalar, is_exact
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -77,6 +78,11 @@ def _by_their_library(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
             trace.shadows.observe_identity(operand)
         if all(has_default(type(operand), "__eq__") for operand in operands):
             return OPERATORS[symbol](left, right)
+    if symbol in ("==", "!=") and any(
+        package_of(type(x)) in ("decimal", "fractions") for x in operands
+    ):
+        left, right = (x.concrete() if isinstance(x, StandIn) else x for x in operands)
+        operands = left, right  # To a stand-in they would say no, and not fail.
     numeric = not is_boxed(right if type(left) in PLAIN else left)
     return library.call_library(trace, OPERATORS[symbol], operands, {}, numeric)
 

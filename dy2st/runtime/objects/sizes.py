@@ -24,7 +24,7 @@ from dy2st.staging.trips import ExactPerTrip, apply_exactly, int_bounds
 from dy2st.state.call_values import ExactPerCall
 from dy2st.state.lengths import rounded_up
 from dy2st.values.lazy import force
-from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer
+from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, lone_integer
 from dy2st.values.scalars import Exact, FreeSize, Scalar, with_free_sizes
 
 T = TypeVar("T")
@@ -115,6 +115,7 @@ def measured_index(trace: Trace, array: Any, index: Any) -> tuple[Any, ...] | No
 def _with_sizes(trace: Trace, part: Any) -> Any:
     if type(part) is not slice:
         return part
+    part = slice(*map(lone_integer, (part.start, part.stop, part.step)))
     start, stop = (dim_of(trace, end) for end in (part.start, part.stop))
     if part.step is None and (gap := _gap(trace, force(part.start), force(part.stop))) is not None:
         stop = start + gap
