@@ -9,7 +9,8 @@ from dy2st.ir.jax_compat import TRACER_ERRORS
 from dy2st.rewrite.build import cells_of, rebuild
 from dy2st.rewrite.source import nested_code
 from dy2st.runtime.foreign import library, purity
-from dy2st.runtime.foreign.handover import Handover, Routed
+from dy2st.runtime.foreign.handover import Handover
+from dy2st.runtime.foreign.routing import Routed
 from dy2st.runtime.foreign.tracer_text import shows_a_tracer
 from dy2st.runtime.objects import tracking, variables
 from dy2st.runtime.objects.lookups import lookup
