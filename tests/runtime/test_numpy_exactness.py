@@ -130,6 +130,19 @@ def test_assigning_a_shape(static):
     return f(x), x
 
 
+@compiles
+def test_naming_a_result_as_if_it_were_a_series(static):
+    @static
+    def f(x, make):
+        y = make(x)
+        try:
+            y.name = "sine"
+        except AttributeError as error:
+            return y, str(error)
+
+    return [f(np.arange(3.0), make) for make in (np.sin, np.sum, np.transpose)]
+
+
 @falls_back
 def test_assigning_the_shape_of_an_array_that_has_views(static):
     @static

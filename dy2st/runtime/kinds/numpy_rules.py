@@ -144,6 +144,8 @@ def get_attribute(trace: Trace, array: Any, name: str) -> Any:
 def set_attribute(trace: Trace, array: NumpyArray, name: str, value: Any) -> None:
     if name in ("real", "imag") and value is not UNBOUND:
         return operations.set_item(get_attribute(trace, array, name), ..., value)
+    if not hasattr(np.ndarray, name):  # NumPy raises, which code that also takes pandas catches.
+        setattr(probes.example(trace, array, 0), name, None)
     if name != "shape" or value is UNBOUND or not _is_private(trace, array):
         raise Refusal(Reason.OPAQUE_OBJECT, f"a NumPy array, whose .{name} is assigned,")
     reshaped = call(trace, np.reshape, (array, value), {})
