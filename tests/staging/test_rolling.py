@@ -1,5 +1,6 @@
 """Long or costly loops stay rolled whatever the details, and rolling them changes nothing."""
 
+import collections
 import math
 
 import jax
@@ -56,6 +57,17 @@ def accumulates(x):
     return x
 
 
+def idles_while_a_window_fills(x):
+    window, buys = collections.deque(maxlen=6), 0
+    for step in range(60):
+        window.append(x[step % 3] + step % 7)
+        if len(window) < 6:
+            continue
+        if window[-1] < sum(window) / 6 - 0.1:
+            buys += 1
+    return buys, step
+
+
 def nest_of_short_loops(x):
     for a in range(3):
         for b in range(5):
@@ -77,6 +89,7 @@ def size(static, *args):
         fails_on_the_first_trip_alone,
         flag_and_table,
         accumulates,
+        idles_while_a_window_fills,
         nest_of_short_loops,
     ],
 )

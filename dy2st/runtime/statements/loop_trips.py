@@ -55,6 +55,8 @@ class _Progress:
     """How many trips make one of the rolled loop. Two undo a swap, as of double buffers."""
     cost: int = 0
     """The operations of the last attempt."""
+    seems_cheap: bool = True
+    """Whether no attempt was thought to be worth turning Python values into arrays."""
 
 
 class Trips:
@@ -210,9 +212,26 @@ class Trips:
     def _unroll_the_rest(self, indexed: Indexed, at: _Progress, reason: str) -> Jump | None:
         if at.cost:  # Trying again would be as costly.
             rolling.choices().costly.discard(self.site)
-        rest = map(indexed.at, indexed.positions(at.done))
-        run = functools.partial(self._run_trips, rest, at.count, reason)
-        return unless_exited(self.trace, self.start, run)
+        is_tried_again = False
+
+        def steps() -> Iterator[Block]:
+            nonlocal is_tried_again
+            rest = self._steps(map(indexed.at, indexed.positions(at.done)), reason)
+            for done, step in enumerate(rest, at.done + 1):
+                yield step
+                left = at.count - done
+                # The cheap trips may have been only a warm-up, as while a window fills.
+                if at.seems_cheap and left >= ROLL_FROM and self._is_costly(left, 1):
+                    indexed.check()
+                    is_tried_again = True
+                    yield functools.partial(self._roll, indexed, done)
+                    return
+
+        try:
+            return unless_exited(self.trace, self.start, lambda: self._run_steps(steps(), at.count))
+        finally:
+            if not is_tried_again:
+                self.trace.note(f"loop unrolled: {reason}")
 
     def _before_odd_trip(self, indexed: Indexed, at: _Progress, like: int) -> Jump | None:
         """Deal with the `like` trips that come before one of another kind, or else with that."""
@@ -245,6 +264,7 @@ class Trips:
             variables = dataclasses.replace(variables, dead=variables.scratch & variables.dead)
             body = dataclasses.replace(body, variables=variables, break_is_normal=False)
         is_costly = max(at.cost, self.trip_cost) * axis.size >= _COSTLY
+        at.seems_cheap &= not is_costly
         lifts = rolling.choices().may_lift and at.peels > 0 and is_costly
         loop = RolledLoop(body, axis, self.start, lifts)
         jump = loop.stage()
@@ -280,11 +300,8 @@ class Trips:
     def _unroll(self, items: Any, reason: str) -> Jump | None:
         count = len(items) if type(items) in (list, tuple, range) else 1
         with iteration.owned_items(self.trace, items) as iterator:
-            return self._run_trips(iterator, count, reason)
-
-    def _run_trips(self, items: Iterator[Any], count: int, reason: str) -> Jump | None:
-        self.trace.note(f"loop unrolled: {reason}")
-        return self._run_steps(self._steps(items, reason), count)
+            self.trace.note(f"loop unrolled: {reason}")
+            return self._run_steps(self._steps(iterator, reason), count)
 
     def _steps(self, items: Iterator[Any], reason: str) -> Iterator[Block]:
         budget, before = self.trace.budget, self.trace.budget.operations
