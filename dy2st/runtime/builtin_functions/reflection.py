@@ -44,7 +44,7 @@ def _isinstance(trace: Trace, value: object, kinds: Any, /) -> bool:
     if not isinstance(value, StandIn | Tracer):
         return isinstance(value, kinds) or _guard_unregistered(trace, type(value), kinds)
     members = _members(kinds)
-    if any(is_users(type(kind).__instancecheck__) for kind in members if isinstance(kind, type)):
+    if any(map(_users_test, members)):
         return any(_by_the_users_test(trace, value, kind) for kind in members)
     if any(_has_own_test(kind, value) for kind in members):
         return _by_a_librarys_test(trace, value, kinds)
@@ -68,8 +68,13 @@ def _has_own_test(kind: object, value: object) -> bool:
     return package_of(test) != "jax" or isinstance(value, NumpyScalar)
 
 
+def _users_test(kind: object) -> FunctionType | None:
+    test = getattr(type(kind), "__instancecheck__", None)
+    return test if type(test) is FunctionType and is_users(test) else None
+
+
 def _by_the_users_test(trace: Trace, value: object, kind: Any) -> bool:
-    if not (isinstance(kind, type) and is_users(test := type(kind).__instancecheck__)):
+    if not (test := _users_test(kind)):
         return bool(_isinstance(trace, value, kind))
     is_held = operations.call(tracking.outside(trace, test, test.__name__), (kind, value), {})
     return bool(operations.call(bool, (is_held,), {}))
