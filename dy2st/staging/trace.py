@@ -90,12 +90,20 @@ class Trace:
     def is_in_loop(self) -> bool:
         return any(region.first_run is not None for region in self.regions())
 
-    def is_direct(self, label: str, test: Callable[[], bool] = jax_compat.runs_now) -> bool:
+    def is_direct(
+        self,
+        label: str = "the transformations around the call",
+        test: Callable[[], bool] = jax_compat.runs_now,
+    ) -> bool:
         """The answer of `test` on the transformations around this call. It becomes a guard."""
         with core.set_current_trace(self.root.jax_trace.parent_trace):
             answer = test()
         self.shadows.reads.guard(Code("{}() is {}", test, answer), label, Aspect.VALUE)
         return answer
+
+    def has_values(self, test: Callable[[], bool] = jax_compat.runs_now) -> bool:
+        """Whether eager mode has arrays here, and no caller's tracers. A saved model counts too."""
+        return self.options.is_for_saving or self.is_direct(test=test)
 
     def is_open(self, jax_trace: object) -> bool:
         """Whether it is that of a region which has yet to end."""

@@ -63,7 +63,8 @@ def _branched_error_if(
 ) -> Any:
     errors = sys.modules["equinox._errors"]
     mode = errors.EQX_ON_ERROR if on_error == "default" else on_error
-    if mode != "raise" or type(pred) is bool or not _runs_now(trace):
+    # Under a caller's `jit` or `vmap`, Equinox's own way is the eager one.
+    if mode != "raise" or type(pred) is bool or not trace.has_values():
         return DECLINED
     if is_python_number(pred):  # Equinox takes it for a constant, and has another error for those.
         make = errors.EquinoxTracetimeError if type(index) is int else None
@@ -84,11 +85,6 @@ def _branched_error_if(
         raise_if(trace, fails & (which == number), functools.partial(make, message))
     redo_in_python_if(trace, fails, "asks Equinox for a message that it does not have")
     return result
-
-
-def _runs_now(trace: Trace) -> bool:
-    """Under a caller's `jit` or `vmap`, Equinox's own way is the eager one."""
-    return trace.options.is_for_saving or trace.is_direct("the transformations around the call")
 
 
 def _message(trace: Trace, _: Any, cls: Any, item: Any) -> Any:

@@ -25,8 +25,6 @@ from dy2st.values.operations import DECLINED
 from dy2st.values.protocol import StandIn
 from dy2st.values.scalars import NumpyScalar
 
-_AROUND = "the transformations around the call"
-
 
 def handler_for(function: Any) -> Callable[..., Any] | None:
     is_check = type(function) is FunctionType and module_of(function) == "jax._src.checkify"
@@ -39,8 +37,8 @@ def _device_get(_: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
     trees = [*args, *kwargs.values()]
     if len(trees) != 1 or not kwargs.keys() <= {"x"}:
         return DECLINED
-    is_direct = trace.options.is_for_saving or trace.is_direct(_AROUND, is_eager)
-    on_host = Direct(_on_host, trace, is_direct and is_outside_transformations(trace))
+    is_direct = trace.has_values(is_eager) and is_outside_transformations(trace)
+    on_host = Direct(_on_host, trace, is_direct)
     return operations.call(jax.tree.map, (on_host, *trees), {})
 
 
@@ -91,7 +89,7 @@ def _debugging(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any
 
 def _check(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
     """A program can hold one only if `checkify` is around it."""
-    if is_outside_transformations(trace) and trace.is_direct(_AROUND):
+    if is_outside_transformations(trace) and trace.is_direct():
         raise Refusal(Reason.NEEDS_VALUE, describe(function))
     return DECLINED
 

@@ -46,7 +46,7 @@ class ValueChecks:
         trace, attempt = self._trace, unlisted.attempt.get()
         may_check = any(_may_object(f) for f in (frame, frame.f_back) if f)
         if may_check and attempt and attempt.keeps_checks and not trace.options.is_for_saving:
-            if trace.is_direct("the transformations around the call"):
+            if trace.is_direct():
                 self._pretends = attempt.has_pretended = True
                 Tracer.__bool__ = _truth  # type: ignore[method-assign]
                 return False

@@ -82,14 +82,12 @@ def _integer_power(trace: Trace, symbol: str, base: Any, exponent: Any) -> Any:
         return DECLINED
     count = exponent.array if isinstance(exponent, Scalar) else exponent
     is_lone = isinstance(count, Tracer) and has_kind(count, "iu") and not count.shape
-    if not (is_lone and is_outside_transformations(trace)):
+    if not (is_lone and is_outside_transformations(trace) and trace.has_values()):
         return DECLINED
-    if trace.options.is_for_saving or trace.is_direct("the transformations around the call"):
-        result = library.call_library(trace, operator.pow, (base, exponent), {})
-        is_negative = widths.compute_as([count.dtype], operator.lt, count, 0)
-        redo_in_python_if(trace, is_negative, "raises an integer array to a negative power")
-        return cast(result, base.dtype, jax.typeof(base).weak_type)
-    return DECLINED
+    result = library.call_library(trace, operator.pow, (base, exponent), {})
+    is_negative = widths.compute_as([count.dtype], operator.lt, count, 0)
+    redo_in_python_if(trace, is_negative, "raises an integer array to a negative power")
+    return cast(result, base.dtype, jax.typeof(base).weak_type)
 
 
 @operations.get_item.rule(_ARRAYS, Rank.ARRAY)
