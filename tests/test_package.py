@@ -1,10 +1,13 @@
 import ast
 import collections
 import inspect
+import pkgutil
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import scipy.sparse.csgraph
@@ -69,6 +72,14 @@ def test_imports_run_one_way(layer):
     assert files and used <= set(allowed)
     assert not any(module.startswith("jax._src") for module in modules)
     assert layer != "rewrite" or not any(module.startswith("jax") for module in modules)
+
+
+def test_the_private_modules_that_records_name_are_in_this_jax():
+    """They are never imported, so a rule would silently stop applying if JAX moved one."""
+    text = "".join(path.read_text() for path in PACKAGE.glob("**/*.py"))
+    prefixes = set(re.findall(r"_src\.(\w+)", text))
+    modules = [module.name for module in pkgutil.iter_modules([f"{jax.__path__[0]}/_src"])]
+    assert prefixes and not {p for p in prefixes if not any(m.startswith(p) for m in modules)}
 
 
 def imported_modules(path):

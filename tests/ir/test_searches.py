@@ -72,8 +72,12 @@ def test_extremes(shape, axis, dtype):
             (~is_high).all(axis),
         ]
 
-    names = {equation.primitive.name for equation in check(extremes, shape, dtype)}
+    reductions = [e for e in check(extremes, shape, dtype) if "axes" in e.params]
+    names = {equation.primitive.name for equation in reductions}
     assert "reduce_min" in names and names.isdisjoint({"argmax", "argmin"})
+    for equation in reductions:  # XLA fills its registers by itself only along the last axis.
+        sizes, axes = equation.invars[0].aval.shape, equation.params["axes"]
+        assert len(sizes) - 1 in axes or sizes[axes[0]] < 20
 
 
 @pytest.mark.parametrize(
