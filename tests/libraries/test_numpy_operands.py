@@ -1,8 +1,11 @@
 """NumPy's arrays and Python's numbers keep their own rules among JAX's libraries."""
 
+import enum
 import functools
 import itertools
 import json
+import operator
+import re
 from fractions import Fraction
 
 import einops
@@ -29,6 +32,14 @@ class Pair(eqx.Module):
 class Holder(nnx.Module):
     def __init__(self, array):
         self.array = nnx.data(array)
+
+
+class Level(enum.IntEnum):
+    HIGH = 2
+
+
+class Metres(float):
+    pass
 
 
 class OfRank(type):
@@ -122,6 +133,14 @@ CASES = {
     "floats": lambda big, _: [jnp.array([big, big], "float32"), jnp.array([big[0], 1.5])],
     "full": lambda big, _: jnp.full(2, big[0], dtype="float32"),
     "power": lambda big, x: [(x * 7).astype("uint8") ** n for n in (x[0].astype(int), big[1] + 2)],
+    "mixed tree": lambda big, x: optax.tree.scale(3, [big, x]),
+    "members": lambda _, x: [Level.HIGH == int(x[0]), Level.HIGH * 2**40 + int(x[0])],
+    "member first": lambda _, x: [Level.HIGH * int(x[0]) * 2**40, Metres(0.1) / float(x[0])],
+    "getter": lambda big, x: [
+        operator.attrgetter("__class__.__name__", "ndim")(v) for v in (big, x)
+    ],
+    "dir": lambda big, x: [dir(value) for value in (big, x, float(x[0]))],
+    "lone term": lambda big, _: [np.signbit(f(big[:1] * -0.0)) for f in (np.sum, np.mean)],
     "treedef": through_a_treedef,
     "history": fetched_history,
     "trained": trained_beside_a_number,
@@ -154,10 +173,37 @@ def debugged(x):
         lambda x: jax.grad(lambda y: lax.fori_loop(0, int(x), lambda _, y: y * 2, y))(x),
         lambda x: checkify.check(x > 0, "not positive"),
         debugged,
+        lambda x: Pair(x, np.asarray(x, float)) == Pair(x, np.asarray(x, float) + 1e-12),
+        lambda x: repr(re.IGNORECASE | int(x)),
+        lambda x: eqx.tree_pformat(np.asarray(x, float)),
     ],
 )
 def test_what_needs_the_value_is_left_to_python(function):
     check_falls_back(lambda static: outcome(static(function), jnp.array(2.0)))
+
+
+def test_a_description_of_a_module_tells_of_its_numpy_arrays():
+    pair = Pair(jnp.ones(2), {"table": np.ones(2)})
+    check_falls_back(lambda static: static(lambda pair: eqx.tree_pformat(pair))(pair))
+
+
+@pytest.mark.filterwarnings("ignore:jax.core.is_concrete")
+def test_an_array_is_concrete_but_under_a_transformation():
+    if not hasattr(jax.core, "is_concrete"):
+        pytest.skip("this JAX has removed it")
+
+    def f(x):
+        return jax.core.is_concrete(x + 1), jax.jit(lambda y: jax.core.is_concrete(y + 1))(x)
+
+    check_compiles(lambda static: (static(f)(jnp.ones(2)), jax.jit(static(f))(jnp.ones(2))))
+
+
+def test_a_subclass_of_float_may_change_between_calls():
+    def scenario(static):
+        f = static(lambda x, length: length * float(x))
+        return [f(jnp.array(3.0), Metres(length)) for length in (0.1, 0.7, 0.1)]
+
+    check_compiles(scenario)
 
 
 def test_an_index_past_the_end_of_a_fetched_array_raises():

@@ -13,8 +13,16 @@ from dy2st.libraries.numpy.forms import Axis, Call, for_arithmetic, form, requir
 from dy2st.libraries.numpy.kernels import KERNELS
 from dy2st.libraries.numpy.operands import Array, Operand
 
+
+def from_zero(a: Array, axis: Axis, **options: Any) -> Array:
+    """NumPy's sum starts at +0. XLA's leaves a lone term as it is, though that be -0."""
+    total = jnp.sum(a, axis, **options)
+    is_lone = all(type(n) is int for n in a.shape) and a.size == total.size
+    return total + 0.0 if is_lone and a.dtype.kind == "f" else total
+
+
 _REDUCERS: dict[np.ufunc, Callable[..., Array]] = {
-    np.add: jnp.sum,
+    np.add: from_zero,
     np.multiply: jnp.prod,
     np.maximum: jnp.max,
     np.minimum: jnp.min,

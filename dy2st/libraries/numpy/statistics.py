@@ -13,6 +13,7 @@ from dy2st.libraries.numpy import operands
 from dy2st.libraries.numpy.forms import Axis, Call, for_arithmetic, form, require, require_kinds
 from dy2st.libraries.numpy.kernels import divide
 from dy2st.libraries.numpy.operands import Array
+from dy2st.libraries.numpy.reductions import from_zero
 
 
 def _inexact(a: Array, dtype: DTypeLike | None = None) -> Array:
@@ -35,7 +36,7 @@ def _count(a: Array, axis: Axis, keepdims: bool, kept: Array | None) -> Any:
 
 
 def _mean_of(a: Array, axis: Axis, keepdims: bool, kept: Array | None = None) -> Array:
-    total = a.sum(_axes(a, axis), keepdims=keepdims, where=kept)
+    total = from_zero(a, _axes(a, axis), keepdims=keepdims, where=kept)
     return divide(total, _count(a, axis, keepdims, kept))
 
 

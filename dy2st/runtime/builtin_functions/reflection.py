@@ -1,6 +1,7 @@
 """The built-in functions that look at types and attributes."""
 
 import functools
+import operator
 from abc import ABCMeta
 from collections.abc import Callable
 from types import FunctionType, UnionType
@@ -21,7 +22,7 @@ from dy2st.staging.trace import Trace
 from dy2st.state.provenance import is_users, library_of, package_of
 from dy2st.values import operations
 from dy2st.values.numpy_arrays import NumpyArray
-from dy2st.values.operations import DECLINED
+from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
 from dy2st.values.plain import UNBOUND
 from dy2st.values.protocol import StandIn
 from dy2st.values.scalars import NumpyScalar
@@ -158,6 +159,22 @@ def _setattr(function: Any, trace: Trace, obj: Any, name: Any, value: Any = UNBO
     if (value is UNBOUND) is not (function is delattr):
         return DECLINED
     return operations.set_attribute(obj, _name(name), value)
+
+
+@operations.call.rule(operator.attrgetter, Rank.OBJECT + 1)
+def _call_getter(trace: Trace, getter: Any, args: Args, kwargs: Kwargs) -> Any:
+    if len(args) != 1 or kwargs:
+        return DECLINED
+    paths = [name.split(".") for name in getter.__reduce__()[1]]
+    found = tuple(functools.reduce(operations.get_attribute, path, args[0]) for path in paths)
+    return found if found[1:] else found[0]
+
+
+@handles(dir)
+def _dir(trace: Trace, value: object, /) -> Any:
+    if not isinstance(value, StandIn | Tracer):
+        return DECLINED
+    return tracking.new(dir(probes.example(trace, value)))
 
 
 @handles(vars)

@@ -5,6 +5,7 @@ either kept the value as it was or converted it: in a trace `jnp.asarray` return
 So the call is made once more, on a made-up number or NumPy array, and the outcomes are compared.
 """
 
+import operator
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -73,17 +74,24 @@ def with_originals(handover: Handover, result: Any, args: Args, kwargs: Kwargs) 
 def numpys_outcome(handover: Handover, result: Any, args: Args, kwargs: Kwargs) -> Args | None:
     """Eager mode's outcome, if there NumPy computes the result, as it does for einops.
 
-    An assertion that only NumPy's own dtypes may fail is left to Python.
+    An assertion that only NumPy's own dtypes may fail is left to Python. So is text that tells of
+    them, and the `==` of objects that hold NumPy arrays.
     """
     function: Any = handover.call[0]
     trace, library = handover.trace, acting_library(function)
+    if function is operator.eq or function is operator.ne:
+        if handover.numeric and handover.has_numpy and all(map(adapter_for, args)):
+            raise Refusal(Reason.NEEDS_VALUE, "comparing objects that hold NumPy arrays")
     is_open = library.takes_arrays and not library.is_watched and "jax" not in library.packages
     if not (is_open and handover.numeric and handover.has_numpy and handover.can_be_repeated):
         return None
     if result is None and getattr(function, "__name__", "").startswith("assert"):
         if probes.certain_error(trace, function, args, kwargs):
             raise Refusal(Reason.NEEDS_VALUE, describe(function))
-    eager = None if handover.tracers else _eager_outcome(trace, function, args, kwargs)
+    may_differ = library.can_be_rewritten or not handover.tracers or type(result) is str
+    eager = _eager_outcome(trace, function, args, kwargs) if may_differ else None
+    if eager and type(result) is str and eager.values[0] != result:
+        raise Refusal(Reason.NEEDS_VALUE, describe(function))
     return eager.values if eager and is_jaxs_only_here(result, eager.values[0]) else None
 
 

@@ -27,8 +27,8 @@ from dy2st.values.scalars import NumpyScalar
 
 
 def handler_for(function: Any) -> Callable[..., Any] | None:
-    is_check = type(function) is FunctionType and module_of(function) == "jax._src.checkify"
-    handler = _check if is_check and function.__name__ in _CHECKS else _HANDLERS.get(id(function))
+    name = (module_of(function), function.__name__) if type(function) is FunctionType else None
+    handler = _HANDLERS.get(id(function)) or _HANDLERS.get(name)
     return handler and functools.partial(handler, function)
 
 
@@ -47,6 +47,12 @@ def _on_host(trace: Trace, is_direct: bool, leaf: Any) -> Any:
     if (is_value and has_kind(leaf, "biufcV")) or isinstance(leaf, NumpyScalar):
         return operations.call(np.asarray, (leaf,), {})
     return leaf if isinstance(leaf, StandIn) else jax.device_get(leaf)
+
+
+def _is_concrete(_: Any, trace: Trace, /, x: Any) -> Any:
+    is_ours = isinstance(x, StandIn) or (isinstance(x, Tracer) and trace.is_open(owner_of(x)))
+    is_value = is_ours and is_outside_transformations(trace) and trace.has_values()
+    return True if is_value else DECLINED
 
 
 def _reshape(_: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
@@ -94,8 +100,10 @@ def _check(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
     return DECLINED
 
 
-_CHECKS = ("check", "check_error", "throw")
-_HANDLERS: dict[int, Callable[..., Any]] = {
+_HANDLERS: dict[object, Callable[..., Any]] = {
+    # These go by name, as JAX warns of the one when it is looked up, and has no home for `throw`.
+    ("jax._src.core", "is_concrete"): _is_concrete,
+    **{("jax._src.checkify", name): _check for name in ("check", "check_error", "throw")},
     id(jax.device_get): _device_get,
     id(jnp.reshape): _reshape,
     **dict.fromkeys(map(id, (jnp.array, jnp.asarray, jnp.full)), _of_wide_integers),

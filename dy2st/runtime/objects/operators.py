@@ -1,11 +1,13 @@
 """Operators on Python's own values and the user's objects."""
 
 import functools
+import numbers
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import Aspect, Code
@@ -18,7 +20,7 @@ from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
-from dy2st.state.provenance import is_boxed, is_users, package_of
+from dy2st.state.provenance import is_boxed, is_users
 from dy2st.values import operations
 from dy2st.values.lazy import Lazy, force, same
 from dy2st.values.operations import (
@@ -29,6 +31,7 @@ from dy2st.values.operations import (
     UNARY,
     UNARY_OPERATORS,
     Rank,
+    not_in_place,
 )
 from dy2st.values.plain import PLAIN
 from dy2st.values.protocol import StandIn
@@ -70,6 +73,23 @@ def _of_any_values(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
     return DECLINED
 
 
+@operations.binary.rule((Number, Exact), Rank.USERS - 1)
+def _with_a_subclass(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
+    """A number such as an `IntEnum`'s member computes as its base does, but for its own methods."""
+    a, b = (_as_its_base(symbol, operand) for operand in (left, right))
+    return DECLINED if a is left and b is right else operations.binary(symbol, a, b)
+
+
+def _as_its_base(symbol: str, value: Any) -> Any:
+    cls, name = type(value), METHOD_NAMES[not_in_place(symbol)]
+    base: Any = next((kind for kind in (int, float, complex) if issubclass(cls, kind)), None)
+    if base is None or cls in PLAIN:
+        return value
+    methods = [f"__{n}__" for n in (name, _MIRRORED.get(name, "r" + name))]
+    is_inherited = all(getattr(cls, m, None) is getattr(base, m, None) for m in methods)
+    return base.__pos__(value) if is_inherited else value
+
+
 @operations.binary.rule(object, Rank.OBJECT)
 def _by_their_library(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
     operands = left, right
@@ -78,13 +98,17 @@ def _by_their_library(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
             trace.shadows.observe_identity(operand)
         if all(has_default(type(operand), "__eq__") for operand in operands):
             return OPERATORS[symbol](left, right)
-    if symbol in ("==", "!=") and any(
-        package_of(type(x)) in ("decimal", "fractions") for x in operands
-    ):
+    if any(map(_is_other_number, operands)):  # It would pass a stand-in by, and not fail.
         left, right = (x.concrete() if isinstance(x, StandIn) else x for x in operands)
-        operands = left, right  # To a stand-in they would say no, and not fail.
+        operands = left, right
     numeric = not is_boxed(right if type(left) in PLAIN else left)
     return library.call_library(trace, OPERATORS[symbol], operands, {}, numeric)
+
+
+def _is_other_number(value: object) -> bool:
+    """Such as a `Fraction` or an `IntFlag`."""
+    is_known = type(value) in PLAIN or isinstance(value, np.generic | StandIn)
+    return not is_known and isinstance(value, numbers.Number)
 
 
 def _user_defined(trace: Trace, name: str, left: Any, right: Any) -> Any:
