@@ -15,11 +15,13 @@ from dy2st.function import context, library_errors, writes
 from dy2st.function.epilogue import build_epilogue, outputs_of
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host import fast_call
+from dy2st.host.bundles import Bundles
 from dy2st.host.codegen import Namespace, Writer, indented, output_names
 from dy2st.host.endings import Epilogue
 from dy2st.host.expressions import Aspect, Code, Form, Guard, Source, Step, calling, sources_of
 from dy2st.host.fast_call import FastCall
 from dy2st.host.numpy_inputs import is_worth_lending, lend, private_copy
+from dy2st.host.readers import read_on_host
 from dy2st.ir import boundary, direct, placement, widths
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import Tracer, runs_now
@@ -188,10 +190,10 @@ class Program(Entry):
         """Whether a run that stored nothing has left no trace, but for its own prints."""
         self.is_reusable = not any(isinstance(c, Tracer) for c in self.graph.constants)
         name = getattr(self.site, "function", "program")
-        tracers = [entry.tracer for entry in inputs]
-        flat = functools.partial(_flat_function, tracers, name, self._contexts)
+        types = [jax.typeof(entry.tracer) for entry in inputs]
+        flat = functools.partial(_flat_function, name, self._contexts)
         jit = functools.partial(jax.jit, **self._jit_options(tracing, inputs))
-        self.flat = flat(self.graph)
+        self.flat = flat(self.graph, types)
         self.jitted = jit(self.flat)
         self._fastest: direct.Program = self.jitted
         may_lend = compiled and not (is_sharded or options.donate_argnames)
@@ -199,15 +201,23 @@ class Program(Entry):
         cpu = None if has_jax else placement.cpu_if_better(self.graph.jaxpr)
         may_lend &= bool(cpu) or jax.default_backend() == "cpu"
         self._handovers = _handovers(self.graph, inputs, may_lend)
+        reals = [entry.real for entry in inputs]
+        are_read = read_on_host(epilogue)
+        self._bundles = bundles = Bundles.plan(self.graph, reals, are_read) if may_lend else None
         if not is_sharded:
+            caller = direct.Caller(
+                donates=bool(options.donate_argnames),
+                borrows=lend in self._handovers,
+                waits=any(are_read),
+                cpu=cpu,
+                before_rerun=functools.partial(_skip_effects, [entry.source for entry in inputs]),
+                around=bundles.around if bundles else None,
+            )
             self._fastest = direct.fastest(
                 self.graph,
-                lambda function, **settings: jit(flat(function), **settings),
-                self.jitted,
-                bool(options.donate_argnames),
-                functools.partial(_skip_effects, [entry.source for entry in inputs]),
-                lend in self._handovers,
-                cpu,
+                lambda function, types, **settings: jit(flat(function, types), **settings),
+                bundles.apart(self.jitted, types) if bundles else self.jitted,
+                caller,
             )
         self._collect_guards(tracing)
         self.steps += context.unkeyed_guards(self.graph) if compiled else ()
@@ -276,15 +286,18 @@ class Program(Entry):
     ) -> list[str]:
         quote, text = self.namespace.quote, Writer(self.namespace).text
         outputs = ", ".join(output_names(epilogue.arrays()).values())
-        pairs = zip(self._handovers, inputs, strict=True)
-        operands: list[Form] = [calling(hand, e.source) if hand else e.source for hand, e in pairs]
+        bundled = self._bundles.inputs if self._bundles else ()
+        alone = {place: entry for place, entry in enumerate(inputs) if place not in bundled}
+        operands: list[Form] = [entry.source for entry in inputs]
         program = self._fastest if compiled else self.flat
-        types = [jax.typeof(entry.tracer) for entry in inputs]
-        if any(_is_narrowed_by_jit(entry) for entry in inputs):
+        needs_width = any(map(_is_narrowed_by_jit, alone.values()))
+        for place, entry in alone.items():
+            hand = self._handovers[place]
+            operand = calling(hand, entry.source) if hand else entry.source
+            operands[place] = _at_its_width(operand, entry) if needs_width else operand
+        if needs_width:
+            types = [jax.typeof(entry.tracer) for entry in inputs]
             program = boundary.keeping_widths(program, self.graph, types)
-            operands = [
-                _at_its_width(*triple) for triple in zip(operands, inputs, types, strict=True)
-            ]
         run = f"[{outputs}] = {quote(program)}({', '.join(map(text, operands))})"
         lines = [run]
         if self._devices_guard:
@@ -343,8 +356,9 @@ def _is_narrowed_by_jit(entry: Input) -> bool:
     return is_on_host and widths.is_wide(entry.tracer.dtype)
 
 
-def _at_its_width(operand: Form, entry: Input, array_type: ArrayType) -> Form:
+def _at_its_width(operand: Form, entry: Input) -> Form:
     """In a call with 64-bit inputs, JAX would give 64 bits to each number from the host."""
+    array_type = jax.typeof(entry.tracer)
     is_number = isinstance(entry.real, int | float | complex | np.generic)
     is_narrow = is_number and not widths.is_wide(array_type.dtype)
     return calling(widths.exact, operand, array_type) if is_narrow else operand
@@ -367,10 +381,8 @@ def _has_type(value: object, expected: ArrayType) -> bool:
 
 
 def _flat_function(
-    tracers: Sequence[Any], name: str, contexts: context.Contexts, graph: Callable[..., list[Any]]
-) -> Callable[..., list[Any]]:
-    types = [jax.typeof(tracer) for tracer in tracers]
-
+    name: str, contexts: context.Contexts, graph: direct.Program, types: Sequence[ArrayType]
+) -> direct.Program:
     def flat(*arrays: Any) -> list[Any]:
         pairs = list(zip(arrays, types, strict=False))
         if not all(itertools.starmap(_has_type, pairs)):

@@ -10,6 +10,7 @@ from dy2st.errors import ConversionError, Reason, Refusal, Site
 from dy2st.host.endings import STORED, Write
 from dy2st.host.expressions import Aspect, Code, Constant, Form, calling
 from dy2st.host.rows import refill
+from dy2st.host.streams import StateCell
 from dy2st.ir.jax_compat import Tracer, runs_now
 from dy2st.staging.forms import FormBuilder
 from dy2st.staging.merge import same_contents
@@ -69,11 +70,13 @@ def _array_writes(forms: FormBuilder, origin: Origin, data: object) -> list[Writ
     holder, label = origin.source, origin.source.label
     assignments = origin.shadow.assignments_between(origin.initial["data"], data)
     if assignments is None:
-        return [Write(label, holder, forms.array(data), Code("{}[...] = {}", holder, STORED))]
-    return [
-        Write(label, holder, _listed(map(forms.array, a.arrays)), calling(a.repeat, holder, STORED))
-        for a in assignments
-    ]
+        stores = [(forms.array(data), Code("{}[...] = {}", holder, STORED))]
+    else:
+        stores = [
+            (_listed(map(forms.array, a.arrays)), calling(a.repeat, holder, STORED))
+            for a in assignments
+        ]
+    return [Write(label, holder, value, store, copies_items=True) for value, store in stores]
 
 
 def _listed(items: Iterable[Form]) -> Form:
@@ -112,7 +115,8 @@ def _object_writes(forms: FormBuilder, origin: Origin, contents: Contents) -> li
         store = adapter.write_code(origin.real, holder, key) if is_certain else None
         store = store or calling(adapter.put, holder, forms.key(key), STORED)
         part = f".{key.name}" if type(key) is Attribute and key is not VALUE else ""
-        writes.append(Write(label + part, holder, forms.of(value), store))
+        is_state = type(origin.real) is StateCell
+        writes.append(Write(label + part, holder, forms.of(value), store, copies_items=is_state))
     return writes
 
 

@@ -21,6 +21,8 @@ class Write:
     value: Form
     """Evaluated before anything is stored."""
     store: Code
+    copies_items: bool = False
+    """Whether the value is an array, or a sequence of them, of which the store keeps none."""
 
 
 @dataclass(frozen=True)

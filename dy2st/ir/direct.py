@@ -7,7 +7,7 @@ do not slow its dispatch.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -22,56 +22,77 @@ from dy2st.ir.passes.kernels import LOOPS
 from dy2st.ir.passes.lent_inputs import Lent, with_loans
 from dy2st.ir.passes.optimistic import gains_from_optimism, optimistic
 from dy2st.ir.passes.stoppable import may_never_end, stoppable
-from dy2st.ir.primitives import awaited
+from dy2st.ir.placement import work_of
+from dy2st.ir.primitives import awaited, same_thread
 from dy2st.ir.primitives.host_call import keeps_order_on_one_device
 from dy2st.ir.primitives.host_function import host_function_p
 
 Program = Callable[..., list[Any]]
+_BRIEF = 2**27
+"""Elements. A longer program gains nothing from the caller's thread, where Ctrl-C must wait."""
 
 
-def fastest(
-    graph: Graph,
-    jit: Callable[..., Any],
-    general: Program,
-    donates: bool,
-    before_rerun: Callable[[Sequence[Any]], None] = lambda _: None,
-    borrows: bool = False,
-    cpu: Any = None,
-) -> Program:
-    """Wrap `general`, which is `jit(graph)`. What `jit` makes must pass on any further input.
+class Caller(NamedTuple):
+    """How the host makes a direct call."""
 
-    `before_rerun` is given the inputs of a run that has to be made again, to skip its effects.
-    If it `borrows`, some inputs of a direct call are `Lent`. With a `cpu` device, a direct
-    call runs on that and not on JAX's default one.
+    donates: bool = False
+    borrows: bool = False
+    """Whether some inputs are `Lent`."""
+    waits: bool = False
+    """Whether it reads a result at once."""
+    cpu: Any = None
+    """The device to run on, if that is not JAX's default one."""
+    before_rerun: Callable[[Sequence[Any]], None] = lambda _: None
+    """Is given the inputs of a run that has to be made again, to skip its effects."""
+    around: Callable[[Graph, Callable[[Graph], Program]], Program] | None = None
+    """Is given each form and how to compile it, and may compile another graph in its place."""
+
+
+def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Caller) -> Program:
+    """Wrap `general`, which is `graph` jitted.
+
+    `jit` is given a function and the types of its inputs, and must pass on any further input.
     """
     body = list(jaxprs.equations(graph.jaxpr))
-    is_on_cpu = bool(cpu) or jax.default_backend() == "cpu"
+    is_on_cpu = bool(caller.cpu) or jax.default_backend() == "cpu"
     is_awaited = is_on_cpu and keeps_order_on_one_device(graph.jaxpr)
     has_control = any(e.primitive.name in LOOPS or paths.is_mark(e) for e in body)
-    has_long_work = is_on_cpu and any(map(is_long, body))
-    if not (is_awaited or borrows or has_control or has_long_work or cpu):
+    has_long_work = is_on_cpu and (caller.waits or any(map(is_long, body)))
+    is_special = caller.borrows or caller.cpu or caller.around
+    if not (is_awaited or has_control or has_long_work or is_special):
         return general
 
-    jit = functools.partial(jit, compiler_options=cpu_options(graph.jaxpr) if is_on_cpu else None)
+    options = cpu_options(graph.jaxpr) if is_on_cpu else None
+    # A signal's handler would run in the next callback, where XLA hides what it raises.
+    calls_back = is_awaited or any(e.primitive is host_function_p for e in body)
+    may_stop = interrupts.IS_POSSIBLE and is_on_cpu and (calls_back or may_never_end(graph.jaxpr))
+    can_repeat = not caller.donates and not graph.jaxpr.effects
+    waits = is_on_cpu and (caller.waits or caller.borrows or may_stop)
+    stays = waits and not calls_back and work_of(graph.jaxpr)[1] <= _BRIEF
+    stage = awaited.stage if is_awaited else same_thread.stage if stays else None
+
+    def as_it_is(form: Graph) -> Program:
+        types = jaxprs.types_of(form.jaxpr.invars[len(form.constants) :])
+
+        def jitted(replay: Program) -> Any:
+            staged = functools.partial(stage, replay) if stage else replay
+            return jit(staged, types, compiler_options=options)
+
+        program: Program = _Direct(form, jitted, is_on_cpu)
+        program = functools.partial(awaited.call, program) if is_awaited else program
+        return functools.partial(interrupts.call, program, can_repeat) if may_stop else program
 
     def compiled(jaxpr: jaxprs.Jaxpr) -> Program:
         form = Graph(jaxpr, graph.constants)
-        if not is_awaited:
-            return _Direct(form, jit, is_on_cpu)
-        staged = _Direct(form, lambda replay: jit(functools.partial(awaited.stage, replay)), True)
-        return functools.partial(awaited.call, staged)
+        return caller.around(form, as_it_is) if caller.around else as_it_is(form)
 
     direct = compiled(graph.jaxpr)
-    if not donates and (is_awaited or not graph.jaxpr.effects) and gains_from_optimism(graph.jaxpr):
+    may_hope = not caller.donates and (is_awaited or not graph.jaxpr.effects)
+    if may_hope and gains_from_optimism(graph.jaxpr):
         hopeful = compiled(optimistic(graph.jaxpr))
-        direct = functools.partial(_first_hoping, hopeful, direct, before_rerun)
-    # A signal's handler would run in the next callback, where XLA hides what it raises.
-    calls_back = is_awaited or any(e.primitive is host_function_p for e in body)
-    if interrupts.IS_POSSIBLE and is_on_cpu and (calls_back or may_never_end(graph.jaxpr)):
-        can_repeat = not donates and not graph.jaxpr.effects
-        direct = functools.partial(interrupts.call, direct, can_repeat)
-    direct = functools.partial(_to_its_end, direct) if borrows else direct
-    direct = functools.partial(_on_device, cpu, direct) if cpu else direct
+        direct = functools.partial(_first_hoping, hopeful, direct, caller.before_rerun)
+    direct = functools.partial(_to_its_end, direct) if caller.borrows else direct
+    direct = functools.partial(_on_device, caller.cpu, direct) if caller.cpu else direct
     return lambda *inputs: direct(*inputs) if is_eager() else general(*inputs)
 
 

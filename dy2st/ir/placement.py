@@ -25,7 +25,7 @@ def cpu_if_better(jaxpr: Jaxpr) -> Any:
     """The CPU device for a program of the host's values, or None to leave it to JAX."""
     if jax.default_backend() == "cpu":
         return None
-    launches, elements = _work(jaxpr)
+    launches, elements = work_of(jaxpr)
     return None if elements > _ELEMENTS_PER_LAUNCH * (_CALL + launches) else cpu_device()
 
 
@@ -37,11 +37,11 @@ def cpu_device() -> Any:
         return None
 
 
-def _work(jaxpr: Jaxpr) -> tuple[float, float]:
+def work_of(jaxpr: Jaxpr) -> tuple[float, float]:
     """How many kernels one run launches, and how many elements they go through."""
     launches = elements = 0.0
     for equation in jaxpr.eqns:
-        inner = [*map(_work, jaxprs.inner_jaxprs(equation))]
+        inner = [*map(work_of, jaxprs.inner_jaxprs(equation))]
         if not inner:
             # About four operations are fused into one kernel.
             launches, elements = launches + 0.25, elements + _elements(equation)

@@ -147,7 +147,7 @@ def test_a_kernel_that_fails_to_compile_is_given_up(monkeypatch):
     monkeypatch.setattr(kernels, "_fits", lambda _: True)
     x = floats(9)
     graph = Graph.trace(lambda x: repeat(3, lambda _, x: [-jnp.sort(x)], x), jax.typeof(x))
-    [result] = direct.fastest(graph, jax.jit, jax.jit(graph), donates=False)(x)
+    [result] = direct.fastest(graph, lambda f, *_, **__: jax.jit(f), graph, direct.Caller())(x)
     np.testing.assert_array_equal(result, -np.sort(x))
 
 
@@ -253,7 +253,7 @@ def test_the_users_own_level_of_optimization_is_kept(monkeypatch, flags, level):
     graph = Graph.trace(lambda x: repeat(3, lambda _, x: [-x], x), jax.typeof(floats(2)))
     monkeypatch.setenv("XLA_FLAGS", flags)
     jit = mock.Mock()
-    direct.fastest(graph, jit, jax.jit(graph), donates=False)
+    direct.fastest(graph, jit, graph, direct.Caller())
     options = jit.call_args.kwargs["compiler_options"] or {}
     assert options.get("xla_backend_optimization_level") == level
 
