@@ -54,7 +54,25 @@ def nested(x, n):
     return x + total
 
 
-@pytest.mark.parametrize("function", [counted, endless, broken_off, nested])
+def in_arms_with_results(x, n):
+    best = 0.0
+    for trip in range(n):
+        x = (x * 7 + 3) % 31
+        if x > best:
+            best = x
+            print("best", trip, best)
+            if x > 25:
+                print("high")
+                x = x - 1
+        elif x < 3:
+            x = x + 5
+            print("low", x)
+        else:
+            x = x + 1
+    return x, best
+
+
+@pytest.mark.parametrize("function", [counted, endless, broken_off, nested, in_arms_with_results])
 def test_the_prints_are_eagers_and_the_rest_is_a_kernel(function, monkeypatch):
     made, call = [], kernels._call_kernel
     monkeypatch.setattr(kernels, "_call_kernel", lambda *args: made.append(args[0]) or call(*args))

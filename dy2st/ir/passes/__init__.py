@@ -12,7 +12,7 @@ from dy2st.ir.passes.bit_operations import use_bit_operations
 from dy2st.ir.passes.extremes import as_extreme_in_lanes
 from dy2st.ir.passes.hot_spots import in_hot_spots
 from dy2st.ir.passes.in_place import read_before_writing
-from dy2st.ir.passes.kernels import fuse_small_loops
+from dy2st.ir.passes.kernels import fuse_small_operations
 from dy2st.ir.passes.lent_inputs import read_loans_in_place
 from dy2st.ir.passes.loop_lowering import lower_loops, lower_loops_to_run
 from dy2st.ir.passes.lost_nans import keep_nans
@@ -77,7 +77,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (keep_nans, _ALWAYS),
     (finish_moved_items, _ALWAYS),
     (read_before_writing, Use.RUN_ON_CPU),
-    (fuse_small_loops, Use.RUN_ON_CPU),
+    (fuse_small_operations, Use.RUN_ON_CPU),
     (lower_loops_to_run, Use.RUN | Use.RUN_ON_CPU),
     (lower_loops, Use.TRANSFORMED | Use.REPEATED),
     (keep_windows_inside, Use.TRANSFORMED | Use.REPEATED | Use.RUN),

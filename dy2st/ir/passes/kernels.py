@@ -1,4 +1,4 @@
-"""A loop of small operations as one kernel on the CPU, where XLA would call one per operation.
+"""Small operations, and loops of them, as one kernel on the CPU, where XLA would have one for each.
 
 XLA does this itself only for loops that touch about a kilobyte. Such a kernel cannot call a
 library, so it must hold nothing that XLA hands to one: a sort, a scatter, a product of matrices,
@@ -7,6 +7,7 @@ a long reduction. It also runs on one thread, so large operations are better lef
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,7 +27,7 @@ from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite
 
 _MAX_ELEMENTS, MAX_REDUCED, _MAX_MATRIX = 2**15, 4095, 2**18
-_MAX_JOINED, _MOST_JOINED = 1024, 64
+_MAX_JOINED, _FEWEST_JOINED, _MOST_JOINED = 2**13, 12, 1000
 _CALL = "dy2st_kernel"
 LOOPS = frozenset((loop_p.name, "while", "scan"))
 _CALLS = LOOPS | {"cond", "jit", "custom_jvp_call", "custom_vjp_call", "closed_call"}
@@ -119,19 +120,21 @@ def _is_small_loop(equation: Equation) -> bool:
 
 
 def _may_join(equation: Equation) -> bool:
-    """Outside the kernel it would be compiled and called by itself, which costs more than it."""
-    is_tiny = all(size_of(atom) <= _MAX_JOINED for atom in equation.outvars)
-    return is_tiny and not equation.effects and _fits(equation)
+    """Outside a kernel it would be compiled and called by itself, which costs more than it.
+
+    A part of a large array is left to XLA, which may compute only that part.
+    """
+    is_tiny = all(size_of(atom) <= _MAX_JOINED for atom in (*equation.invars, *equation.outvars))
+    return (
+        (is_tiny or equation.primitive.name in LOOPS) and not equation.effects and _fits(equation)
+    )
 
 
-def _groups(equations: Sequence[Equation]) -> Iterator[list[Equation]]:
-    """A small loop with the few tiny operations around it, or else one equation."""
-    for joins, run in itertools.groupby(equations, lambda e: _is_small_loop(e) or _may_join(e)):
-        group = list(run)
-        if joins and sum(map(_is_small_loop, group)) == 1 and len(group) <= _MOST_JOINED:
-            yield group
-        else:
-            yield from ([equation] for equation in group)
+def _groups(equations: Sequence[Equation], fewest: float) -> Iterator[tuple[bool, list[Equation]]]:
+    """Runs of equations, each with whether it is to be a kernel."""
+    for joins, run in itertools.groupby(equations, _may_join):
+        while group := list(itertools.islice(run, _MOST_JOINED)):
+            yield joins and (len(group) >= fewest or any(map(_is_small_loop, group))), group
 
 
 def _as_one(group: list[Equation], needed: set[Atom], like: Jaxpr) -> Equation:
@@ -145,23 +148,39 @@ def _as_one(group: list[Equation], needed: set[Atom], like: Jaxpr) -> Equation:
     updated = jaxprs.variables([atom for equation in group for atom in _updated(equation)])
     alone = lower_loops_to_run(jaxprs.build(inputs, outputs, group, like))
     call = functools.partial(_call_kernel, alone, [var in updated for var in inputs])
-    return next(filter(_is_small_loop, group)).replace(inputs, outputs, params={_CALL: call})
+    return group[0].replace(inputs, outputs, params={_CALL: call})
 
 
-def _as_kernel(builder: Builder, equation: Equation) -> list[Atom] | None:
+def _as_kernel(is_in_loop: bool, builder: Builder, equation: Equation) -> list[Atom] | None:
     if call := equation.params.get(_CALL):
         return builder.replace(equation, call)
-    return builder.descend(equation, fuse_small_loops)
+    name = equation.primitive.name
+    stays_in_loop = name in LOOPS or (is_in_loop and name in _CALLS)
+    return builder.descend(equation, _fuse_any_run if stays_in_loop else _fuse_loops)
 
 
-@jaxprs.once_per_jaxpr
-def fuse_small_loops(jaxpr: Jaxpr) -> Jaxpr:
+def _fused(fewest: float, is_in_loop: bool, jaxpr: Jaxpr) -> Jaxpr:
     """From the outside in, so that a nest is one kernel."""
-    if any(map(_is_small_loop, jaxpr.eqns)):
+    groups = [*_groups(jaxpr.eqns, fewest)]
+    if any(is_kernel for is_kernel, _ in groups):
         needed, backwards = set(jaxprs.variables(jaxpr.outvars)), list[Equation]()
-        for group in reversed([*_groups(jaxpr.eqns)]):
-            is_kernel = any(map(_is_small_loop, group))
-            backwards += [_as_one(group, needed, jaxpr)] if is_kernel else group
-            needed.update(jaxprs.variables(backwards[-1].invars))
+        for is_kernel, group in reversed(groups):
+            group = [_as_one(group, needed, jaxpr)] if is_kernel else group
+            backwards += reversed(group)
+            needed.update(jaxprs.variables([atom for e in group for atom in e.invars]))
         jaxpr = jaxpr.replace(eqns=backwards[::-1])
-    return rewrite(jaxpr, _as_kernel)
+    return rewrite(jaxpr, functools.partial(_as_kernel, is_in_loop))
+
+
+_fuse_any_run = jaxprs.once_per_jaxpr(functools.partial(_fused, _FEWEST_JOINED, True))
+_fuse_loops = jaxprs.once_per_jaxpr(functools.partial(_fused, math.inf, False))
+
+
+def fuse_small_operations(jaxpr: Jaxpr) -> Jaxpr:
+    """A run with no loop becomes a kernel only in a loop, or if it is the whole program.
+
+    Each kernel is compiled by itself, where XLA compiles like operations of many layers once.
+    """
+    if len(jaxpr.eqns) <= _MOST_JOINED and all(map(_may_join, jaxpr.eqns)):
+        return _fused(_FEWEST_JOINED, False, jaxpr)
+    return _fuse_loops(jaxpr)

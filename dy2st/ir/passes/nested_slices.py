@@ -1,7 +1,8 @@
-"""One item of a slice of a padded array, read from the array itself.
+"""One item of a slice of an array, padded or not, read from the array itself.
 
-A loop over `x[start:stop]` reads its items so. XLA would fuse the three steps too, but the large
-arrays in between would keep the loop from being one kernel.
+A loop over `x[start:stop]` reads its items so, and one over a view such as `table[1:, 1:]`. XLA
+might fuse the steps too, but the large arrays in between would keep the loop from being one kernel,
+or be copied on each trip.
 """
 
 import functools
@@ -23,6 +24,9 @@ def _is_a_step(equation: Equation, window: tuple[int, ...]) -> bool:
         pairs = zip(equation.params["padding_config"], window, strict=True)
         if not all(w == (0, 0, 0) or (w[::2] == (0, 0) and w[1] > 0 and n == 1) for w, n in pairs):
             return False
+    elif equation.primitive is lax.slice_p:
+        if any(stride != 1 for stride in equation.params["strides"] or ()):
+            return False
     elif equation.primitive is not lax.dynamic_slice_p:
         return False
     sizes = size_of(equation.invars[0]), size_of(equation.outvars[0])
@@ -39,6 +43,9 @@ def _read(steps: list[Equation], window: tuple[int, ...], *operands: Any) -> lis
             lasts = np.subtract(shape, window).tolist()
             fills.append((jnp.any(jnp.stack(corner) > np.int32(lasts)), own[0]))
             corner = [*map(clamped, corner, lasts)]
+        elif step.primitive is lax.slice_p:
+            starts = map(np.int32, step.params["start_indices"])
+            corner = [at + start for at, start in zip(corner, starts, strict=True)]
         else:
             lasts = np.subtract(shape, step.outvars[0].aval.shape).tolist()
             pairs = zip(corner, map(clamped, own, lasts), strict=True)
@@ -55,8 +62,8 @@ def _from_the_source(builder: Builder, equation: Equation) -> list[Atom] | None:
     window, steps = equation.outvars[0].aval.shape, [equation]
     while (maker := builder.maker(steps[-1].invars[0])) and _is_a_step(maker, window):
         steps.append(maker)
-    is_padded = any(step.primitive is lax.pad_p for step in steps)
-    if not is_padded or not is_large(steps[1].outvars[0]) or not _is_a_step(equation, window):
+    is_cut = any(step.primitive is not lax.dynamic_slice_p for step in steps)
+    if not is_cut or not is_large(steps[1].outvars[0]) or not _is_a_step(equation, window):
         return None
     operands = [*(atom for step in steps for atom in step.invars[1:]), steps[-1].invars[0]]
     return builder.replace(equation, functools.partial(_read, steps, window), operands)

@@ -15,6 +15,7 @@ from jax import lax
 
 from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.primitives.fence import stored
 from dy2st.ir.primitives.loop import loop_p
 from dy2st.ir.rewriting import Builder, constants_of, rewrite
 
@@ -66,6 +67,20 @@ def _swapped(matrix: Any, row: int, other: Any) -> Any:
     return jnp.where(places == row, taken, jnp.where(places == other, matrix[row], matrix))
 
 
+def _cholesky(_: Equation, matrix: Any) -> list[Any]:
+    """Like JAX's, it reads the lower triangle, and is all NaN after a pivot of 0 or less."""
+    places, columns = np.arange(len(matrix)), list[Any]()
+    is_definite = jnp.asarray(True)
+    for k in range(len(matrix)):
+        rest = matrix[:, k]
+        for column in columns:
+            rest = rest - column * column[k]
+        root, is_definite = jnp.sqrt(rest[k]), is_definite & ~(rest[k] <= 0)
+        # Else XLA would compute each column again for all the later ones.
+        columns.append(stored(jnp.where(places == k, root, jnp.where(places > k, rest / root, 0))))
+    return [jnp.where(is_definite, jnp.stack(columns, axis=1), np.nan)]
+
+
 def _substitute(equation: Equation, matrix: Any, right: Any) -> list[Any]:
     options = equation.params
     is_transposed = options["transpose_a"] == options["left_side"]
@@ -82,9 +97,16 @@ def _substitute(equation: Equation, matrix: Any, right: Any) -> list[Any]:
     return [result if options["left_side"] else result.T]
 
 
+_FACTORING: dict[str, Callable[..., list[Any]]] = {
+    "cholesky": _cholesky,
+    "lu": _lu,
+    "triangular_solve": _substitute,
+}
+
+
 def _plain_form(equation: Equation) -> Callable[..., list[Any]] | None:
     name = equation.primitive.name
-    if name not in ("dot_general", "lu", "triangular_solve"):
+    if name not in ("dot_general", *_FACTORING):
         return None
     dtypes = {atom.aval.dtype.name for atom in (*equation.invars, equation.outvars[0])}
     if dtypes not in ({"float32"}, {"float64"}):
@@ -97,7 +119,7 @@ def _plain_form(equation: Equation) -> Callable[..., list[Any]] | None:
     is_square = len(shape) == 2 and 0 < shape[0] == shape[1] <= _MAX_ORDER
     if not is_square or not 0 < max(other) <= _MAX_COLUMNS:
         return None
-    return _lu if name == "lu" else _substitute
+    return _FACTORING[name]
 
 
 def _in_loop(builder: Builder, equation: Equation) -> list[Atom] | None:

@@ -3,9 +3,11 @@
 Like NumPy, these compute in double precision whatever they are given.
 """
 
+import itertools
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -14,6 +16,8 @@ from numpy.linalg import LinAlgError
 from dy2st.libraries.numpy.forms import Axis, Call, form, require, require_kinds
 from dy2st.libraries.numpy.kernels import KERNELS, divide, power
 from dy2st.libraries.numpy.operands import Array
+
+_MOST_POWERS = 32
 
 
 def _double(matrix: Array) -> Array:
@@ -95,6 +99,34 @@ def _det(call: Call, a: Array) -> Array:
 def _eigvalsh(call: Call, a: Array, UPLO: str = "L") -> Array:
     matrix = _only_finite(call, _double(a))
     return lax.linalg.eigh(matrix, lower=UPLO.upper() == "L", symmetrize_input=False)[1]
+
+
+def pseudo_inverse(a: Array, floor: float, share: float) -> Array:
+    """Singular values count from `floor` plus a `share` of the largest.
+
+    Those of a singular matrix are noise, close to that limit. So this must be LAPACK's algorithm.
+    """
+    require(jax.default_backend() == "cpu" and a.dtype == np.float64)
+    require(type(floor) in (int, float) and type(share) in (int, float))
+    left, values, right = lax.linalg.svd(_double(a), full_matrices=False)
+    counts = values > floor + share * values[..., :1]
+    inverses = jnp.where(counts, 1 / jnp.where(counts, values, 1), 0)
+    return _times(right.mT, inverses[..., None] * left.mT)
+
+
+@form(np.linalg.pinv)
+def _pinv(call: Call, a: Array, rcond: float | None = None) -> Array:
+    call.fail_if(jnp.isnan(a), LinAlgError, "SVD did not converge")
+    return pseudo_inverse(_only_finite(call, a), 0, 1e-15 if rcond is None else rcond)
+
+
+@form(np.vander)
+def _vander(call: Call, x: Array, N: int | None = None, increasing: bool = False) -> Array:
+    require_kinds("iuf", x)
+    require(isinstance(x.size, int) and 0 < (count := len(x) if N is None else N) <= _MOST_POWERS)
+    x = x.astype(call.dtype)
+    powers = list(itertools.accumulate([x] * (count - 1), lax.mul, initial=jnp.ones_like(x)))
+    return jnp.stack(powers if increasing else powers[::-1], axis=1)
 
 
 @form(np.linalg.matrix_power)

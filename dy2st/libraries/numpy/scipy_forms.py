@@ -12,8 +12,10 @@ from jax import lax
 from dy2st.libraries.numpy import operands
 from dy2st.libraries.numpy.forms import Axis, Call, error_text, form, require, require_kinds
 from dy2st.libraries.numpy.kernels import divide
-from dy2st.libraries.numpy.linalg import cholesky_factor
+from dy2st.libraries.numpy.linalg import cholesky_factor, pseudo_inverse
 from dy2st.libraries.numpy.operands import Array
+
+_MOST_COORDINATES = 16
 
 
 def _real(call: Call, x: Array) -> Array:
@@ -62,6 +64,28 @@ def _norm(call: Call, a: Array) -> Array:
     sizes = abs(a)
     scale = jnp.where(sizes.any(), sizes.max(), 1)
     return jnp.sqrt(jnp.sum(divide(sizes, scale) ** 2)) * scale
+
+
+@form("scipy.linalg.pinv")
+def _pinv(call: Call, a: Array, *, atol: float | None = None, rtol: float | None = None) -> Array:
+    require(a.ndim == 2 and all(isinstance(size, int) for size in a.shape))
+    _check_finite(call, a)
+    share = max(a.shape) * sys.float_info.epsilon if rtol is None else rtol
+    return pseudo_inverse(jnp.where(jnp.isfinite(a), a, 0), atol or 0, share)
+
+
+@form("scipy.spatial.distance.cdist")
+def _cdist(call: Call, XA: Array, XB: Array, metric: str = "euclidean", *, p: float = 2) -> Array:
+    """For points of a few coordinates. SciPy's own loops are as fast on longer ones."""
+    require_kinds("iuf", XA, XB)
+    require(all(isinstance(size, int) for size in (*XA.shape, *XB.shape)))
+    require(0 < XA.shape[1] <= _MOST_COORDINATES and type(metric) is str)
+    order = {"cityblock": 1, "euclidean": 2, "sqeuclidean": 2, "minkowski": p}.get(metric)
+    require(order in (1, 2))
+    pairs = zip(XA.astype(np.float64).T, XB.astype(np.float64).T, strict=True)
+    gaps = [operands.rounded(these[:, None] - those) for these, those in pairs]
+    total = functools.reduce(lax.add, [abs(gap) if order == 1 else gap * gap for gap in gaps])
+    return total if order == 1 or metric == "sqeuclidean" else jnp.sqrt(operands.rounded(total))
 
 
 @form("scipy.linalg.cholesky")
