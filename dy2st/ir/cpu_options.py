@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from dy2st.ir import jaxprs
-from dy2st.ir.jaxprs import Equation, Jaxpr, size_of
-from dy2st.ir.passes.small_algebra import product_sizes
+from dy2st.ir.jaxprs import Equation, Jaxpr, product_sizes, size_of
 
 _LLVM_LEVEL, _SKIPPED = "xla_backend_optimization_level", "xla_disable_hlo_passes"
 _EFFORTS = {"jax_disable_most_optimizations": False, "jax_optimization_level": "UNKNOWN"}

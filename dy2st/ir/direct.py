@@ -68,7 +68,7 @@ def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Cal
     may_stop = interrupts.IS_POSSIBLE and is_on_cpu and (calls_back or may_never_end(graph.jaxpr))
     can_repeat = not caller.donates and not graph.jaxpr.effects
     waits = is_on_cpu and (caller.waits or caller.borrows or may_stop)
-    stays = waits and not calls_back and work_of(graph.jaxpr)[1] <= _BRIEF
+    stays = waits and not calls_back and work_of(graph.jaxpr, trips_if_unknown=8)[1] <= _BRIEF
     stage = awaited.stage if is_awaited else same_thread.stage if stays else None
 
     def as_it_is(form: Graph) -> Program:

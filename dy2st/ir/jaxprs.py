@@ -103,6 +103,17 @@ def size_of(atom: Atom) -> float:
     return count if isinstance(count, int) else math.inf
 
 
+def product_sizes(equation: Equation) -> tuple[int, int, int, int]:
+    """Those of a `dot_general`'s batch, rows, columns and contracted axes."""
+    (contracted, other), (batched, other_batched) = equation.params["dimension_numbers"]
+    left, right = (atom.aval.shape for atom in equation.invars[:2])
+    rows = [size for axis, size in enumerate(left) if axis not in (*contracted, *batched)]
+    columns = [size for axis, size in enumerate(right) if axis not in (*other, *other_batched)]
+    groups = [left[axis] for axis in batched], rows, columns, [left[axis] for axis in contracted]
+    batch, height, width, shared = map(math.prod, groups)
+    return batch, height, width, shared
+
+
 def is_ref(atom: Atom) -> bool:
     return isinstance(atom.aval, jax.ref.AbstractRef)
 

@@ -10,8 +10,7 @@ from typing import Any
 import jax
 
 from dy2st.ir import jaxprs
-from dy2st.ir.jaxprs import Equation, Jaxpr, size_of
-from dy2st.ir.passes.small_algebra import product_sizes
+from dy2st.ir.jaxprs import Equation, Jaxpr, product_sizes, size_of
 
 _ELEMENTS_PER_LAUNCH = 2**13
 """About how many a CPU gets through while a GPU starts one kernel."""
@@ -37,18 +36,18 @@ def cpu_device() -> Any:
         return None
 
 
-def work_of(jaxpr: Jaxpr) -> tuple[float, float]:
+def work_of(jaxpr: Jaxpr, trips_if_unknown: int = _TRIPS_IF_UNKNOWN) -> tuple[float, float]:
     """How many kernels one run launches, and how many elements they go through."""
     launches = elements = 0.0
     for equation in jaxpr.eqns:
-        inner = [*map(work_of, jaxprs.inner_jaxprs(equation))]
+        inner = [work_of(body, trips_if_unknown) for body in jaxprs.inner_jaxprs(equation)]
         if not inner:
             # About four operations are fused into one kernel.
             launches, elements = launches + 0.25, elements + _elements(equation)
             continue
         is_loop = "length" in equation.params or equation.primitive.name == "while"
         length = equation.params.get("length")
-        trips = (length if type(length) is int else _TRIPS_IF_UNKNOWN) if is_loop else 1
+        trips = (length if type(length) is int else trips_if_unknown) if is_loop else 1
         launches += trips * (sum(count for count, _ in inner) + _TRIP * is_loop)
         elements += trips * sum(size for _, size in inner)
     return launches, elements

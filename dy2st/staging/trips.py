@@ -52,6 +52,11 @@ class Axis:
     copied: int | None = None
     """If it goes through like objects, how many elements a trip copies out of them."""
 
+    @functools.cached_property
+    def for_calls(self) -> "Axis":
+        """The same without its tracer, for tables that later calls work out."""
+        return Axis(self.size, self.depth)
+
 
 class Unroll(Escape):
     """The loop along `axis` cannot be rolled. The statement that tried catches this."""
@@ -189,33 +194,41 @@ class ExactPerTrip(Exact):
     def _table_per_call(self, sample: Any) -> Any:
         """Make the table an input, which each call works out from its own numbers."""
         inputs = list(self.inputs.values())
-        axes = {axis: Axis(axis.size, axis.depth) for axis in self.axes}
-        remake, kind = self._maker(list(self.inputs), axes), self.scalar_type
+        shadows, sources = inputs[0].shadows, [value.source for value in inputs]
+        remake, kind = self._maker, self.scalar_type
 
-        def compute(*numbers: Any) -> Any:
-            return widths.exact(_as_array(remake(numbers).table(), kind, sample.dtype))
+        def compute(known: dict[object, Any], *numbers: Any) -> Any:
+            known.update(zip(sources, numbers, strict=True))
+            return widths.exact(_as_array(remake(known).table(), kind, sample.dtype))
 
-        shadows = inputs[0].shadows
-        code = calling(compute, *(value.source for value in inputs))
-        return shadows.input(
-            shadows.reads.define(code, inputs[0].source.label), widths.exact(sample)
-        )
+        code = calling(compute, shadows.reads.define(calling(dict), sources[0].label), *sources)
+        return shadows.input(shadows.reads.define(code, sources[0].label), widths.exact(sample))
 
-    def _maker(self, order: list[int], axes: dict[Axis, Axis]) -> Callable[[Any], "ExactPerTrip"]:
-        """How to make it from other numbers. The result refers to nothing of the trace."""
+    @functools.cached_property
+    def _maker(self) -> Callable[[dict[object, Any]], "ExactPerTrip"]:
+        """How to make it from other numbers. The result refers to nothing of the trace.
 
-        def part(arg: Any) -> Callable[[Any], Any]:
+        It is given those by their sources, in a dict that also keeps what the call has made so far.
+        """
+        axes, function, key = tuple(axis.for_calls for axis in self.axes), self.function, object()
+        if not self.inputs:
+            steady = ExactPerTrip(axes, None, [self._values()], None)
+            return lambda _: steady
+
+        def part(arg: Any) -> Callable[[dict[object, Any]], Any]:
             if isinstance(arg, ExactPerTrip):
-                return arg._maker(order, axes)
+                return arg._maker
             return (
-                operator.itemgetter(order.index(id(arg)))
-                if isinstance(arg, ExactPerCall)
-                else lambda _: arg
+                operator.itemgetter(arg.source) if isinstance(arg, ExactPerCall) else lambda _: arg
             )
 
-        own, function = tuple(axes[axis] for axis in self.axes), self.function
+        def make(known: dict[object, Any]) -> Any:
+            if key not in known:
+                known[key] = ExactPerTrip(axes, function, [get(known) for get in parts], None)
+            return known[key]
+
         parts = [part(arg) for arg in self.args]
-        return lambda numbers: ExactPerTrip(own, function, [make(numbers) for make in parts], None)
+        return make
 
     def deferred(self) -> Deferred:
         """Its exact value on the host, at run time."""

@@ -144,7 +144,7 @@ def test_a_kernel_may_have_arguments_that_xla_finds_no_use_for():
 
 
 def test_a_kernel_that_fails_to_compile_is_given_up(monkeypatch):
-    monkeypatch.setattr(kernels, "_fits", lambda _: True)
+    monkeypatch.setattr(kernels, "fits", lambda _: True)
     x = floats(9)
     graph = Graph.trace(lambda x: repeat(3, lambda _, x: [-jnp.sort(x)], x), jax.typeof(x))
     [result] = direct.fastest(graph, lambda f, *_, **__: jax.jit(f), graph, direct.Caller())(x)

@@ -17,9 +17,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from dy2st.ir import jaxprs, widths
-from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, product_sizes, size_of
 from dy2st.ir.passes.loop_lowering import lower_loops_to_run
-from dy2st.ir.passes.small_algebra import product_sizes
 from dy2st.ir.passes.writing_arms import is_large, updated_input
 from dy2st.ir.primitives.at_width import at_width_p
 from dy2st.ir.primitives.fence import fence_p
@@ -27,10 +26,10 @@ from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite
 
 _MAX_ELEMENTS, MAX_REDUCED, _MAX_MATRIX = 2**15, 4095, 2**18
-_MAX_JOINED, _FEWEST_JOINED, _MOST_JOINED = 2**13, 12, 1000
+_MAX_JOINED, _FEWEST_JOINED, MOST_JOINED = 2**13, 12, 1000
 _CALL = "dy2st_kernel"
 LOOPS = frozenset((loop_p.name, "while", "scan"))
-_CALLS = LOOPS | {"cond", "jit", "custom_jvp_call", "custom_vjp_call", "closed_call"}
+CALLS = LOOPS | {"cond", "jit", "custom_jvp_call", "custom_vjp_call", "closed_call"}
 _BY_RESULT = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type
     broadcast_in_dim cbrt ceil clamp clz complex concatenate conj convert_element_type
@@ -50,9 +49,9 @@ def is_plain_arithmetic(equation: Equation) -> bool:
     return equation.primitive.name in _BY_RESULT or equation.primitive.name in _REDUCTIONS
 
 
-def _fits(equation: Equation) -> bool:
+def fits(equation: Equation) -> bool:
     name = equation.primitive.name
-    if name in _CALLS or equation.primitive is at_width_p:
+    if name in CALLS or equation.primitive is at_width_p:
         return all(map(fits_a_kernel, jaxprs.inner_jaxprs(equation)))
     if equation.primitive is fence_p:
         return True
@@ -76,7 +75,7 @@ def _product_fits(equation: Equation) -> bool:
 
 @jaxprs.once_per_jaxpr
 def fits_a_kernel(jaxpr: Jaxpr) -> bool:
-    return all(map(_fits, jaxpr.eqns))
+    return all(map(fits, jaxpr.eqns))
 
 
 def _call_kernel(jaxpr: Jaxpr, are_used: list[bool], *inputs: Any) -> list[Any]:
@@ -116,7 +115,7 @@ mlir.register_lowering(_keeping_p, lambda _, *operands, count: operands[:count])
 
 
 def _is_small_loop(equation: Equation) -> bool:
-    return equation.primitive.name in LOOPS and not equation.effects and _fits(equation)
+    return equation.primitive.name in LOOPS and not equation.effects and fits(equation)
 
 
 def _may_join(equation: Equation) -> bool:
@@ -125,15 +124,13 @@ def _may_join(equation: Equation) -> bool:
     A part of a large array is left to XLA, which may compute only that part.
     """
     is_tiny = all(size_of(atom) <= _MAX_JOINED for atom in (*equation.invars, *equation.outvars))
-    return (
-        (is_tiny or equation.primitive.name in LOOPS) and not equation.effects and _fits(equation)
-    )
+    return (is_tiny or equation.primitive.name in LOOPS) and not equation.effects and fits(equation)
 
 
 def _groups(equations: Sequence[Equation], fewest: float) -> Iterator[tuple[bool, list[Equation]]]:
     """Runs of equations, each with whether it is to be a kernel."""
     for joins, run in itertools.groupby(equations, _may_join):
-        while group := list(itertools.islice(run, _MOST_JOINED)):
+        while group := list(itertools.islice(run, MOST_JOINED)):
             yield joins and (len(group) >= fewest or any(map(_is_small_loop, group))), group
 
 
@@ -155,7 +152,7 @@ def _as_kernel(is_in_loop: bool, builder: Builder, equation: Equation) -> list[A
     if call := equation.params.get(_CALL):
         return builder.replace(equation, call)
     name = equation.primitive.name
-    stays_in_loop = name in LOOPS or (is_in_loop and name in _CALLS)
+    stays_in_loop = name in LOOPS or (is_in_loop and name in CALLS)
     return builder.descend(equation, _fuse_any_run if stays_in_loop else _fuse_loops)
 
 
@@ -181,6 +178,6 @@ def fuse_small_operations(jaxpr: Jaxpr) -> Jaxpr:
 
     Each kernel is compiled by itself, where XLA compiles like operations of many layers once.
     """
-    if len(jaxpr.eqns) <= _MOST_JOINED and all(map(_may_join, jaxpr.eqns)):
+    if len(jaxpr.eqns) <= MOST_JOINED and all(map(_may_join, jaxpr.eqns)):
         return _fused(_FEWEST_JOINED, False, jaxpr)
     return _fuse_loops(jaxpr)

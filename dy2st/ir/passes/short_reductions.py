@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from dy2st.ir.jaxprs import Atom, Equation, size_of
-from dy2st.ir.passes.small_algebra import product_sizes
+from dy2st.ir.jaxprs import Atom, Equation, product_sizes, size_of
 from dy2st.ir.passes.terms import Terms
 from dy2st.ir.rewriting import Builder, everywhere
 

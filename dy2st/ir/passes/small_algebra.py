@@ -1,4 +1,4 @@
-"""Tiny matrix products and solves inside loops, as plain arithmetic.
+"""Tiny matrix products and solves as plain arithmetic.
 
 On the CPU each is a library call, which costs more than its work and keeps its loop from being one
 kernel. The elimination pivots as LAPACK's does, so the results differ by rounding alone.
@@ -14,23 +14,14 @@ import numpy as np
 from jax import lax
 
 from dy2st.ir import jaxprs
-from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, inner_jaxprs, product_sizes
+from dy2st.ir.passes.kernels import CALLS, MOST_JOINED, fits
 from dy2st.ir.primitives.fence import stored
 from dy2st.ir.primitives.loop import loop_p
 from dy2st.ir.rewriting import Builder, constants_of, rewrite
 
 _MAX_PRODUCTS, _MAX_ORDER, _MAX_COLUMNS = 1024, 6, 16
-
-
-def product_sizes(equation: Equation) -> tuple[int, int, int, int]:
-    """Those of a `dot_general`'s batch, rows, columns and contracted axes."""
-    (contracted, other), (batched, other_batched) = equation.params["dimension_numbers"]
-    left, right = (atom.aval.shape for atom in equation.invars[:2])
-    rows = [size for axis, size in enumerate(left) if axis not in (*contracted, *batched)]
-    columns = [size for axis, size in enumerate(right) if axis not in (*other, *other_batched)]
-    groups = [left[axis] for axis in batched], rows, columns, [left[axis] for axis in contracted]
-    batch, height, width, shared = map(math.prod, groups)
-    return batch, height, width, shared
+_SOLVE = "custom_linear_solve"
 
 
 def _product(equation: Equation, left: Any, right: Any) -> list[Any]:
@@ -122,26 +113,38 @@ def _plain_form(equation: Equation) -> Callable[..., list[Any]] | None:
     return _FACTORING[name]
 
 
-def _in_loop(builder: Builder, equation: Equation) -> list[Atom] | None:
-    if equation.primitive.name == "custom_linear_solve":
+def _as_arithmetic(builder: Builder, equation: Equation) -> list[Atom] | None:
+    if equation.primitive.name == _SOLVE:
         # Only its derivative needs the other jaxprs that it holds.
         solve, counts = equation.params["jaxprs"].solve, equation.params["const_lengths"]
         first = counts.matvec + counts.vecmat
         inputs = [*equation.invars[first : first + counts.solve], *equation.invars[sum(counts) :]]
-        return builder.inline(_within_loops(solve.jaxpr), [*constants_of(solve), *inputs])
+        return builder.inline(_throughout(solve.jaxpr), [*constants_of(solve), *inputs])
     form = _plain_form(equation)
     return builder.replace(equation, functools.partial(form, equation)) if form else None
 
 
 @jaxprs.once_per_jaxpr
-def _within_loops(jaxpr: Jaxpr) -> Jaxpr:
-    return rewrite(jaxpr, _in_loop, _within_loops)
+def _throughout(jaxpr: Jaxpr) -> Jaxpr:
+    return rewrite(jaxpr, _as_arithmetic, _throughout)
 
 
 @jaxprs.once_per_jaxpr
-def expand_small_algebra(jaxpr: Jaxpr) -> Jaxpr:
+def _only_in_loops(jaxpr: Jaxpr) -> Jaxpr:
     body = [
-        jaxprs.with_inner(e, _within_loops if e.primitive is loop_p else expand_small_algebra)
+        jaxprs.with_inner(e, _throughout if e.primitive is loop_p else _only_in_loops)
         for e in jaxpr.eqns
     ]
     return jaxprs.with_equations(jaxpr, body)
+
+
+def _may_be_in_a_kernel(equation: Equation) -> bool:
+    if equation.primitive.name in (*CALLS, _SOLVE):
+        return all(map(_may_be_in_a_kernel, (e for j in inner_jaxprs(equation) for e in j.eqns)))
+    return fits(equation) or _plain_form(equation) is not None
+
+
+def expand_small_algebra(jaxpr: Jaxpr) -> Jaxpr:
+    """Outside loops too, if the whole program can then be one kernel."""
+    is_small = len(jaxpr.eqns) <= MOST_JOINED and all(map(_may_be_in_a_kernel, jaxpr.eqns))
+    return (_throughout if is_small else _only_in_loops)(jaxpr)

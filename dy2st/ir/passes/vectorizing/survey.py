@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from jax import lax
 
 from dy2st.ir import jaxprs
-from dy2st.ir.jaxprs import Equation, Jaxpr, size_of
+from dy2st.ir.jaxprs import Equation, Jaxpr, product_sizes, size_of
 from dy2st.ir.passes import kernels
-from dy2st.ir.passes.small_algebra import product_sizes
 from dy2st.ir.passes.vectorizing.dependence import Plan
 from dy2st.ir.primitives.loop import Loop, loop_p
 
