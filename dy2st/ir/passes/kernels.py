@@ -7,8 +7,8 @@ a long reduction. It also runs on one thread, so large operations are better lef
 
 import functools
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from jax import lax
@@ -127,11 +127,25 @@ def _may_join(equation: Equation) -> bool:
     return (is_tiny or equation.primitive.name in LOOPS) and not equation.effects and fits(equation)
 
 
-def _groups(equations: Sequence[Equation], fewest: float) -> Iterator[tuple[bool, list[Equation]]]:
-    """Runs of equations, each with whether it is to be a kernel."""
-    for joins, run in itertools.groupby(equations, _may_join):
+def _runs(jaxpr: Jaxpr) -> Iterator[tuple[bool, list[Equation]]]:
+    """Its equations in groups, each with whether they could be one kernel."""
+    for joins, run in itertools.groupby(jaxpr.eqns, _may_join):
         while group := list(itertools.islice(run, MOST_JOINED)):
-            yield joins and (len(group) >= fewest or any(map(_is_small_loop, group))), group
+            yield joins, group
+
+
+def _outline(run: list[Equation]) -> Hashable:
+    return tuple((e.primitive, *jaxprs.types_of(e.outvars)) for e in run)
+
+
+def _outlines_outside_loops(jaxpr: Jaxpr) -> Iterator[Hashable]:
+    for joins, run in _runs(jaxpr):
+        if joins:
+            yield _outline(run)
+            continue
+        for call in (e for e in run if e.primitive.name in CALLS - LOOPS):
+            for inner in jaxprs.inner_jaxprs(call):
+                yield from _outlines_outside_loops(inner)
 
 
 def _as_one(group: list[Equation], needed: set[Atom], like: Jaxpr) -> Equation:
@@ -148,36 +162,37 @@ def _as_one(group: list[Equation], needed: set[Atom], like: Jaxpr) -> Equation:
     return group[0].replace(inputs, outputs, params={_CALL: call})
 
 
-def _as_kernel(is_in_loop: bool, builder: Builder, equation: Equation) -> list[Atom] | None:
-    if call := equation.params.get(_CALL):
-        return builder.replace(equation, call)
-    name = equation.primitive.name
-    stays_in_loop = name in LOOPS or (is_in_loop and name in CALLS)
-    return builder.descend(equation, _fuse_any_run if stays_in_loop else _fuse_loops)
+def _fused(is_worth_it: Callable[[list[Equation]], bool], jaxpr: Jaxpr) -> Jaxpr:
+    """From the outside in, so that a nest is one kernel. It is asked of runs with no loop."""
 
+    def is_kernel(run: list[Equation]) -> bool:
+        is_long = len(run) >= _FEWEST_JOINED
+        return any(map(_is_small_loop, run)) or (is_long and is_worth_it(run))
 
-def _fused(fewest: float, is_in_loop: bool, jaxpr: Jaxpr) -> Jaxpr:
-    """From the outside in, so that a nest is one kernel."""
-    groups = [*_groups(jaxpr.eqns, fewest)]
-    if any(is_kernel for is_kernel, _ in groups):
+    def as_kernel(builder: Builder, equation: Equation) -> list[Atom] | None:
+        if call := equation.params.get(_CALL):
+            return builder.replace(equation, call)
+        if equation.primitive.name in LOOPS:
+            return builder.descend(equation, _in_a_loop)
+        return builder.descend(equation, alike if equation.primitive.name in CALLS else _only_loops)
+
+    alike = jaxprs.once_per_jaxpr(functools.partial(_fused, is_worth_it))
+    runs = [(joins and is_kernel(run), run) for joins, run in _runs(jaxpr)]
+    if any(joins for joins, _ in runs):
         needed, backwards = set(jaxprs.variables(jaxpr.outvars)), list[Equation]()
-        for is_kernel, group in reversed(groups):
-            group = [_as_one(group, needed, jaxpr)] if is_kernel else group
-            backwards += reversed(group)
-            needed.update(jaxprs.variables([atom for e in group for atom in e.invars]))
+        for joins, run in reversed(runs):
+            run = [_as_one(run, needed, jaxpr)] if joins else run
+            backwards += reversed(run)
+            needed.update(jaxprs.variables([atom for e in run for atom in e.invars]))
         jaxpr = jaxpr.replace(eqns=backwards[::-1])
-    return rewrite(jaxpr, functools.partial(_as_kernel, is_in_loop))
+    return rewrite(jaxpr, as_kernel)
 
 
-_fuse_any_run = jaxprs.once_per_jaxpr(functools.partial(_fused, _FEWEST_JOINED, True))
-_fuse_loops = jaxprs.once_per_jaxpr(functools.partial(_fused, math.inf, False))
+_in_a_loop = jaxprs.once_per_jaxpr(functools.partial(_fused, lambda _: True))
+_only_loops = jaxprs.once_per_jaxpr(functools.partial(_fused, lambda _: False))
 
 
 def fuse_small_operations(jaxpr: Jaxpr) -> Jaxpr:
-    """A run with no loop becomes a kernel only in a loop, or if it is the whole program.
-
-    Each kernel is compiled by itself, where XLA compiles like operations of many layers once.
-    """
-    if len(jaxpr.eqns) <= MOST_JOINED and all(map(_may_join, jaxpr.eqns)):
-        return _fused(_FEWEST_JOINED, False, jaxpr)
-    return _fuse_loops(jaxpr)
+    """Outside loops, like runs are left, as of a model's layers: XLA compiles those only once."""
+    counts = Counter(_outlines_outside_loops(jaxpr))
+    return _fused(lambda run: counts[_outline(run)] == 1, jaxpr)
