@@ -28,6 +28,7 @@ from dy2st.values.scalars import Exact, ScalarType, staged
 
 MAX_TABLE, LONGEST_PERIOD = 2**20, 16
 _LIMIT = INT32.high
+_OF_SEVERAL_TYPES = "a value that follows its index is not of one simple type"
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 
 
@@ -243,6 +244,32 @@ class ExactPerTrip(Exact):
         return Deferred(lambda at: table[int(at)], [self.flat_position()], type(self.sample))
 
 
+class _IntOrFloat(ExactPerTrip):
+    """An `int` on some trips and a `float` on others, as `min(1, step / 20)` is.
+
+    Python's arithmetic may give it one type again. Any other use cuts the loop where it changes.
+    """
+
+    scalar_type, is_numpys = None, False
+
+    def __init__(self, like: ExactPerTrip) -> None:
+        self.axes, self.function, self.args = like.axes, like.function, like.args
+        self.bounds, self.provisional, self.inputs, self._table = None, False, {}, like._values()
+
+    @property
+    def sample(self) -> Any:  # type: ignore[override]
+        return self.concrete()
+
+    def concrete(self) -> Any:
+        raise self.unroll_from_odd_trip(_OF_SEVERAL_TYPES)
+
+
+def _first(value: Any) -> Any:
+    if isinstance(value, _IntOrFloat):
+        return value.table()[0]
+    return value.sample if isinstance(value, Exact) else value
+
+
 def apply_exactly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     """Apply a pure function to plain values and symbols of either kind, in Python."""
     varying = [arg for arg in args if isinstance(arg, ExactPerTrip)]
@@ -253,7 +280,7 @@ def apply_exactly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     result = ExactPerTrip(axes, function, args, None)
     result.inputs = changing | {key: value for arg in varying for key, value in arg.inputs.items()}
     try:
-        result.sample = function(*(a.sample if isinstance(a, Exact) else a for a in args))
+        result.sample = function(*map(_first, args))
         result.provisional = any(arg.provisional for arg in varying)
         result.bounds = None if result.provisional or result.inputs else _bounds(function, args)
         if result.provisional:
@@ -264,11 +291,11 @@ def apply_exactly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     except Exception as error:
         reason = f"its Python arithmetic raises {type(error).__name__}"
         raise result.unroll_from_odd_trip(reason) from None
-    kind = type(result.sample)
-    if not (kind in PLAIN or issubclass(kind, np.generic)) or set(map(type, table)) != {kind}:
-        raise result.unroll_from_odd_trip(
-            "a value that follows its index is not of one simple type"
-        )
+    kind, kinds = type(result.sample), set(map(type, table))
+    if kinds == {int, float} and not (result.inputs or axes[1:]):
+        return _IntOrFloat(result)
+    if not (kind in PLAIN or issubclass(kind, np.generic)) or kinds != {kind}:
+        raise result.unroll_from_odd_trip(_OF_SEVERAL_TYPES)
     is_constant = not result.inputs and all(same(value, result.sample) for value in table)
     return result.sample if is_constant else result
 
@@ -290,6 +317,8 @@ def at_least_zero(number: Any) -> Any:
 
 def int_bounds(value: Any) -> tuple[int, int] | None:
     """The least and the greatest of its values, if those are the same on every call."""
+    if isinstance(value, _IntOrFloat):
+        return None
     if isinstance(value, ExactPerTrip) and type(value.sample) is int and not value.provisional:
         return value.bounds or (None if value.inputs else _fitting(value.table()))
     return _fitting([value]) if type(value) is int else None

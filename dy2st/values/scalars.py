@@ -217,6 +217,10 @@ class Exact(StandIn):
     def eager_type(self) -> type:
         return type(self.sample)
 
+    @property
+    def is_numpys(self) -> bool:
+        return isinstance(self.sample, np.generic)
+
     def example(self, examples: Examples) -> Any:
         return self.sample
 

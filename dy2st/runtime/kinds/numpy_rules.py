@@ -72,9 +72,7 @@ def _binary(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
 
 @operations.binary.rule(Exact, Rank.NUMPY)
 def _on_a_changing_scalar(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
-    is_numpys = any(
-        isinstance(v, Exact) and isinstance(v.sample, np.generic) for v in (left, right)
-    )
+    is_numpys = any(isinstance(v, Exact) and v.is_numpys for v in (left, right))
     return _binary(trace, symbol, left, right) if is_numpys else DECLINED
 
 
