@@ -15,6 +15,10 @@ _READERS = (
 """They give the same for a NumPy array as for JAX's, and keep no view of it."""
 
 
+class Reader:
+    """The base of any further function of which that is true."""
+
+
 def _only_read(form: Form, is_read: bool) -> list[bool]:
     """For each form in this one, whether the host only copies its items."""
     count = len(list(form.inner()))
@@ -23,8 +27,11 @@ def _only_read(form: Form, is_read: bool) -> list[bool]:
             return [bool(are_numbers.value), True, False, False]
         case Applied(function=padded_inputs.trimmed):
             return [is_read] + [True] * (count - 1)
+        case Applied(function=conversions.known):
+            return [is_read]
         case Applied():
-            return [form.function in _READERS] * count
+            is_reader = issubclass(type(form.function), Reader)
+            return [is_reader or any(form.function is reader for reader in _READERS)] * count
         case Chosen() | CopyOrOriginal():
             return [part is form.tag for part in form.inner()]
     return [False] * count

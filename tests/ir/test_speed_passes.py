@@ -108,6 +108,11 @@ def test_a_conditional_update_selects_only_what_it_writes():
         lambda a, b: lax.linalg.triangular_solve(b, a, transpose_a=True),
         lambda a, b: lax.linalg.triangular_solve(b, a, left_side=True, transpose_a=True),
         lambda a, b: sum(lax.linalg.lu(b.at[:, 1].set(0))),
+        lambda a, b: lax.linalg.cholesky(
+            b @ b.T + jnp.triu(a, 1) + jnp.eye(4), symmetrize_input=False
+        ),
+        lambda a, b: jnp.linalg.cholesky(jnp.eye(4).at[2, 2].set(0 * a[0, 0])),
+        lambda a, b: jnp.linalg.cholesky(jnp.eye(4).at[2, 2].set(np.nan * a[0, 0])),
     ],
 )
 def test_tiny_algebra_is_one_kernel(step):
@@ -115,7 +120,7 @@ def test_tiny_algebra_is_one_kernel(step):
         return repeat(2, lambda _, a: [(step(a, b) + jnp.zeros(1)).reshape(4, 4)], a)
 
     names = names_left(function, floats(4, 4), floats(4, 4))
-    assert "xla_metadata_call" in names and not {"lu", "triangular_solve"} & {*names}
+    assert "xla_metadata_call" in names and not {"cholesky", "lu", "triangular_solve"} & {*names}
 
 
 @pytest.mark.parametrize(
@@ -222,6 +227,33 @@ def test_an_item_of_a_padded_slice_is_read_from_the_array():
 
     starts = jnp.array([-5, 0, 3, 99, 20, 80, 54, 44, 29, 999, 0, 7])
     assert "pad" not in names_left(function, floats(90, 5), starts)
+
+
+def test_an_item_of_a_view_is_read_from_the_array():
+    def step(i, table):
+        view = table[1:, 2:30]
+        item = lax.dynamic_slice(view, (i * 5 - 7, i * 4), (1, 2), allow_negative_indices=False)
+        return [lax.dynamic_update_slice(table, item * 2, (i * 5, i * 4 + 5))]
+
+    assert "slice" not in names_left(lambda table: repeat(12, step, table), floats(40, 40))
+
+
+def chain(x):
+    for _ in range(8):
+        x = jnp.tanh(x) + x[0]
+    return x
+
+
+@pytest.mark.parametrize(
+    "function, count",
+    [
+        (lambda x: [jnp.sort(chain(x))], 1),
+        (lambda x: [chain(jnp.sort(chain(jnp.sort(chain(x)))))], 0),
+        (lambda x: repeat(3, lambda _, x: [chain(jnp.sort(chain(x)))], x), 2),
+    ],
+)
+def test_a_run_of_small_operations_is_a_kernel_unless_layers_repeat_it(function, count):
+    assert names_left(function, floats(9)).count("xla_metadata_call") == count
 
 
 def test_a_kernel_takes_in_the_tiny_operations_around_its_loop():

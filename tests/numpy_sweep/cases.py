@@ -268,8 +268,24 @@ FAMILIES = {
         modes=(TAME, TIES),
         may_be_empty=False,
     ),
+    "fits and distances": Family(
+        each("np.linalg scipy.linalg", "NAME.pinv(m)", "NAME.pinv(spd + 9 * np.eye(len(v)))")
+        + each(
+            "'euclidean' 'sqeuclidean' 'cityblock' 'minkowski'",
+            "scipy.spatial.distance.cdist(m, sq, NAME)",
+        )
+        + lines("""
+        np.linalg.pinv(t, 0.3) ¦ scipy.linalg.pinv(m, atol=0.7, rtol=0.1) ¦ np.linalg.pinv(m * 0)
+        scipy.spatial.distance.cdist(m, m, 'minkowski', p=1) ¦ np.vander(v)
+        np.vander(v, {count}, {flag})
+        """),
+        kinds="iffff",
+        modes=(TAME,),
+        ulps=4096,
+        cancels=True,
+    ),
     "on the host": Family(
-        each("eigh qr svd pinv matrix_rank", "np.linalg.NAME(sq)")
+        each("eigh qr svd matrix_rank", "np.linalg.NAME(sq)")
         + each("solve_triangular solve", "scipy.linalg.NAME(sq, v)")
         + lines("""
         np.argsort(v) ¦ np.argpartition(v, 0) ¦ np.histogram(a, 3) ¦ np.histogram(v, up)

@@ -21,6 +21,7 @@ from tests.numpy_sweep.operands import NAMES, World, pick
 
 _HEAD = f"""import numpy as np
 import scipy.linalg
+import scipy.spatial.distance
 import scipy.special
 
 

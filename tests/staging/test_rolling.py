@@ -5,11 +5,12 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from flax import nnx
 
 import dy2st
-from tests.modes import check_compiles, compiles, outcome, primitives
+from tests.modes import assert_same, check_compiles, compiles, outcome, primitives
 
 X = jnp.linspace(0.1, 0.9, 3)
 
@@ -101,6 +102,63 @@ def test_it_is_rolled(function):
     made = []
     check_compiles(scenario, rtol=1e-3, atol=1e-4)
     assert size(made[-1], X) < (900 if function is nest_of_short_loops else 250)
+
+
+def ramp(step):
+    return min(1, (step + 1) / 20)
+
+
+@pytest.mark.parametrize(
+    "use, loops",
+    [
+        (lambda x, step: x + 0.1 * ramp(step), 1),
+        (lambda x, step: x + math.sqrt(ramp(step)) + int(-ramp(step) * 3), 1),
+        (lambda x, step: x + ramp(step) * 2**60 % 7, 2),
+        (lambda x, step: x + isinstance(ramp(step), int), 2),
+        (lambda x, step: x + (jnp.int8(100) * ramp(step) * 2), 2),
+        (lambda x, step: x + len(f"{ramp(step)}"), 1),
+        (lambda x, step: x + (np.int8(3) * ramp(step)).dtype.num, 2),
+    ],
+)
+def test_a_number_that_changes_its_type_cuts_a_loop_only_where_that_shows(use, loops):
+    def function(x):
+        rates = []
+        for step in range(60):
+            x = jnp.sin(use(x, step))
+            rates.append(ramp(step))
+        return x, rates
+
+    check_compiles(lambda static: static(function)(X), rtol=1e-3, atol=1e-4)
+    assert primitives(dy2st.to_static(function, full_graph=True), X).count("scan") == loops
+
+
+def test_flaxs_variables_stay_alike_when_a_map_reorders_their_options():
+    def function(weights):
+        for _ in range(30):
+            weights = jax.tree.map(jnp.sin, weights)
+        return weights
+
+    weights = nnx.state(nnx.Linear(2, 2, rngs=nnx.Rngs(0)))
+    static = dy2st.to_static(function, full_graph=True)
+    got, want = static(weights), function(weights)
+    assert_same(jax.tree.leaves(want), jax.tree.leaves(got))
+    assert [*got["kernel"].get_metadata().items()] == [*want["kernel"].get_metadata().items()]
+    assert primitives(static, weights).count("sin") == 2
+
+
+@pytest.mark.parametrize("index", [slice(1, None), (..., slice(None, None, -2)), 1, (0, None)])
+def test_views_of_each_trips_array_are_joined_at_once(index):
+    def function(a):
+        rows = [a[index]]
+        for _ in range(200):
+            a = np.cos(a) + a[0]
+            rows.append(a[index])
+        rows[7][...] = 5
+        return np.array(rows), np.stack(rows[::-3], axis=-1)[0].copy()
+
+    a = np.arange(12.0).reshape(3, 4) / 99
+    check_compiles(lambda static: static(function)(a))
+    assert size(dy2st.to_static(function, full_graph=True), a) < 150
 
 
 def test_it_is_unrolled_after_all_if_a_python_value_is_needed():

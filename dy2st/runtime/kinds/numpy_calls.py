@@ -17,6 +17,7 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal, current_site
 from dy2st.host.expressions import Aspect, Code
+from dy2st.host.readers import Reader
 from dy2st.ir.arrays import cast
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.sizes import indices
@@ -374,7 +375,7 @@ def _stage_check(trace: Trace, check: Check) -> None:
 
 
 @dataclass(frozen=True)
-class _Message:
+class _Message(Reader):
     """Writes an error's text on the host. Equal ones let the errors of two paths merge."""
 
     template: str | Function

@@ -1,17 +1,19 @@
 """The list that a rolled loop filled, as one NumPy array, without cutting its rows apart first."""
 
 import itertools
+import operator
 from typing import Any
 
 import jax
 import numpy as np
 
 from dy2st.ir import widths
+from dy2st.libraries.numpy.operands import leaves
 from dy2st.runtime.objects import tracking
 from dy2st.staging.rows import ScanRow
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
-from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer
+from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
 from dy2st.values.scalars import Scalar
 
@@ -36,15 +38,18 @@ def _as_one_array(trace: Trace, function: object, args: Args, kwargs: Kwargs) ->
     tracking.touch(trace, items)
     parts = []
     pairs = zip(items, rows, strict=True)
-    for _, group in itertools.groupby(pairs, lambda pair: id(getattr(pair[1], "stacked", None))):
+    for _, group in itertools.groupby(pairs, lambda pair: _origin(*pair)):
         run = list(group)
         for item, _ in run:
             trace.journal.check(item)
+            trace.journal.check(item.base if isinstance(item, NumpyView) else item)
         if (first := run[0][1]) is None:
             parts.append(operations.call(np.array, (tuple(item for item, _ in run),), {}))
             continue
         places = [row.index for _, row in run if row is not None]
         data = widths.compute(_taken, first.stacked, places)
+        if isinstance(view := run[0][0], NumpyView):
+            data = widths.compute(_viewed, data, view)
         buffer = tracking.new(NumpyBuffer(data, data.dtype))
         dtype = first.scalar_type.eager_type if first.scalar_type else data.dtype
         parts.append(operations.call(np.asarray, (buffer, dtype), {}))
@@ -53,8 +58,28 @@ def _as_one_array(trace: Trace, function: object, args: Args, kwargs: Kwargs) ->
 
 
 def _row_of(item: object) -> ScanRow | None:
+    """The row that it is, or of which it shows some fixed items."""
+    item = item.base if isinstance(item, NumpyView) and _is_fixed(item) else item
     row = item.held if isinstance(item, NumpyBuffer) else item
     return row if isinstance(row, ScanRow) else None
+
+
+def _is_fixed(view: NumpyView) -> bool:
+    is_plain = type(view.base) is NumpyBuffer and not view.base.order
+    are_constant = all(v is None or v is ... or type(v) is int for v in leaves(view.indices))
+    only_picks = view.select is operator.getitem
+    return is_plain and are_constant and only_picks
+
+
+def _origin(item: object, row: ScanRow | None) -> tuple[int, object] | None:
+    """Equal for items that are cut from one array in one way."""
+    if row is None:
+        return None
+    return id(row.stacked), item.indices if isinstance(item, NumpyView) else None
+
+
+def _viewed(rows: jax.Array, view: NumpyView) -> Any:
+    return jax.vmap(lambda row: view.select(row, *view.indices))(rows)
 
 
 def _is_number(item: object) -> bool:
@@ -72,7 +97,10 @@ def _are_alike(items: list[object]) -> bool:
         if getattr(item, "order", ()):
             return False
         row = _row_of(item)
-        shapes.add(item.data.shape if row is None else row.stacked.shape[1:])
+        shape = item.data.shape if row is None else row.stacked.shape[1:]
+        if row is not None and isinstance(item, NumpyView):
+            shape = item.select(np.broadcast_to(0, shape), *item.indices).shape
+        shapes.add(shape)
     return len(shapes) == 1
 
 
