@@ -12,21 +12,19 @@ import numpy as np
 
 from dy2st.errors import Advice, ConversionError, Reason, Refusal, Site
 from dy2st.function import context, library_errors, writes
+from dy2st.function.crossing import Crossing
 from dy2st.function.epilogue import build_epilogue, outputs_of
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host import fast_call
-from dy2st.host.bundles import Bundles
 from dy2st.host.codegen import Namespace, Writer, indented, output_names
 from dy2st.host.endings import Epilogue
 from dy2st.host.expressions import Aspect, Code, Form, Guard, Source, Step, calling, sources_of
 from dy2st.host.fast_call import FastCall
-from dy2st.host.numpy_inputs import is_worth_lending, lend, private_copy
-from dy2st.host.readers import read_on_host
-from dy2st.ir import boundary, direct, placement, widths
+from dy2st.ir import direct, placement, widths
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import Tracer, runs_now
-from dy2st.ir.jaxprs import ArrayType, Atom, equations, pruned
-from dy2st.ir.passes.lent_inputs import Lent, gains_from_a_loan
+from dy2st.ir.jaxprs import ArrayType, equations
+from dy2st.ir.passes.lent_inputs import Lent
 from dy2st.ir.passes.library_effects import ACTING
 from dy2st.ir.primitives.host_call import Order
 from dy2st.staging import effects
@@ -189,36 +187,7 @@ class Program(Entry):
         self.is_reversible = not options.donate_argnames and not _acts_on_the_outside(self.graph)
         """Whether a run that stored nothing has left no trace, but for its own prints."""
         self.is_reusable = not any(isinstance(c, Tracer) for c in self.graph.constants)
-        name = getattr(self.site, "function", "program")
-        types = [jax.typeof(entry.tracer) for entry in inputs]
-        flat = functools.partial(_flat_function, name, self._contexts)
-        jit = functools.partial(jax.jit, **self._jit_options(tracing, inputs))
-        self.flat = flat(self.graph, types)
-        self.jitted = jit(self.flat)
-        self._fastest: direct.Program = self.jitted
-        may_lend = compiled and not (is_sharded or options.donate_argnames)
-        has_jax = trace.notes.calls_jax or any(isinstance(e.real, jax.Array) for e in inputs)
-        cpu = None if has_jax else placement.cpu_if_better(self.graph.jaxpr)
-        may_lend &= bool(cpu) or jax.default_backend() == "cpu"
-        self._handovers = _handovers(self.graph, inputs, may_lend)
-        reals = [entry.real for entry in inputs]
-        are_read = read_on_host(epilogue)
-        self._bundles = bundles = Bundles.plan(self.graph, reals, are_read) if may_lend else None
-        if not is_sharded:
-            caller = direct.Caller(
-                donates=bool(options.donate_argnames),
-                borrows=lend in self._handovers,
-                waits=any(are_read),
-                cpu=cpu,
-                before_rerun=functools.partial(_skip_effects, [entry.source for entry in inputs]),
-                around=bundles.around if bundles else None,
-            )
-            self._fastest = direct.fastest(
-                self.graph,
-                lambda function, types, **settings: jit(flat(function, types), **settings),
-                bundles.apart(self.jitted, types) if bundles else self.jitted,
-                caller,
-            )
+        run = self._jit(tracing, inputs, epilogue, compiled, is_sharded)
         self._collect_guards(tracing)
         self.steps += context.unkeyed_guards(self.graph) if compiled else ()
         self._array_guards += filter(None, [context.context_guard(), self._devices_guard])
@@ -227,7 +196,7 @@ class Program(Entry):
                 context.on_one_device, *(e.source for e in inputs if e.source is not effects.TOKEN)
             )
             self._array_guards.append(Guard(code, "the sharding", Aspect.VALUE))
-        self.body = self._run_lines(tracing, inputs, epilogue, compiled)
+        self.body = self._run_lines(tracing, run, epilogue)
         self.body += fast_call.epilogue_lines(self.namespace, epilogue)
         self._used = [entry.source for entry in inputs]
         self._used += [*sources_of(epilogue.forms()), *trace.notes.host_sources]
@@ -281,24 +250,41 @@ class Program(Entry):
             result["out_shardings"] = self._out_shardings
         return result
 
-    def _run_lines(
-        self, tracing: Tracing, inputs: list[Input], epilogue: Epilogue, compiled: bool
-    ) -> list[str]:
+    def _jit(
+        self,
+        tracing: Tracing,
+        inputs: list[Input],
+        epilogue: Epilogue,
+        compiled: bool,
+        is_sharded: bool,
+    ) -> Form:
+        """Make its jitted forms, and give the expression that runs the right one."""
+        graph, donates = self.graph, bool(self._options.donate_argnames)
+        has_jax = any(isinstance(entry.real, jax.Array) for entry in inputs)
+        has_jax |= tracing.trace.notes.calls_jax
+        cpu = None if has_jax else placement.cpu_if_better(graph.jaxpr)
+        is_plain = compiled and not (is_sharded or donates)
+        is_on_cpu = bool(cpu) or jax.default_backend() == "cpu"
+        crossing = Crossing(graph, inputs, epilogue, is_plain and is_on_cpu)
+        name = getattr(self.site, "function", "program")
+        flat = functools.partial(_flat_function, name, self._contexts)
+        jit = functools.partial(jax.jit, **self._jit_options(tracing, inputs))
+        self.flat = flat(graph, crossing.types)
+        self.jitted = jit(self.flat)
+        if is_sharded or not compiled:
+            return crossing.call_of(self.jitted if compiled else self.flat)
+        skip = functools.partial(_skip_effects, [entry.source for entry in inputs])
+        fastest = direct.fastest(
+            graph,
+            lambda function, types, **settings: jit(flat(function, types), **settings),
+            crossing.unbundled(self.jitted),
+            crossing.caller._replace(donates=donates, cpu=cpu, before_rerun=skip),
+        )
+        return crossing.call_of(fastest)
+
+    def _run_lines(self, tracing: Tracing, call: Form, epilogue: Epilogue) -> list[str]:
         quote, text = self.namespace.quote, Writer(self.namespace).text
-        outputs = ", ".join(output_names(epilogue.arrays()).values())
-        bundled = self._bundles.inputs if self._bundles else ()
-        alone = {place: entry for place, entry in enumerate(inputs) if place not in bundled}
-        operands: list[Form] = [entry.source for entry in inputs]
-        program = self._fastest if compiled else self.flat
-        needs_width = any(map(_is_narrowed_by_jit, alone.values()))
-        for place, entry in alone.items():
-            hand = self._handovers[place]
-            operand = calling(hand, entry.source) if hand else entry.source
-            operands[place] = _at_its_width(operand, entry) if needs_width else operand
-        if needs_width:
-            types = [jax.typeof(entry.tracer) for entry in inputs]
-            program = boundary.keeping_widths(program, self.graph, types)
-        run = f"[{outputs}] = {quote(program)}({', '.join(map(text, operands))})"
+        run = f"[{', '.join(output_names(epilogue.arrays()).values())}] = {text(call)}"
         lines = [run]
         if self._devices_guard:
             test = text(self._devices_guard.code)
@@ -327,41 +313,6 @@ class Program(Entry):
 def _skip_effects(sources: list[Source], operands: Sequence[Any]) -> None:
     if effects.TOKEN in sources:
         effects.start_again(operands[sources.index(effects.TOKEN)])
-
-
-def _handovers(graph: Graph, inputs: list[Input], may_lend: bool) -> list[Any]:
-    """For each NumPy array, how the program gets it. One that it has no use for, `jit` drops.
-
-    A call that lends has to wait. With JAX's arrays about, the caller may have better to do.
-    """
-    reals = [entry.real for entry in inputs]
-    if np.ndarray not in map(type, reals):
-        return [None] * len(inputs)
-    _, are_used = pruned(graph.jaxpr, [True] * len(graph.jaxpr.outvars))
-    may_lend &= not boundary.calls_back(graph)
-    may_lend &= not any(isinstance(real, jax.Array) for real in reals)
-
-    def handover(real: Any, var: Atom, is_used: bool) -> Any:
-        if not is_used or type(real) is not np.ndarray:
-            return None
-        is_lent = may_lend and is_worth_lending(real) and gains_from_a_loan(graph.jaxpr, var)
-        return lend if is_lent else private_copy
-
-    first = len(graph.constants)
-    return list(map(handover, reals, graph.jaxpr.invars[first:], are_used[first:]))
-
-
-def _is_narrowed_by_jit(entry: Input) -> bool:
-    is_on_host = type(entry.real) is np.ndarray or isinstance(entry.real, np.generic)
-    return is_on_host and widths.is_wide(entry.tracer.dtype)
-
-
-def _at_its_width(operand: Form, entry: Input) -> Form:
-    """In a call with 64-bit inputs, JAX would give 64 bits to each number from the host."""
-    array_type = jax.typeof(entry.tracer)
-    is_number = isinstance(entry.real, int | float | complex | np.generic)
-    is_narrow = is_number and not widths.is_wide(array_type.dtype)
-    return calling(widths.exact, operand, array_type) if is_narrow else operand
 
 
 def _has_doubles(graph: Graph) -> bool:

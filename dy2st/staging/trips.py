@@ -257,7 +257,7 @@ class _IntOrFloat(ExactPerTrip):
         self.bounds, self.provisional, self.inputs, self._table = None, False, {}, like._values()
 
     @property
-    def sample(self) -> Any:  # type: ignore[override]
+    def sample(self) -> Any:
         return self.concrete()
 
     def concrete(self) -> Any:

@@ -126,6 +126,11 @@ def test_threads_share_no_buffer():
         assert_same([(a + b, a * b) for a, b in pairs], [*pool.map(lambda p: static(*p), pairs)])
 
 
+def test_jit_may_be_turned_off():
+    with jax.disable_jit():
+        check_compiles(lambda static: static(lambda a, b: (a + b, a[0] * b))(np.ones(2), np.eye(2)))
+
+
 def smoothed(a):
     for _ in range(2000):
         a = np.sqrt(a + np.roll(a, 1))

@@ -256,6 +256,17 @@ def test_a_run_of_small_operations_is_a_kernel_unless_layers_repeat_it(function,
     assert names_left(function, floats(9)).count("xla_metadata_call") == count
 
 
+def test_the_passes_are_not_held_to_the_users_rules_of_promotion():
+    def function(a):
+        for _ in range(20):
+            a = np.linalg.solve(np.linalg.cholesky(a @ a.T + np.eye(3)), a)
+        return a
+
+    a = RANDOM.normal(size=(3, 3))
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        np.testing.assert_allclose(dy2st.to_static(function, full_graph=True)(a), function(a))
+
+
 def test_a_kernel_takes_in_the_tiny_operations_around_its_loop():
     def function(x):
         [y] = repeat(9, lambda _, y: [y * y + 0.1], x / 9)

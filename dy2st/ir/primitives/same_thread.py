@@ -19,7 +19,8 @@ _same_thread_p.multiple_results = True
 def stage(function: Callable[..., list[Any]], *inputs: Any) -> list[Any]:
     """`function(*inputs)`. JAX would not put such a program in its persistent cache."""
     outputs = function(*inputs)
-    if not outputs or jax.config.values["jax_compilation_cache_dir"]:
+    is_spread = any(jax.typeof(output).sharding.mesh.size > 1 for output in outputs)
+    if not outputs or is_spread or jax.config.values["jax_compilation_cache_dir"]:
         return outputs
     return [*outputs[:-1], *_same_thread_p.bind(outputs[-1])]
 
@@ -29,5 +30,6 @@ def _lower(context: Any, operand: Any) -> list[Any]:
     return [operand]
 
 
+_same_thread_p.def_impl(lambda operand: [operand])
 _same_thread_p.def_abstract_eval(lambda operand: [operand])
 mlir.register_lowering(_same_thread_p, _lower, cacheable=False)
