@@ -1,5 +1,7 @@
 """The corners of JAX that differ between versions or lie at the edge of its public API."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -19,6 +21,13 @@ TRACER_ERRORS = (
 
 with jax.core.eval_context():
     _EAGER = core.find_top_trace(())
+
+
+@contextlib.contextmanager
+def usual_promotion() -> Iterator[None]:
+    """For dy2st's own operations. Stricter rules that the user has set are for the user's code."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def current_jax_trace() -> JaxTrace:

@@ -259,12 +259,13 @@ def test_a_run_of_small_operations_is_a_kernel_unless_layers_repeat_it(function,
 def test_the_passes_are_not_held_to_the_users_rules_of_promotion():
     def function(a):
         for _ in range(20):
-            a = np.linalg.solve(np.linalg.cholesky(a @ a.T + np.eye(3)), a)
+            a = np.linalg.solve(np.linalg.cholesky(a @ a.T + np.eye(3)), a + a[0])
         return a
 
-    a = RANDOM.normal(size=(3, 3))
+    a, static = RANDOM.normal(size=(3, 3)), dy2st.to_static(function, full_graph=True)
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        np.testing.assert_allclose(dy2st.to_static(function, full_graph=True)(a), function(a))
+        np.testing.assert_allclose(static(a), function(a), atol=1e-9)
+    assert "on the host" not in static.explain()
 
 
 def test_a_kernel_takes_in_the_tiny_operations_around_its_loop():

@@ -6,9 +6,8 @@ Each takes a jaxpr and gives one with the same inputs, outputs and effects. See 
 import enum
 import functools
 
-import jax
-
 from dy2st.ir import jaxprs, paths, widths
+from dy2st.ir.jax_compat import usual_promotion
 from dy2st.ir.jaxprs import Jaxpr
 from dy2st.ir.passes.bit_operations import use_bit_operations
 from dy2st.ir.passes.extremes import as_extreme_in_lanes
@@ -91,8 +90,7 @@ def finished(jaxpr: Jaxpr, use: Use = Use.TRANSFORMED) -> Jaxpr:
 
 
 def _apply_all(use: Use, jaxpr: Jaxpr) -> Jaxpr:
-    # The user's stricter rules are for the user's code, which has been traced by now.
-    with widths.as_user(), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+    with widths.as_user(), usual_promotion():
         for apply, uses in PASSES:
             jaxpr = apply(jaxpr) if use in uses else jaxpr
     return jaxpr

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.ir import widths
+from dy2st.ir.jax_compat import usual_promotion
 from dy2st.ir.sizes.examples import Assignment
 from dy2st.ir.sizes.size import acting_on_sizes, is_bounded
 from dy2st.libraries.numpy import (  # noqa: F401 (each adds its forms to the table)
@@ -164,7 +165,7 @@ def _results(call: Call, entry: Form, args: Operand, kwargs: Operand) -> list[Ar
     dtypes = [operands.dtype_of(part) for part in expected]
     require(all(map(operands.is_stageable, dtypes)))
     try:
-        with acting_on_sizes():
+        with acting_on_sizes(), usual_promotion():
             results = jax.tree.leaves(entry(call, *args, **kwargs))
     except (TypeError, ValueError, IndexError, NotImplementedError) as error:
         raise NoForm from error  # NumPy takes more spellings of an argument than JAX does.
