@@ -238,6 +238,38 @@ def test_an_item_of_a_view_is_read_from_the_array():
     assert "slice" not in names_left(lambda table: repeat(12, step, table), floats(40, 40))
 
 
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda a, i: a[:, i] @ a[:, i:],
+        lambda a, i: a[i:] @ a[i],
+        lambda a, i: a[i + 30 : 2 * i] @ a[0],
+        lambda a, i: a[1] @ a[:, -i - 9 :],
+    ],
+)
+def test_a_product_with_a_moving_part_copies_no_part(product):
+    def function(a):
+        found = np.zeros_like(a)
+        for i in range(len(a)):
+            part = product(a, i)
+            found[i, : len(part)] = part
+        return found
+
+    static, a = dy2st.to_static(function, full_graph=True), RANDOM.normal(size=(40, 40))
+    for special in (1, np.inf, np.nan):
+        a[5, 3] = special
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_allclose(static(a), function(a), atol=1e-12)
+    [jaxpr] = static._cache.jaxprs()
+    rewritten = passes.in_hot_spots(passes.as_part_of_a_product)(passes.drop_repeats(jaxpr))
+    pads = [
+        e
+        for e in jaxprs.equations(jaxprs.without_dead_code(rewritten))
+        if "pad" in str(e.primitive)
+    ]
+    assert all(np.squeeze(np.empty(e.outvars[0].aval.shape)).ndim == 1 for e in pads)
+
+
 def chain(x):
     for _ in range(8):
         x = jnp.tanh(x) + x[0]

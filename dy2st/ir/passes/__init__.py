@@ -31,6 +31,7 @@ from dy2st.ir.passes.sines import as_stored_sine
 from dy2st.ir.passes.small_algebra import expand_small_algebra
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
 from dy2st.ir.passes.vectorizing import vectorize_for_gradients, vectorize_trips
+from dy2st.ir.passes.window_products import as_part_of_a_product
 from dy2st.ir.passes.window_starts import keep_windows_inside
 from dy2st.ir.passes.xla_faults import avoid_faults
 from dy2st.ir.rewriting import Pass
@@ -57,6 +58,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (update_slices, _ALWAYS),
     (drop_repeats, Use.RUN | Use.RUN_ON_CPU),
     (read_from_the_source, Use.RUN_ON_CPU),
+    (in_hot_spots(as_part_of_a_product), Use.RUN_ON_CPU),
     (drop_needless_checks, _ALWAYS),
     (jaxprs.without_dead_code, _ALWAYS),
     (vectorize_for_gradients, Use.TRANSFORMED),
