@@ -64,3 +64,11 @@ def test_the_comparison_notices(got):
     want, family = np.array([[1.0, 2.0], [3.0, 4.0]]), Family([], ulps=64)
     assert run.difference(want, want.copy(), family, 0) is None
     assert run.difference(want, got, family, 0)
+
+
+def test_a_tie_of_isclose_goes_numpys_way():
+    def function(a):
+        return np.isclose(a[:, None], a, rtol=0.3, atol=0.2)
+
+    a = np.arange(100.0)
+    np.testing.assert_array_equal(run.compiled(function)(a), function(a))

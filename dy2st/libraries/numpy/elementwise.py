@@ -198,7 +198,9 @@ def _isclose(
     y = call.array(b, np.result_type(operands.dtype_of(b), 1.0))
     if is_number:  # It stays weak.
         b = operands.Traced(y, operands.example_of(b) * 1.0)
-    room = do(np.add, atol, do(np.multiply, rtol, do(np.absolute, y)))
+    share = do(np.multiply, rtol, size := do(np.absolute, y))
+    # The select keeps the product and the sum from being rounded as one, which would decide ties.
+    room = do(np.add, atol, jnp.where(jnp.isfinite(y), share, size.astype(share.dtype)))
     if is_number and operands.is_weak(atol) and operands.is_weak(rtol):
         room = operands.Traced(room, 1.0)
     b = b if is_number else y
