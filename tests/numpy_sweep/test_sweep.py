@@ -66,9 +66,10 @@ def test_the_comparison_notices(got):
     assert run.difference(want, got, family, 0)
 
 
-def test_a_tie_of_isclose_goes_numpys_way():
+@pytest.mark.parametrize("dtype", [float, int])
+def test_a_tie_of_isclose_goes_numpys_way(dtype):
     def function(a):
         return np.isclose(a[:, None], a, rtol=0.3, atol=0.2)
 
-    a = np.arange(100.0)
+    a = np.arange(100, dtype=dtype)
     np.testing.assert_array_equal(run.compiled(function)(a), function(a))

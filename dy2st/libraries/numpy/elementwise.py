@@ -200,7 +200,7 @@ def _isclose(
         b = operands.Traced(y, operands.example_of(b) * 1.0)
     share = do(np.multiply, rtol, size := do(np.absolute, y))
     # The select keeps the product and the sum from being rounded as one, which would decide ties.
-    room = do(np.add, atol, jnp.where(jnp.isfinite(y), share, size.astype(share.dtype)))
+    room = do(np.add, atol, jnp.where(share == 0, (size * 0).astype(share.dtype), share))
     if is_number and operands.is_weak(atol) and operands.is_weak(rtol):
         room = operands.Traced(room, 1.0)
     b = b if is_number else y
