@@ -4,16 +4,15 @@ XLA takes one for as cheap as a sum, and computes it again wherever it is needed
 `radii[:, None] * sin(angles)`. On the CPU each is a call to the C library.
 """
 
-from dy2st.ir.jaxprs import Atom, Equation, size_of
+from dy2st.ir.jaxprs import Atom, Equation
 from dy2st.ir.primitives.fence import fence_p
 from dy2st.ir.rewriting import Builder
 
 SINES = frozenset(("sin", "cos", "tan", "atan"))
-_FEWEST = 4
 
 
 def as_stored_sine(builder: Builder, equation: Equation) -> list[Atom] | None:
-    if equation.primitive.name not in SINES or size_of(equation.invars[0]) < _FEWEST:
+    if equation.primitive.name not in SINES:
         return None
     builder.add(equation)
     return builder.replace(equation, fence_p.bind, equation.outvars)

@@ -55,6 +55,12 @@ _PARTIAL: dict[str, Callable[..., Any]] = {
     "log": _log,
 }
 """These raise ValueError outside their domain."""
+_OUTSIDE: dict[str, Callable[[jax.Array], jax.Array]] = {
+    **dict.fromkeys(("sin", "cos", "tan"), jnp.isinf),
+    **dict.fromkeys(("asin", "acos"), lambda x: abs(x) > 1),
+    "sqrt": lambda x: x < 0,
+}
+"""Where the operand alone tells, the check need not wait for the result."""
 _GROWING: dict[str, Callable[..., Any]] = {
     **_as_numpy_has(*"exp exp2 expm1 sinh cosh".split()),
     "pow": kernels.power,
@@ -103,6 +109,8 @@ def _check(trace: Trace, function: Any, values: list[Any], result: jax.Array) ->
 
     def find(*operands: jax.Array) -> dict[type[Exception], jax.Array]:
         x, last = operands[0], operands[-1]
+        if name in _OUTSIDE:
+            return {ValueError: _OUTSIDE[name](x)}
         is_new_nan = jnp.isnan(result) & ~jnp.isnan(jnp.stack(operands)).any()
         is_new_infinity = jnp.isinf(result) & jnp.isfinite(jnp.stack(operands)).all()
         if name == "log":
