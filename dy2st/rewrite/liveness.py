@@ -1,7 +1,7 @@
 """Which variables no longer matter after a branch or a loop.
 
 A dead variable need not be merged or carried. The analysis errs towards live: a name that a
-closure mentions, or that an exception handler might read, is never dead.
+closure mentions, or that an exception handler might read, is live, but for one case below.
 """
 
 from dataclasses import dataclass, replace
@@ -102,9 +102,17 @@ def _live_before_loop(loop: Node, after: Names, context: _Context) -> Names:
         at_trip_start(start | header | finished, record=True)
         loop.dead = _dead(loop, after | finished, context)
         assigned = scopes.bound_names([*loop.body, *([] if is_while else [loop.target])])
-        loop.scratch = sorted(assigned & context.candidates - start)
+        loop.scratch = sorted(assigned & (context.candidates | _index_of(loop)) - start)
         loop.carried = sorted(assigned.difference(loop.scratch))
     return start | header | finished | (frozenset() if is_while else _reads(loop.iter))
+
+
+def _index_of(loop: Node) -> Names:
+    """Between two trips over a `range` nothing runs, so not even a closure reads the old index."""
+    match loop:
+        case gast.For(target=gast.Name(id=name), iter=gast.Call(func=gast.Name(id="range"))):
+            return frozenset([name])
+    return frozenset()
 
 
 def _dead(statement: Node, after: Names, context: _Context) -> list[str]:

@@ -99,17 +99,26 @@ class _Uncut:
 
 
 class Appends:
-    """The lists that one trip only appended to, without looking at them."""
+    """The lists that one trip only appended to, or only prepended to, without looking at them."""
 
     def __init__(self, trace: Trace, exit: Exit, axis: Axis | None) -> None:
         self.trace, self.exit, self.axis = trace, exit, axis
         self.lists: dict[int, tuple[list[Any], list[Any]]] = {}
         self.tracers: dict[int, Any] = {}
+        self.reversed: set[int] = set()
         for key, (obj, _) in exit.region.start.saved.items():
             if type(obj) is list and trace.journal.last_read.get(key, 0) < exit.region.start.time:
                 items = list(trace.journal.read(obj, exit.state).values())
                 is_joinable = tail_of(items) is None or (axis and len(items) == len(obj) + 1)
-                if len(items) > len(obj) and all(map(same, obj, items)) and is_joinable:
+                prepends = trace.journal.prepends.get(key, [])
+                if regions := [at for time, at in prepends if time >= exit.region.start.time]:
+                    is_all = len(items) == len(obj) + len(regions) and tail_of(items) is None
+                    if not (axis and is_all and all(at is exit.region for at in regions)):
+                        continue
+                    self.reversed.add(key)
+                    if all(map(same, obj, items[len(regions) :])):
+                        self.lists[key] = obj, items[: len(regions)][::-1]
+                elif len(items) > len(obj) and all(map(same, obj, items)) and is_joinable:
                     self.lists[key] = obj, items[len(obj) :]
         appended = [item for _, items in self.lists.values() for item in items]
         for value in reachable(appended, self._parts):
@@ -142,6 +151,8 @@ class Appends:
         appended = []
         for obj, items in self.lists.values():
             self.trace.journal.before_write(obj)
+            if id(obj) in self.reversed:  # A loop around this one must not take them for appends.
+                self.trace.journal.last_read[id(obj)] = self.trace.journal.now()
             if (tail := tail_of(items)) is not None:  # Arrays decide what each trip appends.
                 obj.append(end_to_end(tail, self.axis.size, stacked))
             else:
@@ -155,7 +166,7 @@ class Appends:
             else:  # Together, so that an object that went into two lists stays one.
                 copies = self._on_trip(items, trip, stacked)
             for (obj, _), copy in zip(appended, copies, strict=True):
-                obj.append(copy)
+                obj.insert(0 if id(obj) in self.reversed else len(obj), copy)
 
     def _on_trip(self, items: list[Any], trip: int, stacked: Mapping[int, Any]) -> list[Any]:
         """A copy of the items. In a list, dict or NumPy array, a row is cut only when read."""

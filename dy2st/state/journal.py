@@ -60,6 +60,8 @@ class Journal:
         """The ids of atoms that are known only because each call makes its own."""
         self.snapshots: list[Snapshot] = []
         self.last_read: dict[int, int] = {}
+        self.prepends: dict[int, list[tuple[int, object]]] = {}
+        """When, and in which region, each list got an item in front."""
         self._copies_with_finalizers: list[object] = []
         self._iterators: dict[int, None] = {}
         self._frozen: dict[int, object] = {}
@@ -95,7 +97,7 @@ class Journal:
 
     def forget(self, iterator: object) -> None:
         del self._births[id(iterator)], self._iterators[id(iterator)]
-        for table in (self._spoiled, self._origins, self.last_read):
+        for table in (self._spoiled, self._origins, self.last_read, self.prepends):
             table.pop(id(iterator), None)
 
     def register_outside(self, obj: Any) -> None:

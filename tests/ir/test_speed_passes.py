@@ -270,6 +270,29 @@ def test_a_product_with_a_moving_part_copies_no_part(product):
     assert all(np.squeeze(np.empty(e.outvars[0].aval.shape)).ndim == 1 for e in pads)
 
 
+def test_a_weak_array_is_updated_in_place_too():
+    def function(x):
+        def step(i, least):
+            update = lambda: least.at[i].set(x[i])  # noqa: E731
+            return [lax.cond(x[i] < least[0], update, lambda: least)]
+
+        return repeat(50, step, jnp.full(50, 0.5))
+
+    selects = [e for e in left_of(function, floats(50)) if e.primitive.name == "select_n"]
+    assert selects and all(e.outvars[0].aval.size == 1 for e in selects)
+
+
+@pytest.mark.parametrize("shape, axis", [((8, 9), 0), ((9, 8), 1), ((30, 200), 0), ((300, 17), 1)])
+def test_short_searches_find_the_first_extreme_or_nan(shape, axis):
+    x = RANDOM.integers(0, 5, shape).astype(np.float32)
+    x[RANDOM.random(shape) < 0.02] = np.nan
+
+    def function(x, found):
+        return repeat(2, lambda i, found: [(x * (i - 0.5)).argmax(axis) + 99 * found], found)
+
+    assert "argmax" not in names_left(function, jnp.asarray(x), jnp.zeros(shape[1 - axis], int))
+
+
 def chain(x):
     for _ in range(8):
         x = jnp.tanh(x) + x[0]

@@ -10,7 +10,7 @@ import pytest
 from flax import nnx
 
 import dy2st
-from tests.modes import assert_same, check_compiles, compiles, outcome, primitives
+from tests.modes import assert_same, check_agrees, check_compiles, compiles, outcome, primitives
 
 X = jnp.linspace(0.1, 0.9, 3)
 
@@ -102,6 +102,78 @@ def test_it_is_rolled(function):
     made = []
     check_compiles(scenario, rtol=1e-3, atol=1e-4)
     assert size(made[-1], X) < (900 if function is nest_of_short_loops else 250)
+
+
+def prepends(x, kept):
+    for step in range(100):
+        x = jnp.sin(x) + 0.1
+        kept.insert(0, x)
+        kept.insert(0, -x * step)
+    return jnp.stack(kept)
+
+
+def both_ends(x, kept):
+    for _ in range(40):
+        kept.insert(0, x := jnp.sin(x) + 0.1)
+        kept.append(-x)
+
+
+def prepends_in_a_nest(x, kept):
+    for outer in range(17):
+        for _ in range(18):
+            kept.insert(0, x := jnp.sin(x) + outer)
+
+
+def prepends_in_arms(x, kept):
+    for _ in range(40):
+        x = jnp.sin(3 * x) + 0.1
+        if x[0] > 0.5:
+            kept.insert(0, x)
+        else:
+            kept.append(-x)
+
+
+def prepends_and_reads(x, kept):
+    for _ in range(40):
+        kept.insert(0, x := jnp.sin(x) + (kept[0] if kept else 0))
+
+
+@pytest.mark.parametrize(
+    "function", [prepends, both_ends, prepends_in_a_nest, prepends_in_arms, prepends_and_reads]
+)
+@pytest.mark.parametrize("count", [0, 2])
+def test_items_put_in_front_keep_their_order(function, count):
+    def on_its_own_list(x):
+        function(x, kept := [x] * count)
+        return jnp.stack(kept)
+
+    def scenario(static):
+        step, kept = static(function), [X * n for n in range(count)]
+        return step(X, kept), step(X / 2, kept), kept, static(on_its_own_list)(X)
+
+    check_agrees(scenario, rtol=1e-3, atol=1e-3)
+
+
+def test_items_put_in_front_are_rows_of_one_scan():
+    names = primitives(dy2st.to_static(lambda x: prepends(x, []), full_graph=True), X)
+    assert names.count("scan") == names.count("sin") == 1 and "while" not in names
+
+
+def test_an_index_that_a_closure_reads_costs_no_trip_of_its_own():
+    def function(x):
+        for i in range(40):
+            x = jnp.sin(sum(x[j] * i for j in range(3)) + x) / 99
+            last = lambda: i  # noqa: B023, E731
+        return x, last(), i
+
+    check_compiles(lambda static: static(function)(X))
+
+    def without_last(x):
+        for i in range(40):
+            x = jnp.arctan(sum(x[j] * i for j in range(3)) + x)
+        return x
+
+    assert primitives(dy2st.to_static(without_last, full_graph=True), X).count("atan") == 1
 
 
 def ramp(step):

@@ -31,13 +31,13 @@ _PLAIN: dict[str, _Reduction] = {
 }
 _PLACES: dict[str, _Reduction] = {"argmax": _MAX, "argmin": _MIN}
 _DTYPES = frozenset(map(np.dtype, ("bool", "int32", "int64", "float32", "float64")))
-_SHORTEST, _LANES, _MOST_SLICES = 64, 16, 16
+_SHORTEST, _SHORTEST_SEARCHED, _LANES, _MOST_SLICES = 64, 8, 16, 16
 
 
 def _reduced(reduction: _Reduction, x: Any, axis: int) -> Any:
     """The last slice may overlap the one before it."""
     (combine, reduce), length = reduction, x.shape[axis]
-    if axis == x.ndim - 1:
+    if axis == x.ndim - 1 or length < _SHORTEST:
         return reduce(x, [axis])
     width = max(_LANES, math.ceil(length / _MOST_SLICES))
     starts = [*range(0, length - width, width), length - width]
@@ -63,7 +63,12 @@ def as_extreme_in_lanes(builder: Builder, equation: Equation) -> list[Atom] | No
     if name not in _PLAIN and name not in _PLACES:
         return None
     [array], [result], axes = equation.invars, equation.outvars, equation.params["axes"]
-    is_long = 0 < _SHORTEST * size_of(result) <= size_of(array) < 2**31
+    shortest = _SHORTEST
+    if name in _PLACES:  # XLA unrolls a search of up to 16 items, and makes many such at once.
+        shortest = _SHORTEST_SEARCHED if size_of(result) < _SHORTEST else _LANES + 1
+    is_long = (
+        0 < shortest * size_of(result) <= size_of(array) and _SHORTEST <= size_of(array) < 2**31
+    )
     if not is_long or array.aval.dtype not in _DTYPES:
         return None
     first, last = min(axes), max(axes)

@@ -11,6 +11,7 @@ from jax import lax
 from jax.extend.core import primitives
 
 from dy2st.ir.jaxprs import Atom, Equation
+from dy2st.ir.passes.updates import changes_only_weakness
 from dy2st.ir.rewriting import Builder, everywhere
 
 _UPDATES: dict[Any, Any] = {
@@ -63,6 +64,9 @@ def _as_update(builder: Builder, equation: Equation) -> list[Atom] | None:
     if not _is_point_scatter(equation):
         return None
     operand, indices, values = equation.invars
+    # JAX makes a weak array strong for the update, which would hide that it is one array.
+    if (maker := builder.maker(operand)) and changes_only_weakness(maker):
+        [operand] = maker.invars
     inputs = [operand, values, *_pieces(builder, indices)]
     return builder.replace(equation, functools.partial(_update_slice, equation), inputs)
 

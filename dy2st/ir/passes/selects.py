@@ -12,7 +12,7 @@ from dy2st.ir import jaxprs
 from dy2st.ir.arrays import placement, select
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.repeats import drop_repeats
-from dy2st.ir.passes.updates import select_what_is_written, updates_behind
+from dy2st.ir.passes.updates import changes_only_weakness, select_what_is_written, updates_behind
 from dy2st.ir.primitives.loop import loop_p
 from dy2st.ir.rewriting import Builder, Pass, constants_of, literal, rewrite
 
@@ -42,7 +42,7 @@ def _is_cheap(jaxpr: Jaxpr, in_place: bool) -> bool:
         sizes = [*map(jaxprs.size_of, atoms)]
         if math.inf in sizes:
             return False
-        if name not in _FREE:
+        if name not in _FREE and not changes_only_weakness(equation):
             elements, count = elements + int(max(sizes, default=0)), count + 1
         if elements > _MAX_CHEAP_ELEMENTS or count > _MAX_CHEAP_EQUATIONS:
             return False

@@ -18,13 +18,22 @@ from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, value_of
 
 
+def changes_only_weakness(equation: Equation) -> bool:
+    """As around each update of an array such as `jnp.full(n, inf)`. XLA does nothing for it."""
+    if equation.primitive is not lax.convert_element_type_p:
+        return False
+    before, after = equation.invars[0].aval, equation.outvars[0].aval
+    return bool(before.update(weak_type=after.weak_type) == after)
+
+
 def updates_behind(atom: Atom, makers: Mapping[Atom, Equation]) -> tuple[list[Equation], Atom]:
     """The `dynamic_update_slice`s that made `atom`, first to last, and the array before them."""
     chain = []
     while isinstance(atom, core.Var) and (maker := makers.get(atom)):
-        if maker.primitive is not lax.dynamic_update_slice_p:
+        if maker.primitive is lax.dynamic_update_slice_p:
+            chain.append(maker)
+        elif not changes_only_weakness(maker):
             break
-        chain.append(maker)
         atom = maker.invars[0]
     return chain[::-1], atom
 

@@ -45,8 +45,19 @@ def call_method(
     elif name not in (*_REORDERING, "append", "appendleft", "setdefault") or isinstance(obj, set):
         args = tuple(map(tracking.key, args)) if name in ("add", "discard") else args
         return library.call_library(trace, function, (obj, *args), kwargs, numeric=False)
-    if not (isinstance(obj, list) and name in ("append", *EXTENDING)):
+    if type(obj) is list and name == "insert" and args and type(args[0]) is int and not args[0]:
+        _note_prepend(trace, obj)
+    elif not (isinstance(obj, list) and name in ("append", *EXTENDING)):
         tracking.touch(trace, obj)
     trace.journal.before_write(holder)
     result = function(obj, *args, **kwargs)
     return tuple(map(force, result)) if name == "popitem" else force(result)
+
+
+def _note_prepend(trace: Trace, items: list[Any]) -> None:
+    """Like an append it reads nothing, so a rolled loop can collect the items."""
+    journal = trace.journal
+    last_read = journal.last_read.get(id(items), 0)
+    tracking.touch(trace, items)
+    journal.last_read[id(items)] = last_read
+    journal.prepends.setdefault(id(items), []).append((journal.now(), trace.region))
