@@ -18,7 +18,7 @@ from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager
 from dy2st.ir.passes import Use
 from dy2st.ir.passes.hot_spots import is_long
-from dy2st.ir.passes.kernels import LOOPS
+from dy2st.ir.passes.kernels import LOOPS, has_a_long_run
 from dy2st.ir.passes.lent_inputs import Lent, with_loans
 from dy2st.ir.passes.optimistic import gains_from_optimism, optimistic
 from dy2st.ir.passes.stoppable import may_never_end, stoppable
@@ -57,7 +57,9 @@ def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Cal
     is_on_cpu = bool(caller.cpu) or jax.default_backend() == "cpu"
     is_awaited = is_on_cpu and keeps_order_on_one_device(graph.jaxpr)
     has_control = any(e.primitive.name in LOOPS or paths.is_mark(e) for e in body)
-    has_long_work = is_on_cpu and (caller.waits or any(map(is_long, body)))
+    has_long_work = is_on_cpu and (
+        caller.waits or any(map(is_long, body)) or has_a_long_run(graph.jaxpr)
+    )
     is_special = caller.borrows or caller.cpu or caller.around
     if not (is_awaited or has_control or has_long_work or is_special):
         return general

@@ -1,10 +1,12 @@
 """What a rolled loop appends to lists: the outputs of its `scan`, cut into rows only if needed."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 from jax.extend import core
 
@@ -32,6 +34,8 @@ from dy2st.values.scalars import (
     rows_for_library,
     standing_for,
 )
+
+_FEWEST_GATHERED = 16
 
 
 class ScanRow(Lazy):
@@ -68,7 +72,11 @@ def runs_of(
         first, end = items[start], start + 1
         if not isinstance(first, ScanRow):
             parts.append(of_item(force(first)))
+        elif (end := _end_of_interleaved(items, start)) > start:
+            run = widths.compute_as([first.stacked.dtype], _gathered, items[start:end])
+            parts.append(of_rows(run, first.scalar_type))
         else:
+            end = start + 1
             step = -1 if end < len(items) and _follows(items[end], first, -1) else 1
             while end < len(items) and _follows(items[end], items[end - 1], step):
                 end += 1
@@ -79,6 +87,32 @@ def runs_of(
             parts.append(of_rows(run, first.scalar_type))
         start = end
     return parts
+
+
+def _end_of_interleaved(items: Sequence[Any], start: int) -> int:
+    """Where like rows of several arrays end, as two appends a trip leave them. Else `start`."""
+
+    def kind(item: Any) -> object:
+        if not isinstance(item, ScanRow):
+            return None
+        array_type = jax.typeof(item.stacked)
+        return array_type.update(shape=array_type.shape[1:]), item.scalar_type
+
+    first, end = kind(items[start]), start + 1
+    if end == len(items) or getattr(items[end], "stacked", None) is items[start].stacked:
+        return start
+    while end < len(items) and kind(items[end]) == first:
+        end += 1
+    return end if end - start >= _FEWEST_GATHERED else start
+
+
+def _gathered(rows: Sequence[ScanRow]) -> jax.Array:
+    sources = {id(row.stacked): row.stacked for row in rows}
+    firsts = dict(
+        zip(sources, itertools.accumulate(map(len, sources.values()), initial=0), strict=False)
+    )
+    places = np.array([firsts[id(row.stacked)] + row.index for row in rows], np.int32)
+    return lax.concatenate([*sources.values()], 0)[places]
 
 
 def _every(rows: jax.Array, start: int, count: int, step: int) -> jax.Array:

@@ -293,6 +293,29 @@ def test_short_searches_find_the_first_extreme_or_nan(shape, axis):
     assert "argmax" not in names_left(function, jnp.asarray(x), jnp.zeros(shape[1 - axis], int))
 
 
+def test_an_item_of_a_column_is_read_from_the_array():
+    def step(i, table):
+        item = lax.dynamic_slice(table[1:, 2], [i * 9 - 7], [1], allow_negative_indices=False)
+        return [lax.dynamic_update_slice(table, item.reshape(1, 1) * 2, (i * 9 + 3, 2))]
+
+    assert "slice" not in names_left(lambda table: repeat(12, step, table), floats(99, 4))
+
+
+@on_the_cpu
+def test_a_long_unrolled_chain_is_cut_into_kernels(monkeypatch):
+    def function(x):
+        kept = []
+        for letter in "ab" * 200:
+            kept.append(x := jnp.sin(x) * 0.9 + ord(letter))
+        return jnp.stack(kept)
+
+    made, call = [], kernels._call_kernel
+    monkeypatch.setattr(kernels, "_call_kernel", lambda *args: made.append(args[0]) or call(*args))
+    x = jnp.float32(1)
+    np.testing.assert_allclose(dy2st.to_static(function, full_graph=True)(x), function(x), 1e-4)
+    assert len(made) > 2
+
+
 def chain(x):
     for _ in range(8):
         x = jnp.tanh(x) + x[0]

@@ -176,6 +176,20 @@ def test_an_index_that_a_closure_reads_costs_no_trip_of_its_own():
     assert primitives(dy2st.to_static(without_last, full_graph=True), X).count("atan") == 1
 
 
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_several_appends_a_trip_are_joined_at_once(xp):
+    def function(x):
+        kept = [x]
+        for step in range(150):
+            x = xp.sin(x) + 0.1
+            kept += [x, -x * step, x * x]
+        return xp.array(kept), xp.concatenate(kept[::-2])
+
+    x = xp.asarray(X)
+    check_compiles(lambda static: static(function)(x))
+    assert size(dy2st.to_static(function, full_graph=True), x) < 200
+
+
 def ramp(step):
     return min(1, (step + 1) / 20)
 

@@ -26,7 +26,7 @@ from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite
 
 _MAX_ELEMENTS, MAX_REDUCED, _MAX_MATRIX = 2**15, 4095, 2**18
-_MAX_JOINED, _FEWEST_JOINED, MOST_JOINED = 2**13, 12, 1000
+_MAX_JOINED, _FEWEST_JOINED, _LONGEST_KERNEL = 2**13, 12, 500
 _CALL = "dy2st_kernel"
 LOOPS = frozenset((loop_p.name, "while", "scan"))
 CALLS = LOOPS | {"cond", "jit", "custom_jvp_call", "custom_vjp_call", "closed_call"}
@@ -129,9 +129,13 @@ def _may_join(equation: Equation) -> bool:
 
 def _runs(jaxpr: Jaxpr) -> Iterator[tuple[bool, list[Equation]]]:
     """Its equations in groups, each with whether they could be one kernel."""
-    for joins, run in itertools.groupby(jaxpr.eqns, _may_join):
-        while group := list(itertools.islice(run, MOST_JOINED)):
-            yield joins, group
+    return ((joins, list(run)) for joins, run in itertools.groupby(jaxpr.eqns, _may_join))
+
+
+def has_a_long_run(jaxpr: Jaxpr) -> bool:
+    """As an unrolled loop leaves. XLA would fuse each value with all that came before it."""
+    is_long = len(jaxpr.eqns) > _LONGEST_KERNEL
+    return is_long and any(joins and len(run) > _LONGEST_KERNEL for joins, run in _runs(jaxpr))
 
 
 def _outline(run: list[Equation]) -> Hashable:
@@ -167,7 +171,8 @@ def _fused(is_worth_it: Callable[[list[Equation]], bool], jaxpr: Jaxpr) -> Jaxpr
 
     def is_kernel(run: list[Equation]) -> bool:
         is_long = len(run) >= _FEWEST_JOINED
-        return any(map(_is_small_loop, run)) or (is_long and is_worth_it(run))
+        is_needed = len(run) > _LONGEST_KERNEL or any(map(_is_small_loop, run))
+        return is_needed or (is_long and is_worth_it(run))
 
     def as_kernel(builder: Builder, equation: Equation) -> list[Atom] | None:
         if call := equation.params.get(_CALL):
@@ -177,7 +182,12 @@ def _fused(is_worth_it: Callable[[list[Equation]], bool], jaxpr: Jaxpr) -> Jaxpr
         return builder.descend(equation, alike if equation.primitive.name in CALLS else _only_loops)
 
     alike = jaxprs.once_per_jaxpr(functools.partial(_fused, is_worth_it))
-    runs = [(joins and is_kernel(run), run) for joins, run in _runs(jaxpr)]
+    whole = [(joins and is_kernel(run), run) for joins, run in _runs(jaxpr)]
+    runs = [
+        (joins, run[start : start + _LONGEST_KERNEL])
+        for joins, run in whole
+        for start in range(0, len(run), _LONGEST_KERNEL)
+    ]
     if any(joins for joins, _ in runs):
         needed, backwards = set(jaxprs.variables(jaxpr.outvars)), list[Equation]()
         for joins, run in reversed(runs):

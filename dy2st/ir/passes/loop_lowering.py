@@ -14,17 +14,24 @@ from jax.extend import core
 from dy2st.ir import jaxprs, widths
 from dy2st.ir.arrays import cast_to, is_free, select, zeros
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.passes.scanned_rows import with_scanned_rows
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.primitives.reversible_while import while_loop
 from dy2st.ir.rewriting import Builder, everywhere, literal, value_of
 
 
-def run_loop(loop: Loop, is_entered: bool) -> list[Any]:
-    """Bind a loop of arrays as JAX's own. `is_entered` says that `enters` is known to be true."""
-    makes_all_trips = is_entered and not loop.may_stop
-    if loop.rows or (makes_all_trips and loop.length is not None):
-        return _as_scan(loop, makes_all_trips)
+def run_loop(loop: Loop, is_entered: bool, scanned: int = 0) -> list[Any]:
+    """Bind a loop of arrays as JAX's own. `is_entered` says that `enters` is known to be true.
+
+    Of the first `scanned` constants, each trip takes one row.
+    """
+    if _is_a_scan(loop, is_entered):
+        return _as_scan(loop, is_entered and not loop.may_stop, scanned)
     return _as_while(loop)
+
+
+def _is_a_scan(loop: Loop, is_entered: bool) -> bool:
+    return bool(loop.rows) or (is_entered and not loop.may_stop and loop.length is not None)
 
 
 def _on_index(function: Callable[..., Any], index: Any, *others: Any) -> Any:
@@ -35,12 +42,13 @@ def _following(index: Any) -> Any:
     return _on_index(_step, index)[0]
 
 
-def _as_scan(loop: Loop, makes_all_trips: bool) -> list[Any]:
-    def trip(state: tuple[Any, Any, list[Any]], _: Any) -> tuple[Any, list[Any]]:
+def _as_scan(loop: Loop, makes_all_trips: bool, scanned: int) -> list[Any]:
+    def trip(state: tuple[Any, Any, list[Any]], given: Any) -> tuple[Any, list[Any]]:
         index, going, carries = state
+        constants = [*given[:scanned], *loop.constants[scanned:]]
         # This is always true, but keeps JAX from hoisting a print out of the loop.
         mask = _on_index(lambda i: i >= 0, index) if makes_all_trips else going
-        again, *outputs = widths.run(loop.body, *loop.constants, index, mask, True, *carries)
+        again, *outputs = widths.run(loop.body, *constants, index, mask, True, *carries)
         new, rows = outputs[: len(carries)], outputs[len(carries) :]
         if not makes_all_trips:
             new = [select(going, *pair) for pair in zip(new, carries, strict=True)]
@@ -49,7 +57,9 @@ def _as_scan(loop: Loop, makes_all_trips: bool) -> list[Any]:
 
     start = zeros(loop.index.aval), None if makes_all_trips else loop.enters, list(loop.carries)
     # `length` cannot be a free size.
-    xs, length = (jnp.arange(loop.length), None) if is_free(loop.length) else (None, loop.length)
+    xs, length = list(loop.constants[:scanned]), loop.length
+    if is_free(length):
+        xs, length = [jnp.arange(length)], None
     (_, _, carries), rows = lax.scan(trip, start, xs, length)
     return [*carries, *rows]
 
@@ -75,6 +85,20 @@ def _lower(builder: Builder, equation: Equation) -> list[Atom] | None:
         return None
     is_entered = value_of(equation.invars[0]) is True
     return builder.replace(equation, lambda *x: run_loop(Loop.of(x, equation.params), is_entered))
+
+
+def _lower_to_transform(builder: Builder, equation: Equation) -> list[Atom] | None:
+    if equation.primitive is not loop_p:
+        return None
+    loop, is_entered = (
+        Loop.of(equation.invars, equation.params),
+        value_of(equation.invars[0]) is True,
+    )
+    loop, scanned = with_scanned_rows(builder, loop) if _is_a_scan(loop, is_entered) else (loop, 0)
+    params = loop.params
+    return builder.replace(
+        equation, lambda *x: run_loop(Loop.of(x, params), is_entered, scanned), loop.operands
+    )
 
 
 def _step(index: Any) -> list[Any]:
@@ -134,4 +158,4 @@ def _lower_to_run(builder: Builder, equation: Equation) -> list[Atom] | None:
     return list(equation.outvars)
 
 
-lower_loops, lower_loops_to_run = everywhere(_lower), everywhere(_lower_to_run)
+lower_loops, lower_loops_to_run = everywhere(_lower_to_transform), everywhere(_lower_to_run)

@@ -6,6 +6,7 @@ or be copied on each trip.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -27,10 +28,18 @@ def _is_a_step(equation: Equation, window: tuple[int, ...]) -> bool:
     elif equation.primitive is lax.slice_p:
         if any(stride != 1 for stride in equation.params["strides"] or ()):
             return False
-    elif equation.primitive is not lax.dynamic_slice_p:
+    elif equation.primitive not in (lax.dynamic_slice_p, lax.squeeze_p):
         return False
     sizes = size_of(equation.invars[0]), size_of(equation.outvars[0])
     return 0 < min(sizes) and max(sizes) < 2**31
+
+
+def _in_operand(step: Equation, values: Sequence[Any], filling: Any) -> tuple[Any, ...]:
+    """A value for each axis of its result, as one for each axis of its operand."""
+    gone, rest = step.params["dimensions"] if step.primitive is lax.squeeze_p else (), iter(values)
+    return tuple(
+        filling if axis in gone else next(rest) for axis in range(step.invars[0].aval.ndim)
+    )
 
 
 def _read(steps: list[Equation], window: tuple[int, ...], *operands: Any) -> list[Any]:
@@ -39,7 +48,9 @@ def _read(steps: list[Equation], window: tuple[int, ...], *operands: Any) -> lis
     fills: list[tuple[Any, Any]] = []
     for step in steps:
         own, shape = [next(rest) for _ in step.invars[1:]], step.invars[0].aval.shape
-        if step.primitive is lax.pad_p:
+        if step.primitive is lax.squeeze_p:
+            corner, window = [*_in_operand(step, corner, np.int32(0))], _in_operand(step, window, 1)
+        elif step.primitive is lax.pad_p:
             lasts = np.subtract(shape, window).tolist()
             fills.append((jnp.any(jnp.stack(corner) > np.int32(lasts)), own[0]))
             corner = [*map(clamped, corner, lasts)]
@@ -53,16 +64,18 @@ def _read(steps: list[Equation], window: tuple[int, ...], *operands: Any) -> lis
     part = lax.dynamic_slice(next(rest), corner, window, allow_negative_indices=False)
     for is_outside, value in reversed(fills):
         part = lax.select(is_outside, lax.broadcast(value, window), part)
-    return [part]
+    return [part.reshape(steps[0].outvars[0].aval.shape)]
 
 
 def _from_the_source(builder: Builder, equation: Equation) -> list[Atom] | None:
     if equation.primitive is not lax.dynamic_slice_p or is_large(equation.outvars[0]):
         return None
     window, steps = equation.outvars[0].aval.shape, [equation]
-    while (maker := builder.maker(steps[-1].invars[0])) and _is_a_step(maker, window):
+    inner = window
+    while (maker := builder.maker(steps[-1].invars[0])) and _is_a_step(maker, inner):
         steps.append(maker)
-    is_cut = any(step.primitive is not lax.dynamic_slice_p for step in steps)
+        inner = _in_operand(maker, inner, 1)
+    is_cut = any(step.primitive in (lax.pad_p, lax.slice_p) for step in steps)
     if not is_cut or not is_large(steps[1].outvars[0]) or not _is_a_step(equation, window):
         return None
     operands = [*(atom for step in steps for atom in step.invars[1:]), steps[-1].invars[0]]

@@ -15,12 +15,13 @@ from jax import lax
 
 from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, inner_jaxprs, product_sizes
-from dy2st.ir.passes.kernels import CALLS, MOST_JOINED, fits
+from dy2st.ir.passes.kernels import CALLS, fits
 from dy2st.ir.primitives.fence import stored
 from dy2st.ir.primitives.loop import loop_p
 from dy2st.ir.rewriting import Builder, constants_of, rewrite
 
 _MAX_PRODUCTS, _MAX_ORDER, _MAX_COLUMNS = 1024, 6, 16
+_SMALL_PROGRAM = 1000  # Equations.
 _SOLVE = "custom_linear_solve"
 
 
@@ -146,5 +147,5 @@ def _may_be_in_a_kernel(equation: Equation) -> bool:
 
 def expand_small_algebra(jaxpr: Jaxpr) -> Jaxpr:
     """Outside loops too, if the whole program can then be one kernel."""
-    is_small = len(jaxpr.eqns) <= MOST_JOINED and all(map(_may_be_in_a_kernel, jaxpr.eqns))
+    is_small = len(jaxpr.eqns) <= _SMALL_PROGRAM and all(map(_may_be_in_a_kernel, jaxpr.eqns))
     return (_throughout if is_small else _only_in_loops)(jaxpr)

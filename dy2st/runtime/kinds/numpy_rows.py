@@ -36,10 +36,11 @@ def _as_one_array(trace: Trace, function: object, args: Args, kwargs: Kwargs) ->
         if args[1:] or "dtype" in kwargs:  # NumPy would check that each Python `int` fits.
             return DECLINED
     tracking.touch(trace, items)
-    parts = []
-    pairs = zip(items, rows, strict=True)
-    for _, group in itertools.groupby(pairs, lambda pair: _origin(*pair)):
-        run = list(group)
+    parts, groups = [], dict[object, list[int]]()
+    for place, pair in enumerate(zip(items, rows, strict=True)):
+        groups.setdefault(_origin(*pair), []).append(place)
+    for group in groups.values():
+        run = [(items[place], rows[place]) for place in group]
         for item, _ in run:
             trace.journal.check(item)
             trace.journal.check(item.base if isinstance(item, NumpyView) else item)
@@ -54,6 +55,11 @@ def _as_one_array(trace: Trace, function: object, args: Args, kwargs: Kwargs) ->
         dtype = first.scalar_type.eager_type if first.scalar_type else data.dtype
         parts.append(operations.call(np.asarray, (buffer, dtype), {}))
     joined = operations.call(np.concatenate, (tuple(parts),), {})
+    if (order := [*itertools.chain(*groups.values())]) != sorted(
+        order
+    ):  # As of two appends a trip.
+        data = widths.compute(_taken, joined.data, np.argsort(order).tolist())
+        joined = tracking.new(NumpyBuffer(data, joined.dtype))
     return operations.call(function, (joined, *args[1:]), kwargs)
 
 
@@ -71,11 +77,11 @@ def _is_fixed(view: NumpyView) -> bool:
     return is_plain and are_constant and only_picks
 
 
-def _origin(item: object, row: ScanRow | None) -> tuple[int, object] | None:
+def _origin(item: object, row: ScanRow | None) -> tuple[int, str] | None:
     """Equal for items that are cut from one array in one way."""
     if row is None:
         return None
-    return id(row.stacked), item.indices if isinstance(item, NumpyView) else None
+    return id(row.stacked), repr(item.indices) if isinstance(item, NumpyView) else ""
 
 
 def _viewed(rows: jax.Array, view: NumpyView) -> Any:
