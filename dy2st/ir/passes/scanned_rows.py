@@ -24,8 +24,6 @@ from dy2st.ir.primitives.gates import gate_p
 from dy2st.ir.primitives.loop import Loop
 from dy2st.ir.rewriting import Builder, renamed
 
-_FEWEST_ELEMENTS = 256
-
 
 def _rows(
     shape: tuple[int, ...], axis: int, count: int, is_reversed: bool, starts: list[Any], *given: Any
@@ -49,7 +47,7 @@ def _all_trips(builder: Builder, loop: Loop, integers: Integers, read: Equation)
     outside = dict(zip(loop.constant_inputs, loop.constants, strict=True))
     array, shape = read.invars[0], read.outvars[0].aval.shape
     is_plain = array in jaxprs.variables(loop.constant_inputs) and array.aval.sharding.mesh.empty
-    if not (is_plain and _FEWEST_ELEMENTS <= size_of(array) < 2**31):
+    if not (is_plain and 0 < size_of(array) < 2**31):
         return None
     [index], sums = integers.of(loop.index).terms, [*map(integers.of, read.invars[1:])]
     moving = [axis for axis, start in enumerate(sums) if index in start.terms]
