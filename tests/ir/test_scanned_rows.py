@@ -82,3 +82,19 @@ def test_a_row_that_the_result_drops_puts_no_nan_into_the_gradient():
 
     x = X.at[:39].set(0)
     assert_same(jax.grad(loss)(x), jax.grad(dy2st.to_static(loss, full_graph=True))(x))
+
+
+@pytest.mark.parametrize("count", [0, 13, 40])
+def test_a_branch_stores_no_copy_of_its_weights_for_each_trip(count):
+    def loss(w, count):
+        state = jnp.ones(20)
+        for t in range(40):
+            if t < count:  # Past the count, the root is NaN.
+                state = jnp.tanh(w @ state + jnp.sqrt(count - t - 0.5 + w[0, 0] / 9))
+        return state.sum()
+
+    args, static = (X[:20, :, 0] / 9, jnp.array(count)), dy2st.to_static(loss, full_graph=True)
+    assert_same(jax.grad(loss)(*args), jax.grad(static)(*args), atol=1e-7, rtol=1e-3)
+    whole = jax.make_jaxpr(jax.grad(static))(*args).jaxpr
+    sizes = [jaxprs.size_of(var) for e in jaxprs.equations(whole) for var in e.outvars]
+    assert max(sizes) < 40 * 20 * 20

@@ -14,6 +14,7 @@ from jax.extend import core
 from dy2st.ir import jaxprs, widths
 from dy2st.ir.arrays import cast_to, is_free, select, zeros
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.passes.recomputed_arms import with_recomputed_arms
 from dy2st.ir.passes.scanned_rows import with_scanned_rows
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.primitives.reversible_while import while_loop
@@ -94,7 +95,9 @@ def _lower_to_transform(builder: Builder, equation: Equation) -> list[Atom] | No
         Loop.of(equation.invars, equation.params),
         value_of(equation.invars[0]) is True,
     )
-    loop, scanned = with_scanned_rows(builder, loop) if _is_a_scan(loop, is_entered) else (loop, 0)
+    if not _is_a_scan(loop, is_entered):
+        return _lower(builder, equation)
+    loop, scanned = with_scanned_rows(builder, with_recomputed_arms(loop))
     params = loop.params
     return builder.replace(
         equation, lambda *x: run_loop(Loop.of(x, params), is_entered, scanned), loop.operands
