@@ -148,8 +148,8 @@ def _import() -> Row:
 
 def rows() -> Iterator[Row]:
     yield from map(_plain, (4, 100, 1000), (1.5, 1.2, 1.2))
-    for measure in (_nnx, _nnx_linear):
-        yield from map(measure, (4, 100, 1000), (2, 1.6, 1.6))
+    yield from map(_nnx, (4, 100, 1000), (2, 1.6, 1.6))
+    yield from map(_nnx_linear, (4, 100, 1000), (2, 1.4, 1.4))
     large, small = Plain(1000), Plain(4)
     calls = (lambda: large.first_layer(X)), (lambda: small.first_layer(X))
     yield _ratio("Call that reads 2 of 1000 arrays", "2 of 4 arrays", 1.2, *calls)

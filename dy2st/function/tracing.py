@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import inspect
 import sys
 import threading
@@ -15,6 +14,7 @@ from dy2st.errors import Escape, Reason, Refusal, Site
 from dy2st.function.attempts import are_alike, with_unlisted_packages
 from dy2st.function.stack_room import with_stack_room
 from dy2st.host.expressions import Aspect, Code, Source
+from dy2st.ir.collector import collector_paused
 from dy2st.ir.graph import Graph
 from dy2st.ir.primitives.inputs import with_inputs
 from dy2st.ir.sizes.size import is_bounded
@@ -135,7 +135,7 @@ class Tracing:
             # Bounded arguments come from a graph that this one is about to be padded with.
             return graph if any(map(is_bounded, shapes)) else padded(graph, is_root=True)
 
-        with lock, _deep_stack(), _collector_paused():
+        with lock, _deep_stack(), collector_paused():
             try:
                 attempt = functools.partial(rolling.lifting_if_possible, whole)
                 graph = recording_if_needed(lambda: without_pile_ups(attempt))
@@ -207,15 +207,3 @@ def _deep_stack() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(limit)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A trace's many small objects would set off a full collection, which can double its time."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

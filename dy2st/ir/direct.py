@@ -13,6 +13,7 @@ import jax
 
 from dy2st.ir import interrupts, jaxprs, paths
 from dy2st.ir.arrays import item_of
+from dy2st.ir.collector import collector_paused
 from dy2st.ir.cpu_options import cpu_options
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager
@@ -144,6 +145,7 @@ class _Direct:
         return True
 
 
+@collector_paused()
 def _replay(graph: Graph, has_kernels: bool, *inputs: Any) -> list[Any]:
     are_lent = [False] * len(graph.constants) + [type(x) is Lent for x in inputs]
     if any(are_lent):
