@@ -31,7 +31,7 @@ from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute, are_exact, same_keys
 from dy2st.state.equality import shown, told_apart
 from dy2st.state.journal import SPOILED
-from dy2st.state.provenance import describe, library_of
+from dy2st.state.provenance import describe
 from dy2st.state.reads import compares_by_value
 from dy2st.state.shadows import Unread
 from dy2st.values.bounded_lists import ENTRIES, tail_of
@@ -73,8 +73,6 @@ class Merge:
         `lists_grow`, distinct lists merge whatever their lengths. A loop gives its `growth`.
         """
         self._growth = growth
-        self._option_tables: set[int] = set()
-        """A library's dicts whose order it changes at will, as Flax does in `jax.tree.map`."""
         self.limits: dict[Hashable, Dim] = {}
         """For each slot of a length that may have outgrown its buffer, the room."""
         self.trace, self.journal, self.since = trace, trace.journal, since
@@ -189,10 +187,6 @@ class Merge:
             return {SPOILED: Keep(refusal)}
         if any(len(contents) != len(keys) for contents in versions.values()):
             self.trace.shadows.guard_keys(obj)
-        for name in (
-            library_of(type(obj)).option_tables(type(obj)) or () if self._leave_loop else ()
-        ):
-            self._option_tables.update(id(force(c.get(Attribute(name)))) for c in versions.values())
         return {
             key: self._unify({e: c.get(key, UNBOUND) for e, c in versions.items()}, (*path, key))
             for key in keys
@@ -307,8 +301,7 @@ class Merge:
         keys = self.journal.read(value, option.exit.state)
         self.trace.shadows.guard_keys(value)
         exact = keys if are_exact(keys) else map(told_apart, keys)
-        keys_as = frozenset if id(value) in self._option_tables else tuple
-        size = None if self._lists_grow and type(value) is list else keys_as(exact)
+        size = None if self._lists_grow and type(value) is list else tuple(exact)
         shape: tuple[Any, ...] = (adapter, adapter.layout(value), size)
         if isinstance(value, FunctionType):  # Closures over different variables stay apart.
             cells = [c for c in keys.values() if isinstance(c, CellType | dict)]
@@ -336,9 +329,6 @@ class Merge:
             self._memo[identity] = copy
             copy.identity = self._identity(values, path)
         versions = {exit: self.journal.read(value, exit.state) for exit, value in values.items()}
-        if id(first) in self._option_tables:  # The last exit is a trip's.
-            *_, last = versions.values()
-            versions = {exit: dict.fromkeys(last) | parts for exit, parts in versions.items()}
         copy.parts = self._contents(first, versions, path)
         return copy
 

@@ -229,7 +229,35 @@ def test_flaxs_variables_stay_alike_when_a_map_reorders_their_options():
     got, want = static(weights), function(weights)
     assert_same(jax.tree.leaves(want), jax.tree.leaves(got))
     assert [*got["kernel"].get_metadata().items()] == [*want["kernel"].get_metadata().items()]
-    assert primitives(static, weights).count("sin") == 2
+    # Only the first trip sees the original order, so it stands before the loop: two leaves in each.
+    found = primitives(static, weights)
+    assert (found.count("sin"), found.count("scan")) == (4, 1)
+
+
+@compiles
+def test_the_first_trip_sees_flaxs_options_in_their_original_order(static):
+    def function(x):
+        weights, total = {"kernel": nnx.Param(x, z=1, a=2)}, jnp.zeros(())
+        for _ in range(100):
+            total = total + next(iter(weights["kernel"].get_metadata().values()))
+            weights = jax.tree.map(jnp.sin, weights)
+        return total
+
+    return static(function)(X)
+
+
+def test_a_loop_of_no_trips_leaves_flaxs_options_in_their_order():
+    def function(x, trips):
+        weights = {"kernel": nnx.Param(x, z=1, a=2)}
+        for _ in range(trips):
+            weights = jax.tree.map(jnp.sin, weights)
+        return weights
+
+    def scenario(static):
+        run = static(function)
+        return [[*run(X, jnp.array(trips))["kernel"].get_metadata()] for trips in (0, 2, 0)]
+
+    check_agrees(scenario)
 
 
 @pytest.mark.parametrize("index", [slice(1, None), (..., slice(None, None, -2)), 1, (0, None)])
