@@ -26,6 +26,7 @@ from dy2st.runtime.foreign.watch import watching
 from dy2st.staging import rolling
 from dy2st.staging.exits import NORMAL, Exit, Jump
 from dy2st.staging.inner_gradients import recording_if_needed
+from dy2st.staging.key_orders import OrderMatters
 from dy2st.staging.padding import padded
 from dy2st.staging.records import TraceOptions
 from dy2st.staging.reshaping import without_pile_ups
@@ -40,6 +41,7 @@ lock = threading.RLock()
 """Held while tracing, which patches classes and raises the recursion limit."""
 
 _EXTRA_FRAMES = 8000
+_MOST_ORDERED = 2
 
 
 @dataclass
@@ -138,7 +140,9 @@ class Tracing:
         with lock, _deep_stack(), collector_paused():
             try:
                 attempt = functools.partial(rolling.lifting_if_possible, whole)
-                graph = recording_if_needed(lambda: without_pile_ups(attempt))
+                graph = self._in_any_key_order(
+                    lambda: recording_if_needed(lambda: without_pile_ups(attempt))
+                )
             except RecursionError:
                 raise Refusal(
                     Reason.TOO_LARGE, "the depth of a value", site_of(self.invocation.target)
@@ -147,6 +151,21 @@ class Tracing:
                 refusal.site = refusal.site or site_of(self.invocation.target)
                 raise
         return graph, results[-1]
+
+    def _in_any_key_order(self, attempt: Callable[[], Graph]) -> Graph:
+        """Dicts are merged whatever the order of their keys, until that is found to be wrong."""
+        options = self.options
+        while (ordered := options.ordered_keys) is not None:
+            try:
+                return attempt()
+            except OrderMatters as found:
+                is_last = found.keys in ordered or len(ordered) >= _MOST_ORDERED
+                options.ordered_keys = None if is_last else ordered | {found.keys}
+            except Refusal as refusal:  # A merged dict is a copy, where a peeled trip's is not.
+                if refusal.reason is not Reason.UNCERTAIN_ALIAS or not self.trace.key_orders.merged:
+                    raise
+                options.ordered_keys = None
+        return attempt()
 
     def _call(self) -> Any:
         trace, invocation = self.trace, self.invocation

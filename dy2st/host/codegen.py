@@ -128,7 +128,8 @@ class Writer:
             add(f"{name} = {'[]' if form.cls is list else empty}")
             add(f"{name} += [{self._values(form)}]")
         elif form.cls is dict and not form.has_gaps:
-            add(f"{name} = {{}}")
+            keys = f"dict.fromkeys({self.text(form.order)})" if form.order else "{}"
+            add(f"{name} = {keys}")
             add(f"{name} |= {self._contents(form)}")
         else:
             add(f"{name} = {quote(form.create)}({quote(form.layout)}, {{}})")

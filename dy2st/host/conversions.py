@@ -1,6 +1,6 @@
 """From the arrays that a program gives back to the values that eager mode has."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -61,6 +61,10 @@ def chosen(tag: jax.Array, *options: Callable[[], object]) -> object:
                 cases = [cast(value, dtype, weak=False) for value in values]
                 return cast(jax.lax.select_n(tag, *cases), dtype, weak)
     return options[int(known(tag))]()
+
+
+def item_at(options: Sequence[object], tag: jax.Array) -> object:
+    return options[item_of(known(tag))]
 
 
 def original_or_copy(tag: jax.Array, copy: object, originals: Mapping[int, object]) -> object:

@@ -173,9 +173,11 @@ class Built(Form):
     """Whether some keys are there on only some paths."""
     is_shared: bool = False
     """For one without a `write`: whether several references lead to it."""
+    order: Form | None = None
+    """For a dict, its keys in their order, if the path decides that."""
 
     def inner(self) -> Iterable[Form]:
-        return [form for pair in self.parts for form in pair]
+        return [*(form for pair in self.parts for form in pair), *filter(None, [self.order])]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from dy2st.host.endings import Epilogue
 from dy2st.host.expressions import Applied, Chosen, Constant, CopyOrOriginal, Form, Output
 
 _READERS = (
+    conversions.item_at,
     conversions.numpy_array,
     conversions.numpy_scalar,
     conversions.numpy_scalars,

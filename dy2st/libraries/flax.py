@@ -28,6 +28,7 @@ _CONTEXTS = {"flax.linen.module": "_context", "flax.nnx.bridge.module": "MODULE_
 _ACCESSORS = "List.__getitem__ List.__iter__ List.__len__ List._get_elem Dict.__getitem__".split()
 # A sentinel, a constant, and what `nnx.jit` gives, which knows itself by identity.
 _ATOMS = ("Missing", "HashableMapping", "JitWrapped")
+_TRAIN_STATE = ("flax.training.train_state", "flax.struct")
 _MOVING_STATE = ("flax.nnx.graph", "flax.nnx.graphlib", "flax.nnx.statelib", "flax.traverse_util")
 
 
@@ -43,6 +44,12 @@ class Flax(ArrayLibrary):
 
     def is_layer_code(self, function: object) -> bool:
         return is_method_or_object(function)
+
+    def ignores_key_order(self, function: object, is_option_table: bool) -> bool:
+        name, module = getattr(function, "__name__", ""), module_of(function)
+        if is_option_table:
+            return name != "copy_from"  # It gives one table the order of another, in place.
+        return (module, name) == ("flax.linen.module", "apply") or module.startswith(_TRAIN_STATE)
 
     def computes(self, function: object) -> bool:
         is_mark = module_of(function) == "flax.nnx.pytreelib" and not is_method_or_object(function)

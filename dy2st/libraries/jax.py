@@ -87,3 +87,6 @@ class Optax(ArrayLibrary):
 
     packages = ("optax", "chex")
     can_be_rewritten = True
+
+    def ignores_key_order(self, function: object, is_option_table: bool) -> bool:
+        return module_of(function).startswith("optax")

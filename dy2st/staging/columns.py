@@ -75,6 +75,7 @@ class Parting:
         adapter = adapter_for(item)
         if not adapter or isinstance(item, StandIn | FunctionType | set) or depth > _MAX_DEPTH:
             return None
+        self.trace.key_orders.need(item)
         contents = self.trace.journal.read(item, state)
         parts = [self.of(part, state, depth + 1) for part in contents.values()]
         if (

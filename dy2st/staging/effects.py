@@ -128,6 +128,7 @@ def frozen(trace: Trace, value: object) -> Any:
         journal.need_original(value, "it shows one of the objects that it goes through")
         journal.last_read[id(value)] = journal.now()
         trace.shadows.guard_keys(value)
+        trace.key_orders.need(value)
         return parts_of(value)
 
     def leaf(value: Any) -> object:

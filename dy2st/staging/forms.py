@@ -230,7 +230,17 @@ class FormBuilder:
             self._records[id(obj), self.is_plain] = obj, built
         form = self._with_identity(obj, built) if adapter.mutable else built
         built.parts = self.pairs(contents)
+        built.order = self._order(obj)
         return form
+
+    def _order(self, obj: object) -> Form | None:
+        """Neither a saved model nor a caller's `jit` could go by a tag."""
+        trace, orders = self.trace, self.trace.key_orders
+        if (tag := orders.tag_of_result(obj)) is None:
+            return None
+        if trace.options.is_for_saving or not self.keeps_classes or not trace.is_direct():
+            orders.need(obj)
+        return Applied(conversions.item_at, Constant(orders.by_tag), self.array(tag))
 
     def _table(self, obj: object, adapter: Adapter, contents: Contents) -> Form:
         pairs = Code("[{}]", self.of(contents.pop(ENTRIES)))

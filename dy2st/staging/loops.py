@@ -153,7 +153,7 @@ class Loop(abc.ABC):
 
     def _settle(self, hints: dict[str, Forced]) -> tuple[Plan, Traced, Merge]:
         history = [self.entry[-1], self._seed(hints)]
-        head = self._merge(history).plans[AGAIN]
+        head, crowd = self._merge(history).plans[AGAIN], 1
         for passes in range(MAX_PASSES):
             self.lists_grow = passes >= _PASSES_FOR_FIXED_LISTS
             self.trace.hints.counts.clear()
@@ -164,6 +164,9 @@ class Loop(abc.ABC):
             self.growth.head, self.growth.latest = head.sizes, body.exits
             self.growth.is_rolled = bool(self.growth.trips and not self.jumps)
             merge = self._merge([*self.entry[:-1], *history, *body.exits])
+            if merge.crowd > crowd > 1 and self._begins_to_join_objects():
+                return self._settle(hints)
+            crowd = merge.crowd
             self.check_merge(merge)
             plan = merge.plans[AGAIN]
             before, after = head.signatures(), plan.signatures()
@@ -175,6 +178,15 @@ class Loop(abc.ABC):
         names = {id(cell): f"`{name}`" for name, cell in self.variables.cells.items()}
         obj = next(obj for obj, _ in plan.changes if before.get(id(obj)) != after[id(obj)])
         raise Refusal(Reason.UNSTABLE_LOOP, names.get(id(obj)) or "a part of " + describe(obj))
+
+    def _begins_to_join_objects(self) -> bool:
+        """`if loss < least: best = params` gives `best` one more option on each pass."""
+        hints, choices = self.trace.hints, rolling.choices()
+        if hints.joins_objects or not (self.is_staged or choices.may_lift):
+            return False
+        choices.has_lifted |= not self.is_staged  # If the copies will not do, unrolling may.
+        hints.joins_objects = True
+        return True
 
     def _passes_to_spread_overlaps(self, plan: Plan) -> int:
         """Each pass carries a detached view's overlaps on to one more variable."""

@@ -24,6 +24,7 @@ from dy2st.staging.array_types import common_type, is_key, scalar_type_of, type_
 from dy2st.staging.bounded_lists import as_tables, even_out
 from dy2st.staging.bounded_slots import Growth, SizeMerge, as_buffer, family_of, length_along
 from dy2st.staging.exits import Exit, Raised, Redo
+from dy2st.staging.key_orders import descending
 from dy2st.staging.plans import Computed, Copy, Forced, Keep, Merged, OneOf, Plan, Slot, Take
 from dy2st.staging.reshaping import Shapes
 from dy2st.staging.trace import Trace
@@ -83,6 +84,8 @@ class Merge:
         self.slots: dict[Hashable, Slot] = {}
         self.left_behind: list[NumpyBuffer] = []
         """Arrays that a loop starts with, and may write to under a name that it then rebinds."""
+        self.crowd = 1
+        """The most like objects that are the options of one `Choice`."""
         self.plans = {kind: self._plan(group, dead(kind)) for kind, group in self.groups.items()}
         for kind in self.groups if not leave_loop and len(self.groups) > 1 else ():
             if not isinstance(kind, Raised):
@@ -124,6 +127,7 @@ class Merge:
     def _plan(self, group: list[Exit], dead: Collection[int]) -> Plan:
         plan = self._current = Plan()
         self._memo: dict[Hashable, Merged] = {}
+        self._order_slots: dict[Hashable, Hashable] = {}
         if isinstance(group[0].value, Redo):  # Nothing that it did is kept.
             plan.value = Keep(group[0].value)
             return plan
@@ -235,10 +239,11 @@ class Merge:
         ]
         kinds = self._joining_shapes(options, [self._kind(option) for option in options])
         kinds = _apart_unless_held(kinds, options)
+        joins_all = self.trace.hints.joins_objects and not self._leave_loop
         young = {
             kind
             for kind, (_, value) in zip(kinds, options, strict=True)
-            if kind[0] == "object" and self.journal.birth(value) > self.since
+            if kind[0] == "object" and (joins_all or self.journal.birth(value) > self.since)
         }
         if self._is_kept_or_replaced([value for _, value in options]):
             young.update(kinds[:1] if len(set(kinds)) == 1 else ())
@@ -247,8 +252,10 @@ class Merge:
         for kind, option in zip(kinds, options, strict=True):
             if kind[0] == "object" and kind not in young:
                 kind = (*kind, id(option.value))
+            crowd = 1
             while kind in self._positions[option.exit]:  # Two options of one Choice stay apart.
-                kind = (*kind, None)
+                kind, crowd = (*kind, None), crowd + 1
+            self.crowd = max(self.crowd, crowd if kind[0] == "object" else 1)
             self._positions[option.exit].append(kind)
             classes.setdefault(kind, []).append(option)
         return classes
@@ -299,9 +306,11 @@ class Merge:
             is_value = not isinstance(value, StandIn) and compares_by_value(value)
             return "atom", type(value), (value, shown(value)) if is_value else id(value)
         keys = self.journal.read(value, option.exit.state)
-        self.trace.shadows.guard_keys(value)
+        is_unordered = self.trace.key_orders.may_merge(value, keys)
+        self.trace.shadows.guard_keys(value, is_unordered)
         exact = keys if are_exact(keys) else map(told_apart, keys)
-        size = None if self._lists_grow and type(value) is list else tuple(exact)
+        keys_as = frozenset if is_unordered else tuple
+        size = None if self._lists_grow and type(value) is list else keys_as(exact)
         shape: tuple[Any, ...] = (adapter, adapter.layout(value), size)
         if isinstance(value, FunctionType):  # Closures over different variables stay apart.
             cells = [c for c in keys.values() if isinstance(c, CellType | dict)]
@@ -329,8 +338,25 @@ class Merge:
             self._memo[identity] = copy
             copy.identity = self._identity(values, path)
         versions = {exit: self.journal.read(value, exit.state) for exit, value in values.items()}
+        if isinstance(first, dict):
+            copy.order = self._order(values, versions, path)
+        if copy.order:
+            versions = {exit: descending(contents) for exit, contents in versions.items()}
         copy.parts = self._contents(first, versions, path)
         return copy
+
+    def _order(
+        self, dicts: Values, versions: Mapping[Exit, Contents], path: tuple[Any, ...]
+    ) -> Hashable:
+        """The slot for the order of their keys, if needed. A model's many dicts share one."""
+        if any(SPOILED in contents for contents in versions.values()):
+            return None
+        if not (tags := self.trace.key_orders.tags_to_merge(dicts, versions)):
+            return None
+        numbers = [id(tag) if isinstance(tag, Tracer) else tag for tag in tags.values()]
+        if (key := (*zip(tags, numbers, strict=True),)) not in self._order_slots:
+            self._order_slots[key] = self._tag_slot((*path, descending), tags)
+        return self._order_slots[key]
 
     def _identity(self, values: Values, path: tuple[Any, ...]) -> Hashable:
         """So that the caller gets its own object back, and not a copy, if the path kept that."""

@@ -114,6 +114,8 @@ class Copy:
     parts: dict[Any, "Merged"] = field(default_factory=dict)
     identity: Hashable = None
     """The slot that says which outside object it is, if it may be one."""
+    order: Hashable = None
+    """The slot that says in which order a dict's keys are, if the paths differ in that."""
 
 
 Merged = Keep | Take | OneOf | Copy
@@ -178,6 +180,8 @@ class Plan:
                 journal.link(obj, merged.kept, merged.replaced, self)
                 if merged.identity:
                     trace.merges.identities[id(obj)] = outputs[merged.identity]
+                if merged.order:
+                    trace.key_orders.give_tag(obj, outputs[merged.order])
             return made[merged]
 
         return [(obj, each(parts)) for obj, parts in self.changes], one(self.value)
@@ -215,6 +219,7 @@ class Plan:
             return (
                 merged.layout,
                 merged.identity,
+                merged.order,
                 [(key, of(part)) for key, part in merged.parts.items()],
             )
 

@@ -39,6 +39,8 @@ class TraceOptions:
     """How many arms and loop bodies may be traced, if Python can take over when there are more."""
     too_many_regions: Refusal | None = None
     """Set when there were. Another attempt would only trace more."""
+    ordered_keys: set[frozenset[Hashable]] | None = field(default_factory=set)
+    """The keys of the dicts whose order has been found to matter. None stands for all."""
 
     @property
     def is_for_saving(self) -> bool:
@@ -95,6 +97,8 @@ class Hints:
     by_variable: dict[str, Any] = field(default_factory=dict)
     counts: Counter[Hashable] = field(default_factory=Counter)
     """How often each place has staged a loop in this pass over the body."""
+    joins_objects: bool = False
+    """Whether the body's branches merge like objects of any age, which would pile up otherwise."""
 
     def of_next_loop(self, place: Hashable) -> "Hints":
         self.counts[place] += 1

@@ -176,6 +176,7 @@ class Appends:
         adapter = adapter_for(value)
         is_inner = self.trace.journal.birth(value) > self.exit.region.start.time
         if adapter and (is_inner or not adapter.mutable):
+            self.trace.key_orders.need(value)
             return self.trace.journal.read(value, self.exit.state)
         return None
 

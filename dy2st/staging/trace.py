@@ -16,6 +16,7 @@ from dy2st.ir.primitives.inputs import new_input
 from dy2st.ir.sizes.book import SizeBook
 from dy2st.ir.sizes.size import Size
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
+from dy2st.staging.key_orders import KeyOrders
 from dy2st.staging.raised import Errors
 from dy2st.staging.records import Budget, Calls, Hints, Merges, Notes, TraceOptions
 from dy2st.state.journal import Journal, Snapshot
@@ -63,6 +64,7 @@ class Trace:
         )
         self.budget, self.notes, self.merges, self.hints = Budget(), Notes(), Merges(), Hints()
         self.calls, self.errors = Calls(), Errors(self.journal)
+        self.key_orders = KeyOrders(self.shadows, options.ordered_keys)
         self.generator_cells: list[CellType] = []
         self.active_cells: list[Iterable[CellType]] = [self.generator_cells]
         """The variables that running code may assign without telling the journal."""

@@ -4,7 +4,7 @@
 """
 
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from dy2st.host.expressions import Code
 
@@ -21,6 +21,8 @@ def are_interchangeable(a: object, b: object) -> bool:
 
 def shown(value: object) -> str | None:
     """The text of a value whose `==` may overlook what that tells."""
+    if isinstance(value, Mapping):
+        return repr([*value])
     return repr(value) if str(type(value).__module__).partition(".")[0] in _LOOSE else None
 
 

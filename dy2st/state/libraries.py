@@ -115,6 +115,10 @@ class Library:
         """Whether it gives the same for an object with shared parts as for one with equal parts."""
         return False
 
+    def ignores_key_order(self, function: object, is_option_table: bool) -> bool:
+        """Whether the order of a dict's keys shows in nothing that it does but copies of that."""
+        return self.sees_only_trees
+
     def is_transparent(self, hook: FunctionType) -> bool:
         """Whether this `__getattribute__` finds what Python's own would."""
         return False

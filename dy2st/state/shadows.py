@@ -60,6 +60,7 @@ class Origin:
     source: Source
     initial: Contents
     keys_guarded: bool = False
+    order_guarded: bool = False
     identity_matters: bool = False
     is_written: bool = False
 
@@ -124,6 +125,8 @@ class Shadows:
         self.libraries, self._settings_at_first = libraries.usable(), libraries.settings()
         self.callers_objects = [obj for library in self.libraries for obj in library.running()]
         """What the libraries had in force, and on their stacks, before the trace began."""
+        self.in_any_order: dict[tuple[str, ...], list[object]] = {}
+        """By their keys, the shadows of the dicts that are held to those but not to their order."""
         self.held = HeldData()
         self._by_real: dict[int, Origin] = {}
 
@@ -267,7 +270,7 @@ class Shadows:
                 table = reads.shared(frozenset(value.items()), dict(value))
                 reads.guard(Code("{} == {}", place.code, table), place.label, Aspect.VALUE)
                 settings[key] = self.remember(dict(value), value, place, dict(value))
-                self.origins[id(settings[key])].keys_guarded = True
+                self._leave_order_open(self.origins[id(settings[key])])
         return settings
 
     def _check_keys(self, keys: Collection[Any], source: Source) -> None:
@@ -277,17 +280,26 @@ class Shadows:
             elif type(key) not in PLAIN and (adapter_for(key) or type(key) is FunctionType):
                 raise Refusal(Reason.OPAQUE_OBJECT, f"{source.label}, whose keys are objects,")
 
-    def guard_keys(self, shadow: Any) -> None:
+    def guard_keys(self, shadow: Any, in_any_order: bool = False) -> None:
         """The trace depends on which keys an object has: its length, say, or their order."""
         for original in self.journal.behind(shadow):
-            self.guard_keys(original)
+            self.guard_keys(original, in_any_order)
         origin = self.origins.get(id(self.journal.owners.get(id(shadow), shadow)))
-        if origin and not origin.keys_guarded and (adapter := adapter_for(origin.real)):
-            origin.keys_guarded = True
-            if type(origin.real) is FunctionType:
-                return
-            if code := adapter.keys_guard(origin.real, origin.source):
-                self.reads.guard(code, origin.source.label, Aspect.SIZE)
+        if not origin or origin.order_guarded or (in_any_order and origin.keys_guarded):
+            return
+        real, source = origin.real, origin.source
+        if in_any_order and type(real) is dict and len(real) > 1 and {*map(type, real)} == {str}:
+            keys = self.reads.shared((dict, *real), frozenset(real))
+            self.reads.guard(Code("{}.keys() == {}", source, keys), source.label, Aspect.SIZE)
+            self._leave_order_open(origin)
+        elif adapter := adapter_for(real):
+            origin.keys_guarded = origin.order_guarded = True
+            if type(real) is not FunctionType and (code := adapter.keys_guard(real, source)):
+                self.reads.guard(code, source.label, Aspect.SIZE)
+
+    def _leave_order_open(self, origin: Origin) -> None:
+        origin.keys_guarded = True
+        self.in_any_order.setdefault(tuple(origin.real), []).append(origin.shadow)
 
     def guard_absent(self, shadow: Any, name: str) -> None:
         for original in self.journal.behind(shadow):

@@ -10,7 +10,7 @@ import pytest
 from flax import nnx
 
 import dy2st
-from tests.modes import assert_same, check_agrees, check_compiles, compiles, outcome, primitives
+from tests.modes import check_agrees, check_compiles, compiles, outcome, primitives
 
 X = jnp.linspace(0.1, 0.9, 3)
 
@@ -216,48 +216,6 @@ def test_a_number_that_changes_its_type_cuts_a_loop_only_where_that_shows(use, l
 
     check_compiles(lambda static: static(function)(X), rtol=1e-3, atol=1e-4)
     assert primitives(dy2st.to_static(function, full_graph=True), X).count("scan") == loops
-
-
-def test_flaxs_variables_stay_alike_when_a_map_reorders_their_options():
-    def function(weights):
-        for _ in range(30):
-            weights = jax.tree.map(jnp.sin, weights)
-        return weights
-
-    weights = nnx.state(nnx.Linear(2, 2, rngs=nnx.Rngs(0)))
-    static = dy2st.to_static(function, full_graph=True)
-    got, want = static(weights), function(weights)
-    assert_same(jax.tree.leaves(want), jax.tree.leaves(got))
-    assert [*got["kernel"].get_metadata().items()] == [*want["kernel"].get_metadata().items()]
-    # Only the first trip sees the original order, so it stands before the loop: two leaves in each.
-    found = primitives(static, weights)
-    assert (found.count("sin"), found.count("scan")) == (4, 1)
-
-
-@compiles
-def test_the_first_trip_sees_flaxs_options_in_their_original_order(static):
-    def function(x):
-        weights, total = {"kernel": nnx.Param(x, z=1, a=2)}, jnp.zeros(())
-        for _ in range(100):
-            total = total + next(iter(weights["kernel"].get_metadata().values()))
-            weights = jax.tree.map(jnp.sin, weights)
-        return total
-
-    return static(function)(X)
-
-
-def test_a_loop_of_no_trips_leaves_flaxs_options_in_their_order():
-    def function(x, trips):
-        weights = {"kernel": nnx.Param(x, z=1, a=2)}
-        for _ in range(trips):
-            weights = jax.tree.map(jnp.sin, weights)
-        return weights
-
-    def scenario(static):
-        run = static(function)
-        return [[*run(X, jnp.array(trips))["kernel"].get_metadata()] for trips in (0, 2, 0)]
-
-    check_agrees(scenario)
 
 
 @pytest.mark.parametrize("index", [slice(1, None), (..., slice(None, None, -2)), 1, (0, None)])

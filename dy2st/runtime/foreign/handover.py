@@ -32,7 +32,7 @@ from dy2st.staging.regions import advance
 from dy2st.staging.trace import Trace
 from dy2st.state import libraries, provenance
 from dy2st.state.adapters import NATIVE_METHODS, adapter_for
-from dy2st.state.adapters.base import Adapter
+from dy2st.state.adapters.base import Adapter, Attribute
 from dy2st.state.adapters.callables import cell_value
 from dy2st.state.adapters.singletons import is_marker
 from dy2st.state.provenance import describe, is_users, library_of, package_of
@@ -87,7 +87,10 @@ class Handover:
         self.checks = ValueChecks(trace)
         self._receivers: list[object] = []
         """The objects of the user's bound methods, which are handed over last."""
+        self._function: object = None
+        self._library: libraries.Library | None = None
         self._seen: set[int] = set()
+        self._option_tables: set[int] = set()
         self._direct: list[object] = []
         """The arguments that have no parts, among which a file or a device may be named."""
         self._surroundings: Surroundings | None = None
@@ -109,7 +112,8 @@ class Handover:
 
     def fit(self, function: object, is_retry: bool = False) -> None:
         """Hand things over as the library of this function needs them."""
-        library = acting_library(function)
+        self._function = function
+        self._library = library = acting_library(function)
         self.sees_sharing = not library.is_layer_code(function)
         self.stages_numbers = not library.tells_numbers_from_arrays
         self._needs_real_numbers = library.is_watched
@@ -302,7 +306,7 @@ class Handover:
         self._seen.add(id(obj))
         if not self._takes_proxies:
             trace.journal.need_original(obj)
-        tracking.opened(trace, obj)
+        tracking.opened(trace, obj, self._ignores_order(obj))
         patches.note_unlisted_class_data(trace, obj)
         is_object = not isinstance(obj, list | dict | CellType) and not trace.journal.behind(obj)
         if is_object and self.sees_sharing:
@@ -315,11 +319,23 @@ class Handover:
         ):
             if type(part) is Choice and not may_be_missing(part):
                 raise HeldChoice(obj, key, part)
+        for name in library_of(type(obj)).option_tables(type(obj)) or ():
+            self._option_tables.add(id(contents.get(Attribute(name))))
         given = {key: self.give(part, holder) for key, part in contents.items()}
         if not same_contents(contents, given):
             adapter.write(obj, given)
         self._lent.append((obj, adapter, contents, given))
         return obj
+
+    def _ignores_order(self, obj: object) -> bool:
+        if type(obj) is not dict or not self._library:
+            return False
+        return self._library.ignores_key_order(self._function, id(obj) in self._option_tables)
+
+    def need_key_orders(self) -> None:
+        """For a result that may show them after all, such as text."""
+        for obj, *_ in self._lent:
+            self.trace.key_orders.hold(obj)
 
     def take_back(self) -> None:
         """Put the stand-ins back, and log what the library changed."""
@@ -336,6 +352,7 @@ class Handover:
             now = adapter.read(obj)
             if not same_contents(now, given):
                 self.trace.journal.before_write(obj)
+                self.trace.key_orders.note_foreign(obj)
                 self.changed[id(obj)] = obj
                 for part in now.values():
                     tracking.adopt(self.trace, part, boxes=False)

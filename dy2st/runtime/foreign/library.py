@@ -3,7 +3,7 @@
 import functools
 import operator
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, nullcontext, suppress
 from typing import Any, NamedTuple
 
@@ -97,6 +97,8 @@ def call_library(
         tells_of_tracer = handover.checks.has_seen_a_tracer and type(result) in (str, bool)
         if tells_of_tracer or (handover.has_tracers and shows_a_tracer(trace, result)):
             raise Refusal(Reason.NEEDS_VALUE, describe(function))
+        if isinstance(result, str | bytes | Iterator):
+            handover.need_key_orders()
         tracking.refuse_finalizers(trace, result)
         result = tracking.adopt(trace, with_originals(handover, result, args, kwargs))
         if eager := numpys_outcome(handover, result, args, kwargs):

@@ -127,6 +127,7 @@ class _Proxies:
             self.give_up(_UNLIKE)
         for obj in objects if adapter.mutable else ():
             self.hold_still(obj)
+            self.trace.key_orders.need(obj)
         layout, contents = adapter.layout(objects[0]), list(map(journal.read, objects))
         keys = list(contents[0])
         have_its_keys = all(same_keys([*own], keys) for own in contents)

@@ -57,6 +57,7 @@ class _Table:
     def __init__(self, trace: Trace, obj: Any) -> None:
         self.trace, self.obj = trace, obj
         trace.journal.check(obj)
+        trace.key_orders.need(obj)
         trace.shadows.guard_keys(obj)
         self.contents = trace.journal.read(obj)
         self.pairs: list[Any] = tracking.new([])

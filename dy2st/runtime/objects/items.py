@@ -117,7 +117,7 @@ def dict_item(trace: Trace, obj: Any, key: Any, missing: Callable[[Any], Any]) -
     trace.journal.check(holder)
 
     def absent() -> Any:
-        trace.shadows.guard_keys(holder)
+        trace.shadows.guard_keys(holder, in_any_order=True)
         return missing(key)
 
     return variables.bound(trace, dict.get(obj, key, UNBOUND), absent)
@@ -148,7 +148,9 @@ def _set_item(trace: Trace, obj: Any, index: Any, value: Any) -> None:
 def store(trace: Trace, obj: Any, index: Any, value: Any = UNBOUND) -> None:
     if isinstance(obj, dict):
         index = tracking.key(index)
-        trace.shadows.guard_keys(obj)
+        trace.shadows.guard_keys(obj, in_any_order=True)
+        if value is UNBOUND or not dict.__contains__(obj, index):
+            trace.key_orders.hold(obj)
         if may_be_missing(dict.get(obj, index)):
             if value is UNBOUND or next(reversed(obj)) != index:  # Its place is uncertain.
                 raise Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
@@ -185,7 +187,7 @@ def _contains(trace: Trace, container: Any, item: Any) -> Any:
         if isinstance(container, dict) and may_be_missing(dict.get(container, tracking.key(item))):
             return split(trace, dict.__getitem__(container, item), lambda v: v is not UNBOUND)
         trace.journal.check(container)
-        trace.shadows.guard_keys(container)
+        trace.shadows.guard_keys(container, in_any_order=True)
         return tracking.key(item) in container
     if type(container) is range and not isinstance(item, Tracer | Scalar):
         return item in container
@@ -211,7 +213,7 @@ def _length(trace: Trace, value: Any) -> Any:
     if method := python_method(trace, value, "__len__"):
         return operations.call(method, (), {})
     if adapter_for(value):
-        tracking.touch(trace, value)
+        tracking.touch(trace, value, in_any_order=True)
     elif trace.shadows.is_outside(value):
         return query(trace, len, (value,))
     return len(value)

@@ -29,7 +29,7 @@ def _truth(trace: Trace, value: Any) -> Any:
             if method := python_method(trace, value, name):
                 return operations.truth(operations.call(method, (), {}))
         if hasattr(type(value), "__len__"):
-            tracking.touch(trace, value)
+            tracking.touch(trace, value, in_any_order=True)
     elif trace.shadows.is_outside(value) and hasattr(type(value), "__len__"):
         return bool(query(trace, bool, (value,)))
     return bool(value)

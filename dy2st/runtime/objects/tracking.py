@@ -2,7 +2,7 @@
 
 import enum
 import operator
-from collections.abc import Hashable, Iterator, MappingView
+from collections.abc import Hashable, Iterator, Mapping, MappingView
 from contextlib import ExitStack
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
@@ -16,7 +16,7 @@ from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.objects import probes
 from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters import adapter_for
-from dy2st.state.adapters.instances import has_default
+from dy2st.state.adapters.instances import has_default, instance_dict
 from dy2st.state.provenance import describe, library_of, package_of
 from dy2st.state.reads import compares_by_value
 from dy2st.state.walk import parts_of, reachable, replaced
@@ -46,22 +46,24 @@ def outside(trace: Trace, value: Any, label: str) -> Any:
     return trace.shadows.of(value, reads.define(Code("{}", Constant(value)), label))
 
 
-def touch(trace: Trace, obj: Any) -> None:
+def touch(trace: Trace, obj: Any, in_any_order: bool = False) -> None:
     """The trace is about to depend on which keys `obj` has."""
     obj = trace.journal.owners.get(id(obj), obj)
     trace.journal.check(obj)
+    if not in_any_order:
+        trace.key_orders.need(obj)
     trace.journal.last_read[id(obj)] = trace.journal.now()
-    trace.shadows.guard_keys(obj)
+    trace.shadows.guard_keys(obj, in_any_order)
     has_gaps = isinstance(obj, dict) and any(map(may_be_missing, dict.values(obj)))
     if has_gaps or tail_of(obj) is not None or entries_of(obj) is not None:
         raise Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
 
 
-def opened(trace: Trace, obj: Any) -> Any:
+def opened(trace: Trace, obj: Any, in_any_order: bool = False) -> Any:
     """Make `obj` fit for Python's own operations that look one level deep."""
     holder = trace.journal.owners.get(id(obj), obj)
     if (adapter := adapter_for(holder)) and adapter.mutable:
-        touch(trace, holder)
+        touch(trace, holder, in_any_order)
         contents = adapter.read(holder)
         if any(isinstance(value, Lazy) for value in contents.values()):
             adapter.write(holder, {name: force(value) for name, value in contents.items()})
@@ -116,15 +118,18 @@ def adopt(trace: Trace, value: Any, boxes: bool = True) -> Any:
             return None
         if boxes and not isinstance(value, list | tuple | dict):
             return None
-        return (
-            None if adapter.mutable and not trace.journal.register(value) else adapter.read(value)
-        )
+        if adapter.mutable and not trace.journal.register(value):
+            return None
+        trace.key_orders.note_foreign(value)
+        return adapter.read(value)
 
     def leaf(value: Any) -> object:
         if type(value) in PLAIN or isinstance(value, Tracer | StandIn | type):
             return value
         if adapter_for(value):
             return adopt(trace, value, boxes=False) if boxes else value
+        for part in (instance_dict(value) or {}).values() if isinstance(value, Mapping) else ():
+            trace.key_orders.need(part)  # No one would see it being used.
         if boxes and type(value) is np.ndarray and value.dtype.kind in "biufc":
             return new(NumpyBuffer.like(value, value))
         if _has_hidden_state(value) and not trace.shadows.is_outside(value):
