@@ -140,7 +140,7 @@ class Tracing:
         with lock, _deep_stack(), collector_paused():
             try:
                 attempt = functools.partial(rolling.lifting_if_possible, whole)
-                graph = self._in_any_key_order(
+                graph = self._with_small_merges(
                     lambda: recording_if_needed(lambda: without_pile_ups(attempt))
                 )
             except RecursionError:
@@ -152,20 +152,22 @@ class Tracing:
                 raise
         return graph, results[-1]
 
-    def _in_any_key_order(self, attempt: Callable[[], Graph]) -> Graph:
-        """Dicts are merged whatever the order of their keys, until that is found to be wrong."""
+    def _with_small_merges(self, attempt: Callable[[], Graph]) -> Graph:
+        """Objects are merged into one copy, unless their order or identity is found to matter."""
         options = self.options
-        while (ordered := options.ordered_keys) is not None:
+        while True:
             try:
                 return attempt()
             except OrderMatters as found:
+                ordered = options.ordered_keys or set()
                 is_last = found.keys in ordered or len(ordered) >= _MOST_ORDERED
                 options.ordered_keys = None if is_last else ordered | {found.keys}
-            except Refusal as refusal:  # A merged dict is a copy, where a peeled trip's is not.
-                if refusal.reason is not Reason.UNCERTAIN_ALIAS or not self.trace.key_orders.merged:
+            except Refusal as refusal:
+                has_guessed = self.trace.merges.has_guessed or self.trace.key_orders.merged
+                may_help = has_guessed and options.may_guess
+                if refusal.reason is not Reason.UNCERTAIN_ALIAS or not may_help:
                     raise
-                options.ordered_keys = None
-        return attempt()
+                options.may_guess, options.ordered_keys = False, None
 
     def _call(self) -> Any:
         trace, invocation = self.trace, self.invocation

@@ -64,7 +64,7 @@ def chosen(tag: jax.Array, *options: Callable[[], object]) -> object:
 
 
 def item_at(options: Sequence[object], tag: jax.Array) -> object:
-    return options[item_of(known(tag))]
+    return options[item_of(tag)]
 
 
 def original_or_copy(tag: jax.Array, copy: object, originals: Mapping[int, object]) -> object:

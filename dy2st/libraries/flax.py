@@ -26,6 +26,7 @@ from dy2st.values.scalars import Scalar
 _CONTEXTS = {"flax.linen.module": "_context", "flax.nnx.bridge.module": "MODULE_CONTEXT"}
 # Converted like the user's code, so that taking one layer from a container reads no other.
 _ACCESSORS = "List.__getitem__ List.__iter__ List.__len__ List._get_elem Dict.__getitem__".split()
+_COUNTING = ("TrainState.apply_gradients",)  # And so that a Python count stays one.
 # A sentinel, a constant, and what `nnx.jit` gives, which knows itself by identity.
 _ATOMS = ("Missing", "HashableMapping", "JitWrapped")
 _TRAIN_STATE = ("flax.training.train_state", "flax.struct")
@@ -40,7 +41,7 @@ class Flax(ArrayLibrary):
     tested = Versions("0.12.1", "0.13")
 
     def converts(self, function: FunctionType) -> bool:
-        return function.__code__.co_qualname in _ACCESSORS
+        return function.__code__.co_qualname in (*_ACCESSORS, *_COUNTING)
 
     def is_layer_code(self, function: object) -> bool:
         return is_method_or_object(function)
@@ -74,6 +75,9 @@ class Flax(ArrayLibrary):
 
     def is_plain(self, cls: type) -> bool:
         return cls.__name__ not in _ATOMS
+
+    def is_record(self, cls: type) -> bool:
+        return cls.__name__ == "TrainState"
 
     def is_untrackable(self, cls: type) -> bool:
         return cls.__name__ == "HijaxVariable"  # JAX itself writes to it, when a program ends.

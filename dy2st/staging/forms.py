@@ -24,7 +24,7 @@ from dy2st.host.expressions import (
 )
 from dy2st.host.padded_inputs import trimmed
 from dy2st.host.streams import STREAM_TYPES
-from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.jax_compat import Tracer, is_eager
 from dy2st.ir.primitives.bounded import buffer_of, length
 from dy2st.ir.sizes.size import Size, is_bounded
 from dy2st.staging.trace import Trace
@@ -234,11 +234,12 @@ class FormBuilder:
         return form
 
     def _order(self, obj: object) -> Form | None:
-        """Neither a saved model nor a caller's `jit` could go by a tag."""
+        """Neither a saved model nor a caller's transformation could go by a tag."""
         trace, orders = self.trace, self.trace.key_orders
         if (tag := orders.tag_of_result(obj)) is None:
             return None
-        if trace.options.is_for_saving or not self.keeps_classes or not trace.is_direct():
+        is_saved = trace.options.is_for_saving or not self.keeps_classes
+        if is_saved or not trace.is_direct(test=is_eager):
             orders.need(obj)
         return Applied(conversions.item_at, Constant(orders.by_tag), self.array(tag))
 
@@ -249,6 +250,19 @@ class FormBuilder:
 
     def _with_identity(self, obj: object, form: Form) -> Form:
         """All paths to a mutable object lead to one. A merged one may be the caller's own."""
+        trace, journal = self.trace, self.trace.journal
+        if trace.options.is_piece or journal.has_parts:  # A loop's many items may all be twins.
+            self._check_twins(obj)
+        if (tag := trace.merges.identities.get(id(obj))) is not None:
+            origins = {n: trace.shadows.origins[k] for k, n in trace.merges.outside_numbers.items()}
+            originals = {
+                n: o.source for n, o in origins.items() if journal.may_alias(obj, o.shadow)
+            }
+            form = CopyOrOriginal(form, self.array(force(tag)), originals)
+        self._made[id(obj)] = obj, form
+        return form
+
+    def _check_twins(self, obj: object) -> None:
         trace, twins = self.trace, self.trace.journal.twins(obj)
         others = [self._made[key][0] for key in twins if key in self._made]
         if trace.options.is_piece and others:
@@ -258,9 +272,3 @@ class FormBuilder:
         if is_shared and any(map(is_part, [obj, *others])):
             subject = "handing out a view that a loop keeps slicing, beside its base,"
             raise Refusal(Reason.UNSUPPORTED, subject)
-        if (tag := trace.merges.identities.get(id(obj))) is not None:
-            numbers, origins = trace.merges.outside_numbers, trace.shadows.origins
-            originals = {n: origins[key].source for key, n in numbers.items() if key in twins}
-            form = CopyOrOriginal(form, self.array(tag), originals)
-        self._made[id(obj)] = obj, form
-        return form

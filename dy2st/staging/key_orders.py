@@ -19,6 +19,7 @@ import jax
 from dy2st.errors import Escape
 from dy2st.state.shadows import Shadows
 from dy2st.values.choices import may_be_missing
+from dy2st.values.lazy import Lazy, force
 from dy2st.values.protocol import Contents
 
 Keys = frozenset[Hashable]
@@ -54,7 +55,7 @@ class KeyOrders:
         self._shadows, self._journal, self._kept_apart = shadows, shadows.journal, kept_apart
         self.merged: set[Keys] = set()
         """The keys of each dict that has a tag."""
-        self.tags: dict[int, jax.Array] = {}
+        self.tags: dict[int, jax.Array | Lazy] = {}
         """By the id of their dicts."""
         self.by_tag: list[tuple[Hashable, ...]] = []
         self._behind_tags: list[object] = []
@@ -86,17 +87,19 @@ class KeyOrders:
             for path, tag in traced.items()
         }
 
-    def give_tag(self, obj: dict[Any, Any], tag: jax.Array) -> None:
+    def give_tag(self, obj: dict[Any, Any], tag: jax.Array | Lazy) -> None:
         self.tags[id(obj)] = tag
         self.merged.add(frozenset(obj))
 
     def tag_of_result(self, obj: object) -> jax.Array | None:
-        """None if its keys are in their true order."""
+        """None if its keys are in their true order.
+
+        No tag is used for a dict of the caller's, which the host gives back itself.
+        """
         self._hold_originals(obj)
         tag = self._tag(obj)
         while tag is not None and self._behind_tags:
-            self._shadows.guard_keys(source := self._behind_tags.pop())
-            self._hold_originals(source)
+            self._hold_originals(self._behind_tags.pop())
         return tag
 
     def need(self, obj: Any) -> None:
@@ -123,7 +126,8 @@ class KeyOrders:
         is_known = self._journal.is_known(obj)
         if keys := self._foreign.get(id(obj)) if is_known else self._copied_keys(obj):
             raise OrderMatters(keys)
-        return self.tags.get(id(obj))
+        tag: jax.Array | None = force(self.tags.get(id(obj)))
+        return tag
 
     def _copied_keys(self, obj: object) -> Keys | None:
         found = (k for k in self.merged if (own := _among(obj, k)) and _runs(own, operator.gt))

@@ -17,7 +17,7 @@ from dy2st.staging.array_types import scalar_type_of, type_of
 from dy2st.staging.counters import Counters, Irregular
 from dy2st.staging.exits import NORMAL, Exit, Raised
 from dy2st.staging.loops import AGAIN, Body, Loop
-from dy2st.staging.merge import Merge
+from dy2st.staging.merge import A_NUMBER, Merge
 from dy2st.staging.plans import Computed, Forced
 from dy2st.staging.proxy_trips import objection
 from dy2st.staging.regions import Traced
@@ -26,6 +26,9 @@ from dy2st.staging.trips import Axis, ExactPerTrip, Unroll
 from dy2st.state.walk import reachable
 from dy2st.values.deferred import Deferred
 from dy2st.values.scalars import Exact, FreeSize, Number, ScalarType
+
+COSTLY = 150
+"""From this many operations in all, unrolled trips take too long to compile."""
 
 
 class Peel(Exception):
@@ -133,7 +136,7 @@ class RolledLoop(_AlongAxis):
     def __init__(self, body: Body, axis: Axis, began: int, lifts: bool) -> None:
         """The statement `began` before any trips that were peeled off."""
         super().__init__(body, axis, lifts)
-        self.began = began
+        self.began, self.has_tried_lifting = began, False
         self.count = self.length = axis.size
         self.counters: Counters | None = Counters(self.trace, axis)
 
@@ -167,12 +170,28 @@ class RolledLoop(_AlongAxis):
     def check_merge(self, merge: Merge) -> None:
         plan, after = merge.plans[AGAIN], merge.plans.get(NORMAL)
         inexact = plan.inexact or (self.axis.inexact and "what a branch on its index assigns")
+        kinds = [kind.type for kind in merge.plans if isinstance(kind, Raised)]
+        if plan.binds_a_variable and any(issubclass(kind, NameError) for kind in kinds):
+            inexact = "whether a variable is bound"
         # A result whose type an array decides could not be given under the caller's `jit`.
         is_seen = plan.is_promoted or (after is not None and after.has_choice())
+        is_a_count = inexact is A_NUMBER and not (is_seen or self.axis.inexact)
         if inexact and not self.jumps and not self._may_lift(is_seen):
-            raise Peel(inexact)
+            if not (is_a_count and self._may_try_lifting()):
+                raise Peel(inexact)
         if not self.jumps and any(map(self._may_be_needed, merge.left_behind)):
             raise Peel("which NumPy array is written to")
+
+    def _may_try_lifting(self) -> bool:
+        """A count in an object that each trip replaces needs no peeled trip, unlike a flag.
+
+        The next pass tells them apart: the count is then computed from the array that it became.
+        """
+        choices, cost = rolling.choices(), self.trace.budget.operations - self.operations
+        if self.has_tried_lifting or not choices.may_lift or cost * self.axis.size < COSTLY:
+            return False
+        self.has_tried_lifting = choices.has_lifted = True
+        return True
 
     def _may_be_needed(self, array: object) -> bool:
         """One that a peeled trip made is known only by the names that each trip rebinds."""
@@ -204,7 +223,7 @@ class InnerLoop(_AlongAxis):
         # An exception that nothing handles is the end of the outer loop too.
         is_final = not self.trace.errors.handlers
         plans = [p for kind, p in merge.plans.items() if not (is_final and type(kind) is Raised)]
-        is_inexact = merge.left_behind or any(plan.inexact for plan in plans)
+        is_inexact = merge.left_behind or any(p.inexact or p.binds_a_variable for p in plans)
         if not self.jumps and (is_inexact or self.axis.inexact):
             self.outer.inexact = True
             is_promoted = any(plan.is_promoted for plan in plans)

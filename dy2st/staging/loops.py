@@ -26,6 +26,8 @@ from dy2st.staging.bounded_slots import Growth
 from dy2st.staging.branches import branch, deliver, land, main_kind, raise_if, takes, takes_one_of
 from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Exit, Jump, Raised
 from dy2st.staging.inner_gradients import before_choosing
+from dy2st.staging.kept_objects import Assignments
+from dy2st.staging.lineage import Lineage
 from dy2st.staging.merge import Merge
 from dy2st.staging.plans import Forced, Plan, Take
 from dy2st.staging.regions import Traced, trace_region
@@ -93,7 +95,7 @@ class Loop(abc.ABC):
         self.site = current_site()
         self._sums = Sums(self.trace.journal, self.variables.cells, self.variables.sums)
         self.appends: Appends | None = None
-        self.lists_grow = self.may_raise = self.is_scan = False
+        self.lists_grow = self.may_raise = self.is_scan = self.began_joining = False
         self.jumps: list[Exit] = []
         """The exits by `break` or `return` in the trip traced last."""
         self.finishes: list[Exit] = []
@@ -153,20 +155,17 @@ class Loop(abc.ABC):
 
     def _settle(self, hints: dict[str, Forced]) -> tuple[Plan, Traced, Merge]:
         history = [self.entry[-1], self._seed(hints)]
-        head, crowd = self._merge(history).plans[AGAIN], 1
+        head = self._merge(history).plans[AGAIN]
         for passes in range(MAX_PASSES):
             self.lists_grow = passes >= _PASSES_FOR_FIXED_LISTS
             self.trace.hints.counts.clear()
             body = self._trace_trip(head)
-            if not self.accepts(body):
+            if self._begins_to_join_objects(body) or not self.accepts(body):
                 continue
             history += self._sums.outgrown(body.exits, AGAIN, self.since)
             self.growth.head, self.growth.latest = head.sizes, body.exits
             self.growth.is_rolled = bool(self.growth.trips and not self.jumps)
             merge = self._merge([*self.entry[:-1], *history, *body.exits])
-            if merge.crowd > crowd > 1 and self._begins_to_join_objects():
-                return self._settle(hints)
-            crowd = merge.crowd
             self.check_merge(merge)
             plan = merge.plans[AGAIN]
             before, after = head.signatures(), plan.signatures()
@@ -179,14 +178,17 @@ class Loop(abc.ABC):
         obj = next(obj for obj, _ in plan.changes if before.get(id(obj)) != after[id(obj)])
         raise Refusal(Reason.UNSTABLE_LOOP, names.get(id(obj)) or "a part of " + describe(obj))
 
-    def _begins_to_join_objects(self) -> bool:
-        """`if loss < least: best = params` gives `best` one more option on each pass."""
-        hints, choices = self.trace.hints, rolling.choices()
-        if hints.joins_objects or not (self.is_staged or choices.may_lift):
+    def _begins_to_join_objects(self, trip: Traced) -> bool:
+        trace, choices, scratch = self.trace, rolling.choices(), self.variables.scratch
+        is_tried = choices.joins_objects or self.site in choices.joining
+        if is_tried or not (self.is_staged or trace.options.may_guess):
             return False
-        choices.has_lifted |= not self.is_staged  # If the copies will not do, unrolling may.
-        hints.joins_objects = True
-        return True
+        for end in (exit for exit in trip.exits if exit.kind is AGAIN):
+            found = Assignments(trace.journal, self.since, self._start, end, scratch)
+            if found.keep_or_replace() or (not self.is_staged and found.shift()):
+                trace.merges.has_guessed |= not self.is_staged  # It could be unrolled instead.
+                choices.joining[self.site] = choices.joins_objects = self.began_joining = True
+        return choices.joins_objects
 
     def _passes_to_spread_overlaps(self, plan: Plan) -> int:
         """Each pass carries a detached view's overlaps on to one more variable."""
@@ -260,6 +262,8 @@ class Loop(abc.ABC):
             head.install(trace, dict(zip(head.slots, carry, strict=True)))
             self.begin_trip()
             self._sums.begin_trip()
+            self._start = Snapshot(trace.journal.now())
+            trace.journal.snapshots.append(self._start)
             if jump := land(trace, lambda: self.body.run(position), CONTINUE, unread):
                 return jump
             again = self.goes_on(position)
@@ -305,6 +309,11 @@ class Loop(abc.ABC):
         trace.notes.has_loop = True
         if merge.limits and self.appends:
             raise Refusal(Reason.UNSTABLE_LOOP, "an array")
+        if self.appends:
+            ends = self.entry[-1], self.appends.exit
+            self.appends.follow(
+                Lineage(trace.journal, head, merge.plans[AGAIN], *ends, self._start)
+            )
         self.is_scan &= not merge.limits
         kinds = [kind for kind in merge.groups if kind is not AGAIN] or [NORMAL]
         if NORMAL not in merge.plans and kinds == [NORMAL]:
@@ -330,7 +339,11 @@ class Loop(abc.ABC):
         start += [slot.pick(self.entry, {}) for slot in slots.values()]
         end = control.loop(trip, start, jax.typeof(0), *self._bounds())
         if self.appends:
-            self.appends.extend(dict(zip(appended, end[len(start) :], strict=True)))
+            last = self.appends.extend(dict(zip(appended, end[len(start) :], strict=True)))
+            for copy in merge.plans[NORMAL].copies() if last else ():
+                [source, *others] = copy.sources.values()
+                if id(source) in last and not others:
+                    merge.plans[NORMAL].given[copy] = last[id(source)]
         outputs = dict(zip(slots, end[len(flagged) : len(start)], strict=True))
         if (overflows := _overflows(merge, outputs)) is not None:
             raise_if(trace, overflows, lambda: Overflow(trace.options.capacity))

@@ -30,6 +30,7 @@ from dy2st.staging.reshaping import Shapes
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute, are_exact, same_keys
+from dy2st.state.adapters.callables import VALUE
 from dy2st.state.equality import shown, told_apart
 from dy2st.state.journal import SPOILED
 from dy2st.state.provenance import describe
@@ -44,6 +45,8 @@ from dy2st.values.protocol import Contents, StandIn
 from dy2st.values.scalars import Exact, FreeSize, Number, Scalar
 
 Values = dict[Exit, Any]
+A_NUMBER = "a Python number"
+"""What makes a plan inexact, if nothing else does."""
 
 
 class _Option(NamedTuple):
@@ -84,8 +87,6 @@ class Merge:
         self.slots: dict[Hashable, Slot] = {}
         self.left_behind: list[NumpyBuffer] = []
         """Arrays that a loop starts with, and may write to under a name that it then rebinds."""
-        self.crowd = 1
-        """The most like objects that are the options of one `Choice`."""
         self.plans = {kind: self._plan(group, dead(kind)) for kind, group in self.groups.items()}
         for kind in self.groups if not leave_loop and len(self.groups) > 1 else ():
             if not isinstance(kind, Raised):
@@ -155,7 +156,7 @@ class Merge:
         }
         plan.changes = [(obj, self._contents(obj, each, (id(obj),))) for obj, _, each in changed]
         plan.value = self._unify({exit: exit.value for exit in group}, ())
-        plan.inexact = plan.inexact or ("an array's shape" if self._sizes.is_inexact else None)
+        plan.inexact = "an array's shape" if self._sizes.is_inexact else plan.inexact
         self.limits |= self._sizes.limits
         return plan
 
@@ -239,7 +240,7 @@ class Merge:
         ]
         kinds = self._joining_shapes(options, [self._kind(option) for option in options])
         kinds = _apart_unless_held(kinds, options)
-        joins_all = self.trace.hints.joins_objects and not self._leave_loop
+        joins_all = rolling.choices().joins_objects
         young = {
             kind
             for kind, (_, value) in zip(kinds, options, strict=True)
@@ -252,10 +253,8 @@ class Merge:
         for kind, option in zip(kinds, options, strict=True):
             if kind[0] == "object" and kind not in young:
                 kind = (*kind, id(option.value))
-            crowd = 1
             while kind in self._positions[option.exit]:  # Two options of one Choice stay apart.
-                kind, crowd = (*kind, None), crowd + 1
-            self.crowd = max(self.crowd, crowd if kind[0] == "object" else 1)
+                kind = (*kind, None)
             self._positions[option.exit].append(kind)
             classes.setdefault(kind, []).append(option)
         return classes
@@ -333,7 +332,7 @@ class Merge:
             return merged
         inner = [v for exit, v in values.items() if self._is_inner(exit, v)]
         outer = [v for exit, v in values.items() if not self._is_inner(exit, v)]
-        copy = Copy(kind[1], kind[2], outer, inner)
+        copy = Copy(kind[1], kind[2], outer, inner, values, path)
         if kind[0] == "object":
             self._memo[identity] = copy
             copy.identity = self._identity(values, path)
@@ -366,7 +365,7 @@ class Merge:
             if id(value) in trace.shadows.origins:
                 tags[exit] = numbers.setdefault(id(value), len(numbers) + 1)
             else:
-                tags[exit] = trace.merges.identities.get(id(value), 0)
+                tags[exit] = force(trace.merges.identities.get(id(value), 0))
         is_needed = any(isinstance(tag, Tracer) or tag for tag in tags.values())
         return self._tag_slot((*path, Copy), tags) if is_needed else None
 
@@ -386,7 +385,8 @@ class Merge:
         dtype = _eager_dtype(Forced(*found))
         is_promoted = any(_eager_dtype(value) != dtype for value in values.values())
         if (is_lifted or is_promoted) and not self._follows_arrays(values):
-            self._current.inexact = "a Python number" if is_lifted else "an array's dtype"
+            reason = A_NUMBER if is_lifted else "an array's dtype"
+            self._current.inexact = self._current.inexact or reason
             self._current.is_promoted |= is_promoted
         unboxed = {exit: _unboxed(value) for exit, value in values.items()}
         for exit, value in unboxed.items():
@@ -402,7 +402,7 @@ class Merge:
 
     def _follows_arrays(self, values: Values) -> bool:
         """Whether a loop's trips leave this a value that array-valued control flow made anyway."""
-        made = [value for exit, value in values.items() if exit.region]
+        made = _of_the_last_pass(values)
         merged = self.trace.merges.arrays
         is_made = all(
             isinstance(v, Number) or id(v.array if isinstance(v, Scalar) else v) in merged
@@ -429,9 +429,17 @@ class Merge:
             for kind, members in classes.items()
         ]
         made = [value for exit, value in values.items() if exit.region]
-        if not (self._leave_loop and made and all(isinstance(value, Choice) for value in made)):
+        is_variable = self._leave_loop and path[1:] == (VALUE,) and len(classes) == 2
+        if is_variable and all((value is UNBOUND) != bool(e.region) for e, value in values.items()):
+            self._current.binds_a_variable = True
+        elif not (self._leave_loop and made and all(isinstance(value, Choice) for value in made)):
             self._current.inexact = "a value's type"  # Else arrays decide it on each trip anyway.
         return OneOf(Take(key), options)
+
+
+def _of_the_last_pass(values: Values) -> list[Any]:
+    regions = [exit.region for exit in values if exit.region]
+    return [value for exit, value in values.items() if regions and exit.region is regions[-1]]
 
 
 def _eager_dtype(value: object) -> object:

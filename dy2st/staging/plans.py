@@ -111,6 +111,9 @@ class Copy:
     layout: Hashable
     kept: list[Any]
     replaced: list[Any]
+    sources: Mapping[Exit, Any]
+    path: tuple[Any, ...]
+    """The first place where it is found."""
     parts: dict[Any, "Merged"] = field(default_factory=dict)
     identity: Hashable = None
     """The slot that says which outside object it is, if it may be one."""
@@ -134,12 +137,18 @@ class Plan:
     """What each `NewSize` was when the plan was last built, by its place."""
     is_promoted: bool = False
     """Whether one changed its type, which unlike the rest can be seen in the results."""
+    binds_a_variable: bool = False
+    """Whether a loop's trips assign one that is unbound before it, and that a closure may read."""
+    made: dict[Copy, Any] = field(default_factory=dict)
+    """The objects from when it was last built."""
+    given: dict[Copy, Any] = field(default_factory=dict)
+    """Those that exist already."""
 
     def build(
         self, trace: Trace, outputs: Mapping[Hashable, Any]
     ) -> tuple[list[tuple[Any, Contents]], Any]:
         """Returns the new contents of each changed object, and the exit's value."""
-        made: dict[Copy, Any] = {}
+        made = self.made = dict(self.given)
         journal = trace.journal
 
         def each(parts: dict[Any, Merged]) -> Contents:
@@ -193,8 +202,22 @@ class Plan:
             trace.journal.restore(obj, contents)
         return value
 
+    def _roots(self) -> list[Merged]:
+        return [part for _, parts in self.changes for part in parts.values()]
+
+    def copies(self) -> list[Copy]:
+        """Those of objects that can change."""
+        pending, found = self._roots(), dict[Copy, None]()
+        for part in pending:
+            if isinstance(part, OneOf):
+                pending += part.options
+            elif isinstance(part, Copy) and part not in found:
+                found[part] = None
+                pending += part.parts.values()
+        return [copy for copy in found if copy.adapter.mutable]
+
     def has_choice(self) -> bool:
-        pending, seen = [part for _, parts in self.changes for part in parts.values()], set()
+        pending, seen = self._roots(), set()
         while pending and not isinstance(pending[-1], OneOf):
             if isinstance(part := pending.pop(), Copy) and part not in seen:
                 seen.add(part)

@@ -12,6 +12,7 @@ from dy2st.errors import Refusal, Site
 from dy2st.host.expressions import Source
 from dy2st.ir.primitives.host_call import Order
 from dy2st.state.lengths import LengthHistory
+from dy2st.values.lazy import Lazy
 
 FIRST_CAPACITY = 64
 """How many items a list that grows in a loop has room for, until it has overflowed."""
@@ -39,6 +40,8 @@ class TraceOptions:
     """How many arms and loop bodies may be traced, if Python can take over when there are more."""
     too_many_regions: Refusal | None = None
     """Set when there were. Another attempt would only trace more."""
+    may_guess: bool = True
+    """Whether loops may merge objects into copies, which fails if one is then written to."""
     ordered_keys: set[frozenset[Hashable]] | None = field(default_factory=set)
     """The keys of the dicts whose order has been found to matter. None stands for all."""
 
@@ -85,8 +88,10 @@ class Merges:
     """Items of lists, and merged tuples, which in eager mode would be the earlier objects."""
     outside_numbers: dict[int, int] = field(default_factory=dict)
     """A number, from 1, for each outside object that was merged with others."""
-    identities: dict[int, jax.Array] = field(default_factory=dict)
+    identities: dict[int, jax.Array | Lazy] = field(default_factory=dict)
     """For a merged object, a traced number: that of the outside object that it is, or 0."""
+    has_guessed: bool = False
+    """Whether a copy stands where a larger graph could have kept the objects themselves."""
 
 
 @dataclass
@@ -97,8 +102,6 @@ class Hints:
     by_variable: dict[str, Any] = field(default_factory=dict)
     counts: Counter[Hashable] = field(default_factory=Counter)
     """How often each place has staged a loop in this pass over the body."""
-    joins_objects: bool = False
-    """Whether the body's branches merge like objects of any age, which would pile up otherwise."""
 
     def of_next_loop(self, place: Hashable) -> "Hints":
         self.counts[place] += 1

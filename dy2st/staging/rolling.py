@@ -47,6 +47,10 @@ class Rolling:
     """The short loops whose trips have been found to be costly."""
     tried: set[Site | None] = field(default_factory=set)
     """Those whose first trip has been traced on trial."""
+    joining: dict[Site | None, bool] = field(default_factory=dict)
+    """The loops that merge like objects of any age (`kept_objects.py`), or False if that failed."""
+    joins_objects: bool = False
+    """Whether one of them is running."""
     written: dict[Site | None, list[NumpyBuffer]] = field(default_factory=dict)
     """The NumPy arrays that each loop wrote to when it was traced last."""
 

@@ -17,6 +17,7 @@ from dy2st.ir.sizes.size import is_bounded
 from dy2st.staging.array_types import scalar_type_of
 from dy2st.staging.columns import end_to_end
 from dy2st.staging.exits import Exit
+from dy2st.staging.lineage import Lineage, Objects
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import Axis, ExactPerTrip
 from dy2st.state.adapters import adapter_for
@@ -155,7 +156,8 @@ class Appends:
                 elif len(items) > len(obj) and all(map(same, obj, items)) and is_joinable:
                     self.lists[key] = obj, items[len(obj) :]
         appended = [item for _, items in self.lists.values() for item in items]
-        for value in reachable(appended, self._parts):
+        self._reached = list(reachable(appended, self._parts))
+        for value in self._reached:
             if isinstance(value, Tracer) and owner_of(value) is exit.region.jax_trace:
                 self.tracers[id(value)] = value
             if is_bounded(
@@ -176,12 +178,34 @@ class Appends:
         adapter = adapter_for(value)
         is_inner = self.trace.journal.birth(value) > self.exit.region.start.time
         if adapter and (is_inner or not adapter.mutable):
-            self.trace.key_orders.need(value)
             return self.trace.journal.read(value, self.exit.state)
         return None
 
-    def extend(self, stacked: Mapping[int, Any]) -> None:
-        """Fill the lists, given the `scan`'s output for each of `tracers`."""
+    def follow(self, lineage: Lineage) -> None:
+        """Find out which of the objects that it appends a trip shares with others."""
+        trace, self._lineage = self.trace, lineage
+        inner = [v for v in self._reached if trace.journal.birth(v) > self.exit.region.start.time]
+        self._uncertain = {id(obj): obj for obj in inner if lineage.is_uncertain(obj)}
+        trace.merges.has_guessed |= bool(self._uncertain)
+        if lineage.writes_to_one_of({*map(id, inner)}) or (
+            self._uncertain and not trace.options.may_guess
+        ):
+            raise Refusal(Reason.UNCERTAIN_ALIAS, "an item of a list that the loop also carries")
+        identities = trace.merges.identities
+        self._identities = {
+            key: force(identities[key]) for key in self._uncertain.keys() & identities
+        }
+        orders = {id(obj): trace.key_orders.tag_of_result(obj) for obj in inner}
+        self._orders = {key: tag for key, tag in orders.items() if tag is not None}
+        self.tracers |= {
+            id(tag): tag for tag in (*self._identities.values(), *self._orders.values())
+        }
+
+    def extend(self, stacked: Mapping[int, Any]) -> Objects:
+        """Fill the lists, given the `scan`'s output for each of `tracers`.
+
+        Gives the objects of the last trip.
+        """
         assert self.axis
         appended = []
         for obj, items in self.lists.values():
@@ -195,16 +219,25 @@ class Appends:
         items = [item for _, item in appended]
         keys = [(id(_array_in(item)), scalar_type_of(force(item))) for item in items]
         are_rows = all(key in stacked for key, _ in keys)  # The usual case, and much quicker.
+        objects = {} if are_rows else self._lineage.on_the_first_trip()
         for trip in range(self.axis.size):
             if are_rows:
                 copies = [ScanRow(stacked[key], trip, kind) for key, kind in keys]
             else:  # Together, so that an object that went into two lists stays one.
-                copies = self._on_trip(items, trip, stacked)
+                objects = self._lineage.after(objects) if trip else objects
+                copies = self._on_trip(items, trip, stacked, objects)
             for (obj, _), copy in zip(appended, copies, strict=True):
                 obj.insert(0 if id(obj) in self.reversed else len(obj), copy)
+        return objects
 
-    def _on_trip(self, items: list[Any], trip: int, stacked: Mapping[int, Any]) -> list[Any]:
-        """A copy of the items. In a list, dict or NumPy array, a row is cut only when read."""
+    def _on_trip(
+        self, items: list[Any], trip: int, stacked: Mapping[int, Any], objects: Objects
+    ) -> list[Any]:
+        """A copy of the items. In a list, dict or NumPy array, a row is cut only when read.
+
+        Those that are among `objects` exist already, and the others are added.
+        """
+        trace, earlier = self.trace, set(objects)
 
         def read(value: object) -> Contents | None:
             parts = dict(enumerate(items)) if value is items else self._parts(value)
@@ -223,7 +256,15 @@ class Appends:
                 return ScanRow(stacked[id(_array_in(item))], trip, scalar_type_of(item))
             return force(ScanRow(stacked[id(value)], trip, None)) if id(value) in stacked else value
 
-        return list(copied(items, leaf, read, self.trace.journal.register))
+        copies = list(copied(items, leaf, read, trace.journal.register, objects))
+        for key in objects.keys() - earlier:
+            if key in self._uncertain:
+                trace.journal.link(objects[key], (), [self._uncertain[key]], self)
+            if (tag := self._identities.get(key)) is not None:
+                trace.merges.identities[id(objects[key])] = ScanRow(stacked[id(tag)], trip, None)
+            if (tag := self._orders.get(key)) is not None:
+                trace.key_orders.give_tag(objects[key], ScanRow(stacked[id(tag)], trip, None))
+        return copies
 
 
 class FreeAppends(Appends):
@@ -238,13 +279,14 @@ class FreeAppends(Appends):
             if len(items) == 1 and id(_array_in(items[0])) in self.tracers and tail_of(obj) is None
         }
 
-    def extend(self, stacked: Mapping[int, Any]) -> None:
+    def extend(self, stacked: Mapping[int, Any]) -> Objects:
         for obj, [item] in self.lists.values():
             self.trace.journal.before_write(obj)
             rows = stacked[id(_array_in(item))]
             tail = BoundedList(rows, self.count.array, scalar_type_of(force(item)))
             tail.size_behind = self.count.size_behind
             obj.append(tail)
+        return {}
 
 
 def _array_in(value: object) -> object:

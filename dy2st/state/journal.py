@@ -72,6 +72,8 @@ class Journal:
         self._tags: dict[Hashable, tuple[int, object]] = {}
         self.put_off: dict[int, Any] = {}
         """For an object with changes that wait beside it, what will `settle` them."""
+        self.has_parts = False
+        """Whether any copy stands for a part of another object."""
         self.proxies: dict[int, Proxy] = {}
 
     def now(self) -> int:
@@ -232,6 +234,7 @@ class Journal:
 
     def link_part(self, copy: object, wholes: list[Any]) -> None:
         """Note that `copy` stands for a part of one of the others, which live on beside it."""
+        self.has_parts = True
         self.link(copy, wholes, (), None)
         self._origins[id(copy)].add(mark := (_PART, id(copy)))
         self._twins[mark] = {id(copy): copy}

@@ -135,6 +135,10 @@ class Library:
         """Whether an instance of this class of its is just its attributes."""
         return False
 
+    def is_record(self, cls: type) -> bool:
+        """Whether such an object holds the user's data, such as a step count, and no settings."""
+        return False
+
     def state_of(self, obj: object) -> Contents | None:
         """For an object that has no adapter, what it holds. A change to that is then noticed."""
         return None

@@ -146,7 +146,8 @@ class Handover:
             self._receivers.append(value.__self__)
             return value
         if not isinstance(value, list | tuple | dict | slice | CellType) and adapter.mutable:
-            holder = Holder.USERS_OBJECT if is_users(type(value)) else Holder.LIBRARY_OBJECT
+            is_data = is_users(cls := type(value)) or library_of(cls).is_record(cls)
+            holder = Holder.USERS_OBJECT if is_data else Holder.LIBRARY_OBJECT
         if adapter.mutable:
             return self._lend(value, adapter, holder)
         parts = adapter.read(value)

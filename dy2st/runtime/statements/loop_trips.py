@@ -15,12 +15,9 @@ from dy2st.runtime.statements.frames import cell_ids, cells_named, run_block
 from dy2st.staging import rolling
 from dy2st.staging.branches import land, run_steps, unless_exited
 from dy2st.staging.exits import CONTINUE, Block, Jump
-from dy2st.staging.loop_kinds import (
-    InnerLoop,
-    Peel,
-    RolledLoop,
-)
+from dy2st.staging.loop_kinds import COSTLY, InnerLoop, Peel, RolledLoop
 from dy2st.staging.loops import Body, Variables
+from dy2st.staging.merge import A_NUMBER
 from dy2st.staging.trace import Trace
 from dy2st.staging.trial_trips import kernels_in
 from dy2st.staging.trips import LONGEST_PERIOD, Axis, ExactPerTrip, Unroll, pinned_bounds
@@ -31,10 +28,8 @@ ROLL_FROM = 16
 """The fewest trips that are rolled whatever they cost."""
 MAX_PYTHON_TRIPS = 500_000
 HOPELESS = (Reason.IMPURE_CALL, Reason.RECURSION, Reason.TOO_LARGE)
-_COSTLY = 150
-"""From this many operations in all, unrolled trips take too long to compile."""
 _MANY_KERNELS = 16
-_FEWEST_ROLLED = 3
+_FEWEST_ROLLED, _LONGEST_WARM_UP = 3, 24
 _MAX_PEELS, _MAX_SPLITS, _SHORT_PERIOD = 3, 4, 4
 
 Names = tuple[str, ...]
@@ -123,7 +118,7 @@ class Trips:
     def _is_costly(self, trips: int, repeats: int) -> bool:
         """One or two trips are worth a loop only if the loops around repeat them."""
         is_worth_a_loop = trips >= _FEWEST_ROLLED or (trips > 0 and repeats >= _FEWEST_ROLLED)
-        return is_worth_a_loop and self.trip_cost * trips * repeats >= _COSTLY
+        return is_worth_a_loop and self.trip_cost * trips * repeats >= COSTLY
 
     def _use_up(self, items: Any) -> None:
         """A rolled loop does not move its iterator on."""
@@ -171,7 +166,7 @@ class Trips:
             elif stride := self._group_size(at, outcome):
                 at.stride, at.end, outcome = stride, at.end - (at.end - at.done) % stride, None
             elif outcome.like_trips is None or at.peels >= _MAX_PEELS or at.splits >= _MAX_SPLITS:
-                return self._unroll_the_rest(indexed, at, outcome.reason)
+                return self._unroll_the_rest(indexed, at, outcome)
             else:
                 outcome = self._before_odd_trip(indexed, at, outcome.like_trips * at.stride)
             if outcome:
@@ -209,10 +204,11 @@ class Trips:
         finally:
             at.cost = self.trace.budget.operations - before
 
-    def _unroll_the_rest(self, indexed: Indexed, at: _Progress, reason: str) -> Jump | None:
+    def _unroll_the_rest(self, indexed: Indexed, at: _Progress, failure: Unroll) -> Jump | None:
         if at.cost:  # Trying again would be as costly.
             rolling.choices().costly.discard(self.site)
-        is_tried_again = False
+        reason, is_tried_again = failure.reason, False
+        may_settle = failure.like_trips == 0 and 0 < at.done <= _LONGEST_WARM_UP // 2
 
         def steps() -> Iterator[Block]:
             nonlocal is_tried_again
@@ -220,8 +216,9 @@ class Trips:
             for done, step in enumerate(rest, at.done + 1):
                 yield step
                 left = at.count - done
-                # The cheap trips may have been only a warm-up, as while a window fills.
-                if at.seems_cheap and left >= ROLL_FROM and self._is_costly(left, 1):
+                # The trips so far may have been only a warm-up, as while a window fills.
+                is_time = at.seems_cheap or (may_settle and done == 2 * at.done)
+                if is_time and left >= ROLL_FROM and self._is_costly(left, 1):
                     indexed.check()
                     is_tried_again = True
                     yield functools.partial(self._roll, indexed, done)
@@ -263,11 +260,19 @@ class Trips:
             variables = self.variables
             variables = dataclasses.replace(variables, dead=variables.scratch & variables.dead)
             body = dataclasses.replace(body, variables=variables, break_is_normal=False)
-        is_costly = max(at.cost, self.trip_cost) * axis.size >= _COSTLY
+        is_costly = max(at.cost, self.trip_cost) * axis.size >= COSTLY
         at.seems_cheap &= not is_costly
-        lifts = rolling.choices().may_lift and at.peels > 0 and is_costly
+        choices = rolling.choices()
+        lifts = choices.may_lift and at.peels > 0 and is_costly
         loop = RolledLoop(body, axis, self.start, lifts)
-        jump = loop.stage()
+        try:
+            jump = loop.stage()
+        except Refusal as refusal:
+            if refusal.reason in HOPELESS or not (loop.has_tried_lifting or loop.began_joining):
+                raise
+            if loop.began_joining:
+                choices.joining[self.site] = choices.joins_objects = False
+            raise Peel("an object" if loop.began_joining else A_NUMBER) from None
         operation = "scan" if loop.is_scan else "while_loop"
         self.trace.note(f"loop rolled into {operation}: it has {at.count} trips")
         return jump

@@ -89,10 +89,12 @@ class _Statement(Trips):
         """Run the trips and the `else` block, and land this loop's breaks."""
         choices = rolling.choices()
         choices.depth, choices.begun = choices.depth + 1, choices.begun + 1
+        joined_before = choices.joins_objects
+        choices.joins_objects |= choices.joining.get(self.site, False)
         try:
             return self._finish(run)
         finally:
-            choices.depth -= 1
+            choices.depth, choices.joins_objects = choices.depth - 1, joined_before
 
     def _finish(self, run: Block) -> Jump | None:
         trace = self.trace
