@@ -44,6 +44,11 @@ logger = logging.getLogger("dy2st")
 Run = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
+def _distance(failed: list[Guard]) -> int:
+    """From a call to a program. Numbers do not count, as the next program will take any."""
+    return sum(guard.aspect is not Aspect.NUMBER for guard in failed)
+
+
 class Cache:
     """One function's entries, the most recently used first. A subclass says how to fall back."""
 
@@ -127,7 +132,7 @@ class Cache:
                     failures = [entry.failed_guards(invocation) for entry in entries[:_DIAGNOSED]]
                     if self.entries is not entries or not all(failures):
                         continue
-                    entry = self._build(invocation, min(failures, key=len, default=[]))
+                    entry = self._build(invocation, min(failures, key=_distance, default=[]))
                 if isinstance(entry, EagerEntry):
                     stop()
                 result = with_stack_room(functools.partial(entry.call, target, args, kwargs))

@@ -12,10 +12,11 @@ from dy2st.errors import ConversionError, Reason, Refusal
 from dy2st.host.numbers import like_an_array
 from dy2st.ir import widths
 from dy2st.ir.arrays import cast, item_of
-from dy2st.ir.jax_compat import Tracer, runs_now
+from dy2st.ir.jax_compat import Tracer, is_eager, runs_now
+from dy2st.ir.passes.kernels import as_one_kernel
 from dy2st.ir.primitives.host_call import Order, call_on_host
 
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE, _SMALL_ROW = 16, 2**12
 
 
 def known(array: Any) -> Any:
@@ -40,14 +41,25 @@ def rows(buffer: Any, length: Any, are_numbers: bool, are_weak: bool) -> list[An
         return list(np.asarray(known(buffer))[:count].tolist())
     buffer = cast(buffer, buffer.dtype, are_weak)  # A callback's operands lose their weak type.
     starts = range(0, count, _ROWS_AT_ONCE)
-    return [row for start in starts for row in _some_rows(buffer, start)][:count]
+    cut = _in_one_kernel if _is_small_and_on_cpu(buffer) else _in_many_kernels
+    return [row for start in starts for row in cut(buffer, start)][:count]
 
 
-@jax.jit
+def _is_small_and_on_cpu(buffer: Any) -> bool:
+    if not is_eager() or not isinstance(buffer, jax.Array):
+        return False
+    is_small = len(buffer) > 1 and 0 < buffer.size <= _SMALL_ROW * len(buffer)
+    return is_small and [device.platform for device in buffer.devices()] == ["cpu"]
+
+
 def _some_rows(buffer: Any, start: Any) -> list[Any]:
     """One program serves all lengths. Past the end it repeats the last row."""
     take = jax.lax.dynamic_index_in_dim
     return [take(buffer, start + row, keepdims=False) for row in range(_ROWS_AT_ONCE)]
+
+
+_in_many_kernels = jax.jit(_some_rows)
+_in_one_kernel = jax.jit(as_one_kernel(_some_rows))  # It compiles in a third of the time.
 
 
 def chosen(tag: jax.Array, *options: Callable[[], object]) -> object:

@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 
 import jax
 
-from dy2st.ir import interrupts, jaxprs, paths
+from dy2st.ir import interrupts, jaxprs, paths, widths
 from dy2st.ir.arrays import item_of
 from dy2st.ir.collector import collector_paused
 from dy2st.ir.cpu_options import cpu_options
 from dy2st.ir.graph import Graph
-from dy2st.ir.jax_compat import is_eager
+from dy2st.ir.jax_compat import is_eager, usual_promotion
 from dy2st.ir.passes import Use
 from dy2st.ir.passes.hot_spots import is_long
 from dy2st.ir.passes.kernels import LOOPS, has_a_long_run
 from dy2st.ir.passes.lent_inputs import Lent, with_loans
 from dy2st.ir.passes.optimistic import gains_from_optimism, optimistic
+from dy2st.ir.passes.rerolling import reroll
 from dy2st.ir.passes.stoppable import may_never_end, stoppable
 from dy2st.ir.placement import work_of
 from dy2st.ir.primitives import awaited, same_thread
@@ -59,7 +60,7 @@ def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Cal
     is_awaited = is_on_cpu and keeps_order_on_one_device(graph.jaxpr)
     has_control = any(e.primitive.name in LOOPS or paths.is_mark(e) for e in body)
     has_long_work = is_on_cpu and (
-        caller.waits or any(map(is_long, body)) or has_a_long_run(graph.jaxpr)
+        caller.waits or any(map(is_long, body)) or _is_unrolled(graph.jaxpr)
     )
     is_special = caller.borrows or caller.cpu or caller.around
     if not (is_awaited or has_control or has_long_work or is_special):
@@ -97,6 +98,11 @@ def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Cal
     direct = functools.partial(_to_its_end, direct) if caller.borrows else direct
     direct = functools.partial(_on_device, caller.cpu, direct) if caller.cpu else direct
     return lambda *inputs: direct(*inputs) if is_eager() else general(*inputs)
+
+
+def _is_unrolled(jaxpr: jaxprs.Jaxpr) -> bool:
+    with widths.as_user(), usual_promotion():
+        return has_a_long_run(jaxpr) or reroll(jaxpr) is not jaxpr
 
 
 def _to_its_end(program: Program, *inputs: Any) -> list[Any]:

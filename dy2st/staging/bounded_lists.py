@@ -35,6 +35,7 @@ from dy2st.values.scalars import ScalarType
 
 GROWTH = 8
 MAX_BYTES = 2**31
+_SPARE_ELEMENTS = 2**18
 
 
 class Overflow(Restart):
@@ -96,9 +97,17 @@ def type_of_rows(
 
 
 def even_out(
-    trace: Trace, obj: Any, lists: list[list[Any]], in_loop: bool, states: Sequence[Snapshot]
+    trace: Trace,
+    obj: Any,
+    lists: list[list[Any]],
+    in_loop: bool,
+    states: Sequence[Snapshot],
+    trips: int = 0,
 ) -> list[list[Any]] | None:
-    """Give the versions of a list one length, by moving the items that they differ in to a tail."""
+    """Give the versions of a list one length, by moving the items that they differ in to a tail.
+
+    If that costs little memory, the tail has room for what so many `trips` would append.
+    """
     if len(set(map(len, lists))) == 1 and all(tail_of(items) is None for items in lists):
         return None
     shared = min(len(items) - (tail_of(items) is not None) for items in lists)
@@ -108,10 +117,27 @@ def even_out(
         parting = Parting(trace)
         pairs = zip(lists, states, strict=True)
         rests = [[parting.of(item, state) for item in items[start:]] for items, state in pairs]
-        if tails := _tails(trace, rests, in_loop, may_mix=start == shared):
+        room = _room_for(trips, rests) if trips else 0
+        if tails := _tails(trace, rests, in_loop, start == shared, room):
             parting.freeze()
             return [[*items[:start], tail] for items, tail in zip(lists, tails, strict=True)]
     return None
+
+
+def _room_for(trips: int, rests: list[list[Any]]) -> int:
+    if any(tail_of(rest) is not None for rest in rests):
+        return 0
+    lengths, rows = [*map(len, rests)], max(rests, key=len)
+    room = min(lengths) + trips * (max(lengths) - min(lengths))
+    return room if room * _elements_in(rows[-1:]) <= _SPARE_ELEMENTS else 0
+
+
+def _elements_in(rows: list[Any]) -> float:
+    if found := columns_of(rows):
+        return sum(map(_elements_in, found[1]))
+    shapes = [kind.shape if (kind := type_of(row)) else None for row in rows]
+    are_fixed = all(shape is not None and all(type(n) is int for n in shape) for shape in shapes)
+    return max((math.prod(shape or ()) for shape in shapes), default=0) if are_fixed else math.inf
 
 
 def as_tables(
@@ -183,13 +209,16 @@ def computed_now(value: Any) -> Any:
     return cast(resolve(value.value, {}), value.type.dtype, value.type.weak_type)
 
 
-def _tails(trace: Trace, rests: list[list[Any]], grows: bool, may_mix: bool) -> list[Any] | None:
+def _tails(
+    trace: Trace, rests: list[list[Any]], grows: bool, may_mix: bool, room: int = 0
+) -> list[Any] | None:
     """A tail for each. Only if `may_mix` do Python numbers among arrays become arrays."""
     every = [item for rest in rests for item in rest]
     if found := columns_of(every):
         rebuild, made = found[0], []
         for column in map(iter, found[1]):
-            made.append(_tails(trace, [[next(column) for _ in r] for r in rests], grows, may_mix))
+            parts = [[next(column) for _ in rest] for rest in rests]
+            made.append(_tails(trace, parts, grows, may_mix, room))
         if not all(made):
             return None
         return [rebuild(columns) for columns in zip(*made, strict=True)]
@@ -200,7 +229,7 @@ def _tails(trace: Trace, rests: list[list[Any]], grows: bool, may_mix: bool) -> 
         return None
     grows = grows or any(type(item) is BoundedList and item.grows for item in every)
     sizes = [sum(len(v.buffer) if type(v) is BoundedList else 1 for v in rest) for rest in rests]
-    capacity = max(*sizes, trace.options.capacity if grows else 1)
+    capacity = max(*sizes, room, trace.options.capacity if grows else 1)
     row_type, stands_for = found_type
     return [_packed(rest, row_type, capacity, stands_for, grows) for rest in rests]
 

@@ -26,6 +26,7 @@ from dy2st.staging.bounded_slots import Growth, SizeMerge, as_buffer, family_of,
 from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.key_orders import descending
 from dy2st.staging.plans import Computed, Copy, Forced, Keep, Merged, OneOf, Plan, Slot, Take
+from dy2st.staging.records import FIRST_CAPACITY
 from dy2st.staging.reshaping import Shapes
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
@@ -174,7 +175,8 @@ class Merge:
         if type(obj) in (list, deque) and not spoiled:
             lists = [list(contents.values()) for contents in versions.values()]
             states = [exit.state for exit in versions]
-            if evened := even_out(self.trace, obj, lists, bool(self._leave_loop), states):
+            in_loop, trips = bool(self._leave_loop), self._trips_that_append(obj)
+            if evened := even_out(self.trace, obj, lists, in_loop, states, trips):
                 versions = {e: dict(enumerate(i)) for e, i in zip(versions, evened, strict=True)}
                 if all(tail_of(items) is None for items in lists):
                     self._current.inexact = "a list's length"
@@ -196,6 +198,13 @@ class Merge:
             key: self._unify({e: c.get(key, UNBOUND) for e, c in versions.items()}, (*path, key))
             for key in keys
         }
+
+    def _trips_that_append(self, items: object) -> int:
+        """To make room for, if all will be made, or if none reads the list and is slowed by it."""
+        growth, is_read = self._growth, self.journal.last_read.get(id(items), 0) > self.since
+        if not growth or self.trace.options.capacity != FIRST_CAPACITY:
+            return 0
+        return (growth.trips or 0) if growth.is_rolled or not is_read else 0
 
     def _unify(self, values: Values, path: tuple[Any, ...]) -> Merged:
         first = next(iter(values.values()))

@@ -86,6 +86,8 @@ class Merges:
     """The arrays that came out of a branch or loop, and in eager mode would be earlier ones."""
     picked: dict[int, object] = field(default_factory=dict)
     """Items of lists, and merged tuples, which in eager mode would be the earlier objects."""
+    rows: dict[int, Lazy] = field(default_factory=dict)
+    """The arrays that were cut from what a loop appended, which need no stacking again."""
     outside_numbers: dict[int, int] = field(default_factory=dict)
     """A number, from 1, for each outside object that was merged with others."""
     identities: dict[int, jax.Array | Lazy] = field(default_factory=dict)

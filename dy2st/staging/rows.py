@@ -18,7 +18,7 @@ from dy2st.staging.array_types import scalar_type_of
 from dy2st.staging.columns import end_to_end
 from dy2st.staging.exits import Exit
 from dy2st.staging.lineage import Lineage, Objects
-from dy2st.staging.trace import Trace
+from dy2st.staging.trace import Trace, current
 from dy2st.staging.trips import Axis, ExactPerTrip
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import describe
@@ -53,11 +53,14 @@ class ScanRow(Lazy):
             row = widths.compute_as(
                 [self.stacked.dtype], lax.index_in_dim, self.stacked, self.index, 0, False
             )
+        if self.scalar_type is None and (trace := current()):
+            trace.merges.rows[id(row)] = self
         return standing_for(self.scalar_type, row)
 
 
-def runs_of_rows(items: Sequence[Any]) -> list[Any] | None:
+def runs_of_rows(trace: Trace, items: Sequence[Any]) -> list[Any] | None:
     """If `items` holds rows, arrays that concatenate to its stack: one per run of rows."""
+    items = [trace.merges.rows.get(id(item), item) for item in items]
     if not any(isinstance(item, ScanRow) for item in items):
         return None
     return runs_of(items, lambda item: [item], rows_for_library)

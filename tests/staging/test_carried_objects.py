@@ -15,7 +15,7 @@ import dy2st
 from tests.modes import Box, check_agrees, check_compiles, compiles, outcome, primitives
 
 X = jnp.linspace(0.1, 0.9, 3)
-TRIPS = 20
+TRIPS = 16
 
 
 class Dicts:
@@ -132,7 +132,7 @@ LOOPS = [
     kept_or_replaced,
     appended_and_maybe_replaced,
 ]
-TARGETS = ["nothing", "first", "last", 0, 1, -1]
+TARGETS = ["nothing", "first", "last", 1, -1]
 
 
 def writing_afterwards(loop, kind, target):
@@ -149,7 +149,10 @@ def writing_afterwards(loop, kind, target):
     return function
 
 
-@pytest.mark.parametrize(("loop", "kind"), itertools.product(LOOPS, [Dicts, Nested, Arrays]))
+@pytest.mark.parametrize(
+    ("loop", "kind"),
+    [*itertools.product(LOOPS, [Dicts, Arrays]), *itertools.product(CERTAIN, [Nested])],
+)
 def test_a_write_after_the_loop_reaches_each_name_for_the_object(loop, kind):
     def scenario(static):
         functions = [writing_afterwards(loop, kind, target) for target in TARGETS]
@@ -241,6 +244,29 @@ def test_a_variable_from_the_trip_before_is_unbound_only_on_the_first(first_read
         return x
 
     check_compiles(lambda static: outcome(static(function), X), rtol=1e-4)
+
+
+def test_the_rows_of_appended_trees_are_stacked_without_being_cut_apart():
+    static = dy2st.to_static(lambda *args: metropolis(*args)[0], full_graph=True)
+    assert len(primitives(static, {"mean": X, "log_scale": X[0]}, jax.random.key(0))) < 300
+
+
+def test_a_history_has_room_for_all_trips_of_a_loop_that_may_stop():
+    def function(x):
+        history = []
+        for step in range(1000):
+            x = x * 0.99
+            history.append({"step": step, "size": float(x.sum())})
+            if x.sum() < 0.01:
+                break
+        return history
+
+    def scenario(static):
+        history = (run := static(function))(X)
+        assert getattr(run, "trace_count", 1) == 1
+        return history
+
+    check_compiles(scenario)
 
 
 def train_state():

@@ -24,6 +24,7 @@ from dy2st.ir.passes.point_scatters import update_slices
 from dy2st.ir.passes.ranges import drop_needless_checks
 from dy2st.ir.passes.rare_host_calls import hoist_rare_host_calls
 from dy2st.ir.passes.repeats import drop_repeats
+from dy2st.ir.passes.rerolling import reroll
 from dy2st.ir.passes.selects import select_arms, select_masked_arms
 from dy2st.ir.passes.short_reductions import unroll_short_reductions
 from dy2st.ir.passes.signed_zeros import keep_added_zeros
@@ -53,6 +54,7 @@ class Use(enum.Flag):
 _ALWAYS = Use.TRANSFORMED | Use.REPEATED | Use.RUN | Use.RUN_ON_CPU
 
 PASSES: list[tuple[Pass, Use]] = [
+    (reroll, Use.RUN_ON_CPU),
     (drop_gates, Use.RUN | Use.RUN_ON_CPU),
     (use_bit_operations, _ALWAYS),
     (update_slices, _ALWAYS),

@@ -78,6 +78,14 @@ def fits_a_kernel(jaxpr: Jaxpr) -> bool:
     return all(map(fits, jaxpr.eqns))
 
 
+def as_one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """It must use each of its arguments, and only operations that `fits` accepts."""
+    kernel: Callable[..., Any] = scheduling_groups.xla_metadata_call(
+        function, xla_cpu_small_call="true", inlineable="false"
+    )
+    return kernel
+
+
 def _call_kernel(jaxpr: Jaxpr, are_used: list[bool], *inputs: Any) -> list[Any]:
     """XLA aborts the process on a kernel's argument that nothing uses, so they are handed back.
 
@@ -88,8 +96,7 @@ def _call_kernel(jaxpr: Jaxpr, are_used: list[bool], *inputs: Any) -> list[Any]:
         pairs = zip(arguments, are_used, strict=True)
         return widths.run(jaxpr, *arguments), [x for x, is_used in pairs if not is_used]
 
-    kernel = scheduling_groups.xla_metadata_call(run, xla_cpu_small_call="true", inlineable="false")
-    results, arguments = kernel(*lax.optimization_barrier(inputs))
+    results, arguments = as_one_kernel(run)(*lax.optimization_barrier(inputs))
     return list(_keeping_p.bind(*results, *arguments, count=len(results)))
 
 

@@ -30,9 +30,9 @@ _STACKS, _CONCATENATIONS = (jnp.stack, np.stack), (jnp.concatenate, np.concatena
 JOINERS = (*_STACKS, *_CONCATENATIONS, jnp.array, jnp.asarray, np.array, np.asarray)
 
 
-@operations.call_with.rule(list, Rank.BOUNDED)
+@operations.call_with.rule((list, tuple), Rank.BOUNDED)
 def _join(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    if not (args and type(args[0]) is list and any(function is joiner for joiner in JOINERS)):
+    if not (args and type(args[0]) in (list, tuple) and any(function is f for f in JOINERS)):
         return DECLINED
     if tail_of(args[0]) is not None:
         return _grown(trace, function, args, kwargs)
@@ -116,7 +116,7 @@ def _for_a_library(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> A
 
 def _rolled(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For what a rolled loop appended, whose rows are one array already."""
-    if not (parts := runs_of_rows(args[0])):
+    if not (parts := runs_of_rows(trace, args[0])):
         return None
     joins = function in (jnp.stack, jnp.concatenate)
     options = dict(zip(["axis" if joins else "dtype"], args[1:], strict=False)) | kwargs
