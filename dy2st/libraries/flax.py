@@ -29,7 +29,8 @@ _ACCESSORS = "List.__getitem__ List.__iter__ List.__len__ List._get_elem Dict.__
 _COUNTING = ("TrainState.apply_gradients",)  # And so that a Python count stays one.
 # A sentinel, a constant, and what `nnx.jit` gives, which knows itself by identity.
 _ATOMS = ("Missing", "HashableMapping", "JitWrapped")
-_TRAIN_STATE = ("flax.training.train_state", "flax.struct")
+_BY_NAME = ("flax.linen", "flax.training.train_state", "flax.struct")
+"""The modules that only look up the items of the user's dicts, and copy them."""
 _MOVING_STATE = ("flax.nnx.graph", "flax.nnx.graphlib", "flax.nnx.statelib", "flax.traverse_util")
 
 
@@ -47,10 +48,9 @@ class Flax(ArrayLibrary):
         return is_method_or_object(function)
 
     def ignores_key_order(self, function: object, is_option_table: bool) -> bool:
-        name, module = getattr(function, "__name__", ""), module_of(function)
-        if is_option_table:
-            return name != "copy_from"  # It gives one table the order of another, in place.
-        return (module, name) == ("flax.linen.module", "apply") or module.startswith(_TRAIN_STATE)
+        if is_option_table:  # That method gives one table the order of another, in place.
+            return getattr(function, "__name__", "") != "copy_from"
+        return module_of(function).startswith(_BY_NAME)
 
     def computes(self, function: object) -> bool:
         is_mark = module_of(function) == "flax.nnx.pytreelib" and not is_method_or_object(function)

@@ -275,11 +275,34 @@ def test_a_rolled_loop_still_runs_under_a_callers_jit(static):
     return run(X), jax.jit(run)(X), run(X)
 
 
+class Net(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(1)(nn.LayerNorm()(nn.Dense(3)(x)))
+
+
+class Curious(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        pair = self.param("pair", lambda _: {"w": x, "b": -x})
+        return next(iter(self.variables["params"]["pair"].values())) + 2 * [*pair.values()][1]
+
+
+def test_a_linen_module_that_looks_at_its_variables_sees_their_order():
+    def function(trips):
+        params = {"params": {"pair": {"w": X, "b": X + 1}}}
+        if trips:
+            params = jax.tree.map(jnp.negative, params)
+        return Curious().apply(params, X)
+
+    check_agrees(lambda static: each(static(function), 0, 1))
+
+
 @compiles
 def test_a_linen_model_trains_in_a_while(static):
-    model = nn.Sequential([nn.Dense(3), nn.Dense(1)])
+    model = Net()
     params = model.init(jax.random.key(0), X)
-    start = TrainState.create(apply_fn=model.apply, params=params, tx=optax.sgd(0.1))
+    start = TrainState.create(apply_fn=model.apply, params=params, tx=optax.sgd(0.01))
 
     def error(params):
         return (model.apply(params, X) ** 2).sum()

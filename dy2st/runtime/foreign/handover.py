@@ -6,6 +6,7 @@ The user's functions and methods that it may call back are converted.
 import enum
 import operator
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from types import CellType, FunctionType, GenericAlias, MethodType, ModuleType
 from typing import Any
@@ -329,7 +330,7 @@ class Handover:
         return obj
 
     def _ignores_order(self, obj: object) -> bool:
-        if type(obj) is not dict or not self._library:
+        if type(obj) not in (dict, defaultdict) or not self._library:
             return False
         return self._library.ignores_key_order(self._function, id(obj) in self._option_tables)
 
