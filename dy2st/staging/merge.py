@@ -175,7 +175,7 @@ class Merge:
         if type(obj) in (list, deque) and not spoiled:
             lists = [list(contents.values()) for contents in versions.values()]
             states = [exit.state for exit in versions]
-            in_loop, trips = bool(self._leave_loop), self._trips_that_append(obj)
+            in_loop, trips = bool(self._leave_loop), self._certain_trips()
             if evened := even_out(self.trace, obj, lists, in_loop, states, trips):
                 versions = {e: dict(enumerate(i)) for e, i in zip(versions, evened, strict=True)}
                 if all(tail_of(items) is None for items in lists):
@@ -199,12 +199,10 @@ class Merge:
             for key in keys
         }
 
-    def _trips_that_append(self, items: object) -> int:
-        """To make room for, if all will be made, or if none reads the list and is slowed by it."""
-        growth, is_read = self._growth, self.journal.last_read.get(id(items), 0) > self.since
-        if not growth or self.trace.options.capacity != FIRST_CAPACITY:
-            return 0
-        return (growth.trips or 0) if growth.is_rolled or not is_read else 0
+    def _certain_trips(self) -> int:
+        """Those to make room for in a list. Room for trips that are not made would slow its use."""
+        growth, is_stated = self._growth, self.trace.options.capacity != FIRST_CAPACITY
+        return (growth.trips or 0) if growth and growth.is_rolled and not is_stated else 0
 
     def _unify(self, values: Values, path: tuple[Any, ...]) -> Merged:
         first = next(iter(values.values()))

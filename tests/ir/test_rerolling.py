@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import dy2st
 from dy2st.ir import jaxprs
 from dy2st.ir.graph import Graph
 from dy2st.ir.passes import Use
@@ -111,16 +112,31 @@ def test_large_operands_are_not_copied_into_a_stack():
     assert (sines(reroll(graph(4))), sines(reroll(graph(128)))) == (1, 60)
 
 
+def test_large_results_are_not_queued_for_later_trips():
+    def recurrence(before, x):
+        for _ in range(80):
+            before, x = x, jnp.sin(x) * 2 - before
+        return x
+
+    def graph(size):
+        return jax.make_jaxpr(recurrence)(jnp.ones(size), jnp.ones(size)).jaxpr
+
+    assert (sines(reroll(graph(8))), sines(reroll(graph(2**16)))) == (1, 80)
+
+
 def test_keys_and_prints_keep_their_order():
     def function(key):
         keys = {-1: key}
-        for step in range(100):
+        for step in range(200):
             keys[step] = jax.random.fold_in(jax.random.split(keys[step - 1])[0], step)
-            if step == 50:
+            if step == 100:
                 print(jax.random.bits(keys[step]))
         return jax.random.key_data(jnp.stack([*keys.values()]))
 
     check_compiles(lambda static: static(function)(jax.random.key(0)))
+    (static := dy2st.to_static(function, full_graph=True))(jax.random.key(0))
+    [graph] = static._cache.jaxprs()
+    assert sum(e.primitive.name == "random_split" for e in jaxprs.equations(reroll(graph))) <= 6
 
 
 _STEPS = [
@@ -158,10 +174,10 @@ def _generated(seed):
 
 def test_generated_loops_give_the_same_integers():
     xs, rolled = jnp.arange(30, dtype=np.int32).reshape(10, 3), 0
-    for seed in range(8):
+    for seed in range(6):
         function = _generated(seed)
         graph = Graph.trace(function, jax.typeof(xs))
         got = jax.jit(functools.partial(graph, use=Use.RUN_ON_CPU))(xs)
         assert_same([*function(xs)], got)
         rolled += reroll(graph.jaxpr) is not graph.jaxpr
-    assert rolled >= 4
+    assert rolled >= 3

@@ -251,15 +251,12 @@ def test_the_rows_of_appended_trees_are_stacked_without_being_cut_apart():
     assert len(primitives(static, {"mean": X, "log_scale": X[0]}, jax.random.key(0))) < 300
 
 
-def test_a_history_has_room_for_all_trips_of_a_loop_that_may_stop():
+def test_a_list_that_each_trip_reads_and_appends_to_has_room_for_all():
     def function(x):
-        history = []
-        for step in range(1000):
-            x = x * 0.99
-            history.append({"step": step, "size": float(x.sum())})
-            if x.sum() < 0.01:
-                break
-        return history
+        history = [x]
+        for _ in range(1000):
+            history.append(history[-1] * 0.99)
+        return jnp.stack(history)
 
     def scenario(static):
         history = (run := static(function))(X)

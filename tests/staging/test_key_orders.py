@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import itertools
 import json
 
@@ -151,6 +152,15 @@ def _first(d):
     return next(iter(d))
 
 
+class Bag(Box):
+    pass
+
+
+Pair = collections.namedtuple("Pair", "inner")
+for _cls in (Bag, Pair):
+    jax.tree_util.register_pytree_node(_cls, lambda bag: ([*bag.inner.values()], None), print)
+
+
 USES = {
     "list": list,
     "values": lambda d: jnp.stack([*d.values()]),
@@ -174,6 +184,8 @@ USES = {
     "leaf": lambda d: jax.tree.map(_first, [d], is_leaf=lambda v: type(v) is dict),
     "argument": lambda d: jax.grad(lambda x, d: (x * d[_first(d)]).sum())(X, d),
     "closure": lambda d: jax.vmap(lambda x: x * d[_first(d)])(X),
+    "own flatten": lambda d: jax.tree.leaves([d, Bag(inner=d)]),
+    "a tuple's own flatten": lambda d: jax.tree.leaves(Pair(d)),
     "frozen": lambda d: [*FrozenDict(d)],
     "flattened": traverse_util.flatten_dict,
     "in an object": lambda d: Box(inner=d),
@@ -232,6 +244,19 @@ def test_a_step_takes_the_sorted_dicts_that_it_returns_without_another_trace(ste
     check_compiles(lambda static: (run := static(step))(run(layers(2))), rtol=1e-3, atol=1e-4)
     run = dy2st.to_static(step, full_graph=True)
     run(run(run(layers(2))))
+    assert run.trace_count == 1
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Registered:
+    params: list
+
+
+@pytest.mark.parametrize("holder", [Registered, collections.namedtuple("Named", "params")])
+def test_a_record_that_jax_takes_apart_itself_needs_no_order(holder):
+    run = dy2st.to_static(lambda state: jax.tree.map(jnp.sin, state), full_graph=True)
+    run(run(holder(layers(2))))
     assert run.trace_count == 1
 
 

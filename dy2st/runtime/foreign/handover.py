@@ -22,6 +22,7 @@ from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.foreign import patches, purity
 from dy2st.runtime.foreign.hidden_data import holds_what_can_change
 from dy2st.runtime.foreign.numpy_constants import as_constant, can_be_constant
+from dy2st.runtime.foreign.own_flatten import has_own_flatten
 from dy2st.runtime.foreign.routing import Routed
 from dy2st.runtime.foreign.surroundings import Surroundings, acting_library, running_objects
 from dy2st.runtime.foreign.value_checks import ValueChecks
@@ -38,7 +39,7 @@ from dy2st.state.adapters.callables import cell_value
 from dy2st.state.adapters.singletons import is_marker
 from dy2st.state.provenance import describe, is_users, library_of, package_of
 from dy2st.state.reads import compares_by_value
-from dy2st.state.walk import parts_of, replaced
+from dy2st.state.walk import parts_of, reachable, replaced
 from dy2st.values.bounded_lists import BoundedList
 from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import force
@@ -149,8 +150,12 @@ class Handover:
         if not isinstance(value, list | tuple | dict | slice | CellType) and adapter.mutable:
             is_data = is_users(cls := type(value)) or library_of(cls).is_record(cls)
             holder = Holder.USERS_OBJECT if is_data else Holder.LIBRARY_OBJECT
-        if adapter.mutable:
-            return self._lend(value, adapter, holder)
+        given = (self._lend if adapter.mutable else self._rebuilt)(value, adapter, holder)
+        for part in reachable([value]) if has_own_flatten(type(value)) else ():
+            self.trace.key_orders.hold(part)
+        return given
+
+    def _rebuilt(self, value: Any, adapter: Adapter, holder: Holder) -> Any:
         parts = adapter.read(value)
         given = {key: self.give(part, holder) for key, part in parts.items()}
         is_same = all(map(operator.is_, parts.values(), given.values()))

@@ -25,7 +25,7 @@ from dy2st.ir.rewriting import Builder, literal, renamed, rewrite
 
 _FEWEST_EQUATIONS = 200
 _MOST_COPIED = 2**13
-"""Elements a trip, into stacks and rows. More would make each call slower."""
+"""Elements a trip, into stacks, rows and queues of results. More would slow each call."""
 _INDEX, _FLAG = np.dtype(np.int32), np.dtype(bool)
 
 
@@ -57,7 +57,9 @@ class _Roller:
         operands = {_key(atoms): atoms[0] for atoms in self.outside.values()}
         stacked = [atom for key, atom in operands.items() if len(key) > 1]
         rows = [next(iter(uses.values())) for uses in self.needed.values() if self._is_row(uses)]
-        return sum(map(size_of, [*stacked, *rows])) <= _MOST_COPIED
+        first, lagging = self.stretch.trips[0], {w for row in self.stretch.wires for w in row if w}
+        queued = [first[w.place].outvars[w.result] for w in lagging for _ in range(1, w.lag)]
+        return sum(map(size_of, [*stacked, *rows, *queued])) <= _MOST_COPIED
 
     def roll(self, builder: Builder, rows: Rows) -> None:
         self._rows, self._body, self._index = rows, Builder(), core.Var(spec((), _INDEX))
