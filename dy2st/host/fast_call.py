@@ -11,7 +11,6 @@ import numpy as np
 
 from dy2st.errors import with_traceback
 from dy2st.host.codegen import Namespace, Writer, indented, output_names
-from dy2st.host.columns import Columns
 from dy2st.host.endings import Ending, Epilogue
 from dy2st.host.expressions import Aspect, Code, Guard, Source, Step, arrays_of, sources_of
 from dy2st.host.numbers import PLAIN_TYPES
@@ -42,32 +41,21 @@ def compile_call(
 
 def _checks(namespace: Namespace, steps: Sequence[Step], used: Iterable[Source]) -> list[str]:
     """A value that only the next step reads gets no variable, of which each has its cost."""
-    columns = Columns(namespace, _needed(steps, needed := set(used)))
-    own = [step for step in columns.steps if step not in columns.taken or step in columns.blocks]
-    readers = Counter[Step](needed)
-    for step in own:
-        readers.update(sources_of([step.code]))
-    lines, writer = [], Writer(namespace)
-    for step, following in itertools.zip_longest(own, own[1:]):
-        is_passed_on = following and following not in columns.taken and readers[step] == 1
-        if step in columns.blocks:
-            lines += columns.lines(step, readers)
-        elif isinstance(step, Guard):
-            lines.append(f"if not ({writer.text(step.code)}): return MISS")
-        elif is_passed_on and _starts_with(following.code, step):
-            writer.spelled_out[step] = f"({writer.text(step.code)})"
-        else:
-            lines.append(f"{step.name} = {writer.text(step.code)}")
-    return lines
-
-
-def _needed(steps: Sequence[Step], used: set[Source]) -> list[Step]:
-    read, backwards = set(used), list[Step]()
+    readers, backwards = Counter(used), list[Step]()
     for step in reversed(steps):
-        if isinstance(step, Guard) or step in read:
+        if isinstance(step, Guard) or readers[step]:
             backwards.append(step)
-            read.update(sources_of([step.code]))
-    return backwards[::-1]
+            readers.update(sources_of([step.code]))
+    lines, writer, kept = [], Writer(namespace), backwards[::-1]
+    for step, following in itertools.zip_longest(kept, kept[1:]):
+        text = writer.text(step.code)
+        if isinstance(step, Guard):
+            lines.append(f"if not ({text}): return MISS")
+        elif following and readers[step] == 1 and _starts_with(following.code, step):
+            writer.spelled_out[step] = f"({text})"
+        else:
+            lines.append(f"{step.name} = {text}")
+    return lines
 
 
 def _starts_with(code: Code, source: Source) -> bool:
