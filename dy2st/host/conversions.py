@@ -63,9 +63,12 @@ _in_one_kernel = jax.jit(as_one_kernel(_some_rows))  # It compiles in a third of
 
 
 def chosen(tag: jax.Array, *options: Callable[[], object]) -> object:
-    """Under a caller's `jit` or `vmap`, numbers and arrays are promoted as JAX does."""
+    """Under a caller's `jit` or `vmap`, numbers and arrays are promoted as JAX does, and the keys
+    of dicts that differ in their order are sorted."""
     if isinstance(tag, Tracer) and not runs_now():
         values: list[Any] = [option() for option in options]
+        if all(type(value) is dict for value in values) and _differ_in_order(values):
+            return jax.tree.map(lambda *leaves: chosen(tag, *map(_giving, leaves)), *values)
         are_arrays = all(isinstance(v, jax.Array | np.generic | int | float) for v in values)
         if are_arrays and len(set(map(jnp.shape, values))) == 1:
             dtype, weak = jax.dtypes.result_type(*values, return_weak_type_flag=True)
@@ -73,6 +76,16 @@ def chosen(tag: jax.Array, *options: Callable[[], object]) -> object:
                 cases = [cast(value, dtype, weak=False) for value in values]
                 return cast(jax.lax.select_n(tag, *cases), dtype, weak)
     return options[int(known(tag))]()
+
+
+def _giving(value: object) -> Callable[[], object]:
+    return lambda: value
+
+
+def _differ_in_order(dicts: list[dict[object, object]]) -> bool:
+    are_named = all(type(key) is str for one in dicts for key in one)
+    is_mixed = are_named and len({tuple(one) for one in dicts}) > 1
+    return is_mixed and len({jax.tree.structure(one) for one in dicts}) == 1
 
 
 def item_at(options: Sequence[object], tag: jax.Array) -> object:

@@ -16,7 +16,7 @@ from flax.core import FrozenDict
 from flax.training.train_state import TrainState
 
 import dy2st
-from tests.modes import Box, check_agrees, check_compiles, compiles, each, primitives
+from tests.modes import Box, assert_same, check_agrees, check_compiles, compiles, each, primitives
 
 X = jnp.linspace(0.1, 0.9, 3)
 
@@ -298,6 +298,15 @@ def test_a_rolled_loop_still_runs_under_a_callers_jit(static):
 
     run = static(function)
     return run(X), jax.jit(run)(X), run(X)
+
+
+@pytest.mark.parametrize("train", [in_a_branch, in_a_while])
+def test_under_a_callers_jit_dicts_come_back_as_from_a_cond(train):
+    static = dy2st.to_static(train, full_graph=True)
+    run = jax.jit(lambda trips: static(layers(2), trips))
+    for trips in (0, 2):
+        want = jax.tree.map(jnp.asarray, train(layers(2), trips))
+        assert_same(want, run(trips), rtol=1e-3, atol=1e-4)
 
 
 class Net(nn.Module):
