@@ -303,10 +303,12 @@ def test_an_item_of_a_column_is_read_from_the_array():
 
 @on_the_cpu
 def test_a_long_unrolled_chain_is_cut_into_kernels(monkeypatch):
+    letters = "".join("ab"[n.bit_count() % 2] for n in range(400))  # No period to roll again.
+
     def function(x):
         kept = []
-        for letter in "ab" * 200:
-            kept.append(x := jnp.sin(x) * 0.9 + ord(letter))
+        for letter in letters:
+            kept.append(x := (jnp.sin if letter == "a" else jnp.cos)(x) * 0.9 + ord(letter))
         return jnp.stack(kept)
 
     made, call = [], kernels._call_kernel

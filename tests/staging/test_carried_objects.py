@@ -167,7 +167,7 @@ def test_such_a_write_leaves_the_loop_rolled(loop):
     assert primitives(static, Dicts.make(np.ones(2))).count("sin") == 1
 
 
-@pytest.mark.parametrize(("loop", "kind"), itertools.product(LOOPS, [Dicts, Arrays]))
+@pytest.mark.parametrize(("loop", "kind"), [*itertools.product(LOOPS, [Dicts, Arrays])])
 def test_the_callers_own_object_comes_back_in_the_list(loop, kind):
     def function(first):
         loop(kind, first, items := [])
