@@ -53,8 +53,7 @@ class Signatures:
         if equation.primitive.name in _ONLY_CALL:
             params = {"call_jaxpr": params["call_jaxpr"]}
         keys = () if is_window(equation) else tuple(map(self._parameter, params.items()))
-        context = equation.ctx.compute_type, equation.ctx.threefry_partitionable
-        return self._number((equation.primitive, context, keys, *jaxprs.types_of(atoms)))
+        return self._number((equation.primitive, equation.ctx, keys, *jaxprs.types_of(atoms)))
 
     def _parameter(self, value: Any) -> Any:
         if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
