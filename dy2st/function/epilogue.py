@@ -32,6 +32,7 @@ def build_epilogue(
         if raised_at is not None and isinstance(exit.value, Overflow):
             return Ending(calling(Overflow, trace.options.capacity), [], raised_at, by_callback)
         forms = FormBuilder(trace, exit.state, forwarded)
+        forms.joins_twins = True
         return Ending(forms.of(exit.value), writes.writes_of(trace, forms), raised_at, by_callback)
 
     *pending, last = exits

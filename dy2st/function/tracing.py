@@ -30,6 +30,7 @@ from dy2st.staging.key_orders import OrderMatters
 from dy2st.staging.padding import padded
 from dy2st.staging.records import TraceOptions
 from dy2st.staging.reshaping import without_pile_ups
+from dy2st.staging.serials import IdentityMatters
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.operations import active
@@ -162,6 +163,8 @@ class Tracing:
                 ordered = options.ordered_keys or set()
                 is_last = found.keys in ordered or len(ordered) >= _MOST_ORDERED
                 options.ordered_keys = None if is_last else ordered | {found.keys}
+            except IdentityMatters as found:
+                options.serial_length = found.length
             except Refusal as refusal:
                 has_guessed = self.trace.merges.has_guessed or self.trace.key_orders.merged
                 may_help = has_guessed and options.may_guess

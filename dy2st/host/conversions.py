@@ -97,6 +97,12 @@ def original_or_copy(tag: jax.Array, copy: object, originals: Mapping[int, objec
     return copy if isinstance(tag, Tracer) else originals.get(item_of(tag), copy)
 
 
+def serial_key(serial: jax.Array) -> object:
+    """Equal for one object's serials. Zeros stand for no object, and a tracer could be any."""
+    numbers = () if isinstance(serial, Tracer) else np.asarray(serial).tolist()
+    return tuple(numbers) if any(numbers) else object()
+
+
 def python_number(array: jax.Array, suits_jax: bool = True) -> object:
     """Under a caller's transformation it is what JAX makes of a Python number: a weak array.
 

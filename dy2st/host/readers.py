@@ -11,6 +11,7 @@ _READERS = (
     conversions.numpy_scalars,
     conversions.plain_number,
     conversions.python_number,
+    conversions.serial_key,
     rows.numpy_arrays,
 )
 """They give the same for a NumPy array as for JAX's, and keep no view of it."""

@@ -2,7 +2,7 @@
 
 import enum
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from types import BuiltinMethodType, FunctionType, ModuleType
 from typing import Any
@@ -59,6 +59,8 @@ class FormBuilder:
     """Whether objects are rebuilt as what they are. A saved model keeps only their data."""
     only_shows = False
     """Whether the values are for a print or the like, which neither keeps nor changes them."""
+    joins_twins = False
+    """Whether two objects that may be one are made one where they are."""
 
     def __init__(
         self,
@@ -72,6 +74,8 @@ class FormBuilder:
         self._made: dict[int, tuple[object, Form]] = {}
         self._records: dict[tuple[int, bool], tuple[object, Built]] = {}
         """The same for what cannot change, which has a plain form and another."""
+        self._origins: set[Hashable] = set()
+        self._by_key = Once(Applied(dict))
 
     def of(self, value: object) -> Form:
         if (source := self._source_of(value)) is not None:
@@ -253,14 +257,30 @@ class FormBuilder:
         trace, journal = self.trace, self.trace.journal
         if trace.options.is_piece or journal.has_parts:  # A loop's many items may all be twins.
             self._check_twins(obj)
+        if self.joins_twins and (origins := self._inner_origins(obj)):
+            form = self._by_serial(obj, form, origins)
         if (tag := trace.merges.identities.get(id(obj))) is not None:
-            origins = {n: trace.shadows.origins[k] for k, n in trace.merges.outside_numbers.items()}
+            outside = {n: trace.shadows.origins[k] for k, n in trace.merges.outside_numbers.items()}
             originals = {
-                n: o.source for n, o in origins.items() if journal.may_alias(obj, o.shadow)
+                n: o.source for n, o in outside.items() if journal.may_alias(obj, o.shadow)
             }
             form = CopyOrOriginal(form, self.array(force(tag)), originals)
         self._made[id(obj)] = obj, form
         return form
+
+    def _inner_origins(self, obj: object) -> set[Hashable]:
+        outside = self.trace.shadows.origins
+        return {origin for origin in self.trace.journal.origins(obj) if origin not in outside}
+
+    def _by_serial(self, obj: object, form: Form, origins: set[Hashable]) -> Form:
+        serials = self.trace.serials
+        if not self._origins.isdisjoint(origins):
+            serials.need()
+        self._origins |= origins
+        if not serials.length:
+            return form
+        key = Once(Applied(conversions.serial_key, self.array(serials.of(obj))))
+        return Applied(dict.setdefault, self._by_key, key, form)
 
     def _check_twins(self, obj: object) -> None:
         trace, twins = self.trace, self.trace.journal.twins(obj)

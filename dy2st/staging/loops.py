@@ -257,7 +257,7 @@ class Loop(abc.ABC):
 
         def run(position: Any, going: Any, first_run: Any, *carry: Any) -> Jump | None:
             trace.region.entered = lambda: going
-            trace.region.first_run = first_run
+            trace.region.first_run, trace.region.position = first_run, position
             self.move_to(position)
             head.install(trace, dict(zip(head.slots, carry, strict=True)))
             self.begin_trip()

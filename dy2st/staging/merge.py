@@ -28,6 +28,7 @@ from dy2st.staging.key_orders import descending
 from dy2st.staging.plans import Computed, Copy, Forced, Keep, Merged, OneOf, Plan, Slot, Take
 from dy2st.staging.records import FIRST_CAPACITY
 from dy2st.staging.reshaping import Shapes
+from dy2st.staging.serials import Serials
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute, are_exact, same_keys
@@ -128,6 +129,7 @@ class Merge:
 
     def _plan(self, group: list[Exit], dead: Collection[int]) -> Plan:
         plan = self._current = Plan()
+        self._group = group
         self._memo: dict[Hashable, Merged] = {}
         self._order_slots: dict[Hashable, Hashable] = {}
         if isinstance(group[0].value, Redo):  # Nothing that it did is kept.
@@ -342,7 +344,7 @@ class Merge:
         copy = Copy(kind[1], kind[2], outer, inner, values, path)
         if kind[0] == "object":
             self._memo[identity] = copy
-            copy.identity = self._identity(values, path)
+            copy.identity, copy.serial = self._identity(values, path), self._serial(values, path)
         versions = {exit: self.journal.read(value, exit.state) for exit, value in values.items()}
         if isinstance(first, dict):
             copy.order = self._order(values, versions, path)
@@ -375,6 +377,15 @@ class Merge:
                 tags[exit] = force(trace.merges.identities.get(id(value), 0))
         is_needed = any(isinstance(tag, Tracer) or tag for tag in tags.values())
         return self._tag_slot((*path, Copy), tags) if is_needed else None
+
+    def _serial(self, values: Values, path: tuple[Any, ...]) -> Hashable:
+        """The host builds an option that is not chosen too, and must not take it for another."""
+        if not (serials := self.trace.serials).length:
+            return None
+        tags = {
+            e: serials.of(values[e]) if e in values else serials.of_nothing for e in self._group
+        }
+        return self._fill_slot((*path, Serials), serials.type, tags)
 
     def _tag_slot(self, path: tuple[Any, ...], tags: Values) -> Hashable:
         return self._fill_slot(path, spec((), np.int32), tags)

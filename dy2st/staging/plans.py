@@ -117,6 +117,8 @@ class Copy:
     parts: dict[Any, "Merged"] = field(default_factory=dict)
     identity: Hashable = None
     """The slot that says which outside object it is, if it may be one."""
+    serial: Hashable = None
+    """The slot that says which object it is, in a trace that keeps serials."""
     order: Hashable = None
     """The slot that says in which order a dict's keys are, if the paths differ in that."""
 
@@ -189,6 +191,8 @@ class Plan:
                 journal.link(obj, merged.kept, merged.replaced, self)
                 if merged.identity:
                     trace.merges.identities[id(obj)] = outputs[merged.identity]
+                if merged.serial:
+                    trace.serials.given[id(obj)] = outputs[merged.serial]
                 if merged.order:
                     trace.key_orders.give_tag(obj, outputs[merged.order])
             return made[merged]

@@ -44,6 +44,8 @@ class TraceOptions:
     """Whether loops may merge objects into copies, which fails if one is then written to."""
     ordered_keys: set[frozenset[Hashable]] | None = field(default_factory=set)
     """The keys of the dicts whose order has been found to matter. None stands for all."""
+    serial_length: int = 0
+    """How many numbers make an object's serial. 0 until it is found to need one."""
 
     @property
     def is_for_saving(self) -> bool:

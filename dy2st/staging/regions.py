@@ -132,8 +132,9 @@ def _leaving(trace: Trace, region: Region, exits: list[Exit], dead: Collection[i
         is_dated = adapter and (adapter.mutable or journal.behind(value))
         if not adapter or (is_dated and journal.birth(value) <= region.start.time):
             return None
-        tags = trace.merges.identities, trace.key_orders.tags
-        return parts(state, value) | {(region, n): of.get(id(value)) for n, of in enumerate(tags)}
+        tags = [table.get(id(value)) for table in (trace.merges.identities, trace.key_orders.tags)]
+        tags.append(trace.serials.fix(value) if adapter.mutable else None)
+        return parts(state, value) | {(region, n): tag for n, tag in enumerate(tags)}
 
     for exit in exits:
         roots = [exit.taken, exit.value]

@@ -198,11 +198,15 @@ class Appends:
         self._identities = {
             key: force(identities[key]) for key in self._uncertain.keys() & identities
         }
+        self._serials = {
+            key: trace.serials.of(obj)
+            for key, obj in self._uncertain.items()
+            if trace.serials.length
+        }
         orders = {id(obj): trace.key_orders.tag_of_result(obj) for obj in inner}
         self._orders = {key: tag for key, tag in orders.items() if tag is not None}
-        self.tracers |= {
-            id(tag): tag for tag in (*self._identities.values(), *self._orders.values())
-        }
+        tables = self._identities, self._serials, self._orders
+        self.tracers |= {id(tag): tag for table in tables for tag in table.values()}
 
     def extend(self, stacked: Mapping[int, Any]) -> Objects:
         """Fill the lists, given the `scan`'s output for each of `tracers`.
@@ -265,6 +269,8 @@ class Appends:
                 trace.journal.link(objects[key], (), [self._uncertain[key]], self)
             if (tag := self._identities.get(key)) is not None:
                 trace.merges.identities[id(objects[key])] = ScanRow(stacked[id(tag)], trip, None)
+            if (tag := self._serials.get(key)) is not None:
+                trace.serials.given[id(objects[key])] = ScanRow(stacked[id(tag)], trip, None)
             if (tag := self._orders.get(key)) is not None:
                 trace.key_orders.give_tag(objects[key], ScanRow(stacked[id(tag)], trip, None))
         return copies

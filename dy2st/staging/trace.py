@@ -19,6 +19,7 @@ from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.staging.key_orders import KeyOrders
 from dy2st.staging.raised import Errors
 from dy2st.staging.records import Budget, Calls, Hints, Merges, Notes, TraceOptions
+from dy2st.staging.serials import Serials
 from dy2st.state.journal import Journal, Snapshot
 from dy2st.state.lengths import HostSizes
 from dy2st.state.shadows import ShadowFunction, Shadows
@@ -38,6 +39,8 @@ class Region:
     """Gives the condition on which it runs. Under `vmap` it also runs when that is false."""
     first_run: Any = None
     """In a loop body, false while a derivative replays the loop."""
+    position: Any = None
+    """In a loop body, the number of the trip."""
     exits: list[Exit] = field(default_factory=list)
     alive: Any = None
     """True unless a pending exit is taken. None when there is none."""
@@ -65,12 +68,18 @@ class Trace:
         self.budget, self.notes, self.merges, self.hints = Budget(), Notes(), Merges(), Hints()
         self.calls, self.errors = Calls(), Errors(self.journal)
         self.key_orders = KeyOrders(self.shadows, options.ordered_keys)
+        self.serials = Serials(self.journal, options.serial_length, self._trips_at)
         self.generator_cells: list[CellType] = []
         self.active_cells: list[Iterable[CellType]] = [self.generator_cells]
         """The variables that running code may assign without telling the journal."""
 
     def _new_input(self, array_type: Any, index: int) -> Any:
         return new_input(self.root.jax_trace, array_type, index)
+
+    def _trips_at(self, time: int) -> list[Any]:
+        return [
+            r.position for r in self.regions() if r.position is not None and r.start.time < time
+        ]
 
     def note(self, text: str) -> None:
         """Record, for `explain`, what became of the user's current line."""

@@ -240,8 +240,11 @@ class Journal:
         self._twins[mark] = {id(copy): copy}
 
     def may_be_part(self, obj: object) -> bool:
-        origins = self._origins.get(id(obj), ())
-        return any(type(origin) is tuple and origin[0] is _PART for origin in origins)
+        return any(type(origin) is tuple and origin[0] is _PART for origin in self.origins(obj))
+
+    def origins(self, obj: object) -> set[Hashable]:
+        """Twins have one of these in common. That of an object which lives on is its id."""
+        return self._origins.get(id(obj), set())
 
     def twins(self, obj: Any) -> set[int]:
         """The ids of the other objects that `obj` may be."""
@@ -251,4 +254,4 @@ class Journal:
     def may_alias(self, a: Any, b: Any) -> bool:
         if id(a) in self._frozen and id(b) in self._frozen and type(a) is type(b):
             return True
-        return bool(self._origins.get(id(a), set()) & self._origins.get(id(b), set()))
+        return not self.origins(a).isdisjoint(self.origins(b))
