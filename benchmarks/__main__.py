@@ -16,6 +16,7 @@ from benchmarks import peers, programs
 
 DEFAULT_PARTS = [
     "programs",
+    "published",
     "calls",
     "scaling",
     "partial_graphs",
@@ -29,16 +30,24 @@ DEFAULT_PARTS = [
     "interrupts",
     "unnoticed",
 ]
-PARTS = [*DEFAULT_PARTS, "generation"]  # The last downloads distilgpt2.
+PARTS = [*DEFAULT_PARTS, "npbench", "generation"]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, help="by default, all but the last")
+    parts = "by default, all but generation, which downloads distilgpt2"
+    parser.add_argument("--parts", nargs="+", choices=PARTS, help=parts)
+    checkout = "a checkout of spcl/npbench, which that part needs"
+    parser.add_argument("--npbench", type=Path, metavar="FOLDER", help=checkout)
     parser.add_argument("--json", type=Path, default=Path("build/benchmarks.json"))
     for peer in peers.PEERS:
         parser.add_argument(f"--{peer}", metavar="PYTHON", help=f"an interpreter that has {peer}")
-    return parser.parse_args()
+    options = parser.parse_args()
+    options.parts = options.parts or DEFAULT_PARTS + ["npbench"] * bool(options.npbench)
+    has_kernels = options.npbench and (options.npbench / "bench_info").is_dir()
+    if "npbench" in options.parts and not has_kernels:
+        parser.error("--npbench must name a checkout of spcl/npbench")
+    return options
 
 
 def measure_programs() -> dict[str, dict[str, float]]:
@@ -61,12 +70,13 @@ def main() -> int:
         f"Python {platform.python_version()}, JAX {jax.__version__}"
     )
     print(machine, "\n")
-    parts, rows = options.parts or DEFAULT_PARTS, []
+    parts, rows = options.parts, []
     results = measure_programs() if "programs" in parts else {}
     print("| Measure | Baseline | Measured | Target | Detail |\n|---|---|--:|--:|---|")
     for part in parts:
         module = importlib.import_module(f"benchmarks.{part}")
-        for row in programs.summarize(results) if part == "programs" else module.rows():
+        given = {"programs": [results], "npbench": [options.npbench]}.get(part, [])
+        for row in module.rows(*given):
             rows.append(row)
             value = f"{row.value:.3g}" if row.holds else f"**{row.value:.3g}**"
             cells = row.measure, row.baseline, value, f"{row.limit:.3g}" if row.limit else ""

@@ -42,7 +42,7 @@ def measure(name: str) -> dict[str, float]:
     return times
 
 
-def summarize(results: dict[str, dict[str, float]]) -> list[Row]:
+def rows(results: dict[str, dict[str, float]]) -> list[Row]:
     warm = {name: t["dy2st"] / t["by_hand"] for name, t in results.items()}
     first = {name: t["dy2st_first"] / t["by_hand_first"] for name, t in results.items()}
     baseline, slowest = "hand-written lax", functools.partial(max, results)

@@ -24,8 +24,6 @@ class NotRewritable(Exception):
 
 @dataclass(frozen=True)
 class Definition:
-    """Where in its file's tree a function is defined."""
-
     """A function's node in its parsed file."""
 
     node: FunctionNode
