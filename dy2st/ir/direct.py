@@ -23,7 +23,7 @@ from dy2st.ir.passes.kernels import LOOPS, has_a_long_run
 from dy2st.ir.passes.lent_inputs import Lent, with_loans
 from dy2st.ir.passes.optimistic import gains_from_optimism, optimistic
 from dy2st.ir.passes.rerolling import reroll
-from dy2st.ir.passes.stoppable import may_never_end, stoppable
+from dy2st.ir.passes.stoppable import may_never_end
 from dy2st.ir.placement import work_of
 from dy2st.ir.primitives import awaited, same_thread
 from dy2st.ir.primitives.host_call import keeps_order_on_one_device
@@ -161,6 +161,5 @@ def _replay(graph: Graph, has_kernels: bool, *inputs: Any) -> list[Any]:
     count = len(graph.jaxpr.invars) - len(graph.constants)
     if any(mesh.size > 1 for mesh in meshes):  # Each device would have a page of its own.
         return graph(*inputs[:count], use=Use.RUN)
-    if len(inputs) > count:
-        graph = Graph(stoppable(graph.jaxpr), graph.constants)
-    return graph(*inputs, use=Use.RUN_ON_CPU if has_kernels else Use.RUN)
+    use = Use.RUN_ON_CPU if has_kernels else Use.RUN
+    return graph(*inputs, use=use | Use.STOPPABLE if len(inputs) > count else use)

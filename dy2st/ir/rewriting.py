@@ -130,6 +130,25 @@ def everywhere(rule: Rule) -> Pass:
     return apply
 
 
+def called_body(equation: Equation) -> Jaxpr | None:
+    """The body of a call, if that can stand in its place in a graph that is only run."""
+    name, params = equation.primitive.name, equation.params
+    if name == "custom_jvp_call":
+        return params["call_jaxpr"]
+    if equation.primitive is core.primitives.remat_p and not params["prevent_cse"]:
+        return core.ClosedJaxpr(params["jaxpr"], [])
+    return params["jaxpr"] if name == "jit" and jaxprs.is_plain_call(equation) else None
+
+
+def _inline_call(builder: Builder, equation: Equation) -> list[Atom] | None:
+    if (called := called_body(equation)) is None:
+        return None
+    return builder.inline(called.jaxpr, [*constants_of(called), *equation.invars])
+
+
+without_calls = everywhere(_inline_call)
+
+
 def renamed(atoms: Sequence[Atom], names: dict[Atom, Atom]) -> list[Atom]:
     return [names.get(atom, atom) if isinstance(atom, core.Var) else atom for atom in atoms]
 

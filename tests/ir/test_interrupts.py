@@ -24,6 +24,12 @@ def collatz(state, starts):
             n = n // 2 if n % 2 == 0 else 3 * n + 1
         state.last = n
 
+def in_lanes(state, starts):
+    for n in jnp.tile(starts[-2:], 40):
+        while n != 1:
+            n = n // 2 if n % 2 == 0 else 3 * n + 1
+        state.last = n
+
 def heavy(state, starts):
     x = jnp.eye(200)
     while starts[-1] != 1:
@@ -56,7 +62,7 @@ def interrupt_soon():
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 ending, endless = jnp.ones(20, int), jnp.ones(20, int).at[-1].set(0)
-functions = collatz, heavy, differentiated, with_a_bar, with_host_calls
+functions = collatz, in_lanes, heavy, differentiated, with_a_bar, with_host_calls
 for function in map(dy2st.to_static(full_graph=True), functions):
     state = types.SimpleNamespace(last=None)
     function(state, ending)
@@ -96,7 +102,7 @@ def test_ctrl_c_stops_a_loop_and_changes_nothing(tmp_path):
     assert done.returncode == 0, done.stderr
     stopped = "stopped None"
     assert done.stdout.splitlines() == [
-        stopped, "after 1.0", stopped, "after 1.0", *[stopped] * 3, "handled 2"
+        stopped, stopped, "after 1.0", stopped, "after 1.0", *[stopped] * 3, "handled 2"
     ]  # fmt: skip
 
 

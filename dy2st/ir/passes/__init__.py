@@ -11,6 +11,7 @@ from dy2st.ir.jax_compat import usual_promotion
 from dy2st.ir.jaxprs import Jaxpr
 from dy2st.ir.passes.bit_operations import use_bit_operations
 from dy2st.ir.passes.extremes import as_extreme_in_lanes
+from dy2st.ir.passes.head_start import give_head_starts
 from dy2st.ir.passes.hot_spots import in_hot_spots
 from dy2st.ir.passes.in_place import read_before_writing
 from dy2st.ir.passes.kernels import fuse_small_operations
@@ -30,6 +31,7 @@ from dy2st.ir.passes.short_reductions import unroll_short_reductions
 from dy2st.ir.passes.signed_zeros import keep_added_zeros
 from dy2st.ir.passes.sines import as_stored_sine
 from dy2st.ir.passes.small_algebra import expand_small_algebra
+from dy2st.ir.passes.stoppable import stoppable
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
 from dy2st.ir.passes.vectorizing import vectorize_for_gradients, vectorize_trips
 from dy2st.ir.passes.window_products import as_part_of_a_product
@@ -49,6 +51,8 @@ class Use(enum.Flag):
     """It is compiled as it is, and is not differentiated."""
     RUN_ON_CPU = enum.auto()
     """The same, for one CPU device."""
+    STOPPABLE = enum.auto()
+    """Beside one of the last two: the graph gets a last input, through which Ctrl-C stops it."""
 
 
 _ALWAYS = Use.TRANSFORMED | Use.REPEATED | Use.RUN | Use.RUN_ON_CPU
@@ -71,6 +75,8 @@ PASSES: list[tuple[Pass, Use]] = [
     (jaxprs.without_dead_code, _ALWAYS),
     (vectorize_trips, Use.RUN | Use.RUN_ON_CPU),
     (read_loans_in_place, Use.RUN | Use.RUN_ON_CPU),
+    (give_head_starts, Use.RUN_ON_CPU),
+    (stoppable, Use.STOPPABLE),
     (unroll_short_reductions, Use.RUN_ON_CPU),
     (in_hot_spots(as_packed_sort), Use.RUN_ON_CPU),
     (in_hot_spots(as_extreme_in_lanes), Use.RUN_ON_CPU),
@@ -90,14 +96,16 @@ PASSES: list[tuple[Pass, Use]] = [
 
 
 def finished(jaxpr: Jaxpr, use: Use = Use.TRANSFORMED) -> Jaxpr:
-    return _FINISHERS[use](jaxpr)
+    return _finisher(use)(jaxpr)
 
 
 def _apply_all(use: Use, jaxpr: Jaxpr) -> Jaxpr:
     with widths.as_user(), usual_promotion():
         for apply, uses in PASSES:
-            jaxpr = apply(jaxpr) if use in uses else jaxpr
+            jaxpr = apply(jaxpr) if use & uses else jaxpr
     return jaxpr
 
 
-_FINISHERS = {use: jaxprs.once_per_jaxpr(functools.partial(_apply_all, use)) for use in Use}
+@functools.cache
+def _finisher(use: Use) -> Pass:
+    return jaxprs.once_per_jaxpr(functools.partial(_apply_all, use))

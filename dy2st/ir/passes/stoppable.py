@@ -1,6 +1,6 @@
 """Making each loop that may never end look at a page of memory, and stop when it shows Ctrl-C.
 
-`ir/interrupts.py` has the other half. Unlike the passes, this gives the graph one more input.
+`ir/interrupts.py` has the other half. Unlike the other passes, this gives the graph one more input.
 """
 
 import functools
@@ -19,21 +19,11 @@ from dy2st.ir.interrupts import PAGE_SIZE
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
 from dy2st.ir.passes.kernels import is_plain_arithmetic
 from dy2st.ir.primitives.loop import Loop, loop_p
-from dy2st.ir.rewriting import Builder, constants_of, rewrite
+from dy2st.ir.rewriting import Builder, called_body, constants_of, rewrite
 
 PAGE = spec((PAGE_SIZE,), np.uint8)
 _TINY, _BURST = 64, 4096
 """A loop of so few operations on scalars looks at the page only once in so many trips."""
-
-
-def _called(equation: Equation) -> Jaxpr | None:
-    """The body of a call, if that can stand in its place in a graph that is only run."""
-    name, params = equation.primitive.name, equation.params
-    if name == "custom_jvp_call":
-        return params["call_jaxpr"]
-    if equation.primitive is core.primitives.remat_p and not params["prevent_cse"]:
-        return core.ClosedJaxpr(params["jaxpr"], [])
-    return params["jaxpr"] if name == "jit" and jaxprs.is_plain_call(equation) else None
 
 
 def _is_unbounded(equation: Equation) -> bool:
@@ -64,7 +54,7 @@ def may_never_end(jaxpr: Jaxpr) -> bool:
 
 
 def _holds_unbounded(equation: Equation) -> bool:
-    is_open = equation.primitive.name in (loop_p.name, "cond") or _called(equation)
+    is_open = equation.primitive.name in (loop_p.name, "cond") or called_body(equation)
     if any(map(jaxprs.is_ref, equation.invars)):
         return False
     inner = jaxprs.inner_jaxprs(equation) if is_open else ()
@@ -95,7 +85,7 @@ def _stop(page: Atom, builder: Builder, equation: Equation) -> list[Atom] | None
     name = equation.primitive.name
     if not _holds_unbounded(equation):
         return None
-    if called := _called(equation):
+    if called := called_body(equation):
         inputs = [*constants_of(called), *equation.invars, page]
         return builder.inline(stoppable(called.jaxpr), inputs)
     if name == "while":
@@ -123,7 +113,7 @@ def _is_tiny(body: Jaxpr) -> bool:
     """Whether a look at the page would be a good part of a trip."""
     equations = list(jaxprs.equations(body))
     return len(equations) <= _TINY and all(
-        (is_plain_arithmetic(e) or e.primitive.name == "cond" or _called(e) or paths.is_mark(e))
+        (is_plain_arithmetic(e) or e.primitive.name == "cond" or called_body(e) or paths.is_mark(e))
         and all(size_of(atom) <= 1 for atom in e.outvars)
         for e in equations
     )

@@ -14,7 +14,6 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 from jax.extend import core
 
 from dy2st.ir import jaxprs
@@ -30,7 +29,7 @@ from dy2st.ir.passes.vectorizing.gradients import (
 )
 from dy2st.ir.passes.vectorizing.lockstep import in_lockstep
 from dy2st.ir.passes.vectorizing.strips import in_strips
-from dy2st.ir.passes.vectorizing.survey import survey_of
+from dy2st.ir.passes.vectorizing.survey import has_plain_types, survey_of
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite, value_of
 
@@ -73,14 +72,9 @@ def _plan_to_transform(loop: Loop, integers: Integers) -> tuple[Loop, Plan] | No
 
 def _is_regular(equation: Equation) -> bool:
     """It has fixed shapes on no mesh, and ends in a known time even on a path not taken."""
-    types = jaxprs.types_of([*equation.invars, *equation.outvars])
-    is_fixed = all(type(n) is int for t in types for n in t.shape)
-    is_fixed &= all(t.sharding.mesh.empty for t in types)
-    # Under `vmap`, other kinds of key draw other numbers.
-    is_fixed &= all(isinstance(t.dtype, np.dtype) or str(t.dtype) == "key<fry>" for t in types)
     length = equation.params["length"] if equation.primitive is loop_p else 0
     is_bounded = type(length) is int and equation.primitive.name != "while"
-    return bool(equation.outvars) and is_fixed and is_bounded
+    return bool(equation.outvars) and has_plain_types(equation) and is_bounded
 
 
 def _is_candidate(loop: Loop) -> bool:

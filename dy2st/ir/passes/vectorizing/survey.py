@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from jax import lax
 
 from dy2st.ir import jaxprs
@@ -64,6 +65,16 @@ class Survey:
             self.multiplies |= equation.primitive is lax.dot_general_p
             self.has_slopes |= name in _CURVED and equation.outvars[0].aval.dtype.kind == "f"
             self.gains |= _gains_from_batching(equation, are_varying)
+
+
+def has_plain_types(equation: Equation) -> bool:
+    """Fixed shapes, on no mesh. Under `vmap`, keys but the default kind draw other numbers."""
+    types = jaxprs.types_of([*equation.invars, *equation.outvars])
+    is_fixed = all(type(n) is int for t in types for n in t.shape)
+    is_fixed &= all(t.sharding.mesh.empty for t in types)
+    return is_fixed and all(
+        isinstance(t.dtype, np.dtype) or str(t.dtype) == "key<fry>" for t in types
+    )
 
 
 def _gains_from_batching(equation: Equation, are_varying: Sequence[bool]) -> bool:
