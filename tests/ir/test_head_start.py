@@ -22,6 +22,7 @@ def plans(monkeypatch):
         return add(builder, equation, plan)
 
     monkeypatch.setattr(head_start, "_with_head_start", watched)
+    monkeypatch.setattr(head_start, "_FEWEST_TRIPS", SIZE)
     return plans
 
 
@@ -194,6 +195,11 @@ def test_a_lane_that_rounds_otherwise_is_not_used(plans, monkeypatch):
     monkeypatch.setattr(lanes, "_begin", disturbed)
     check(halvings, numbers(0) / 1.0)
     assert plans
+
+
+def test_few_trips_are_not_worth_the_compilation(plans):
+    check(collatz, numbers(0)[:-1])
+    assert not plans
 
 
 def dividing(ns):

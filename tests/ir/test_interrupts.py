@@ -25,7 +25,7 @@ def collatz(state, starts):
         state.last = n
 
 def in_lanes(state, starts):
-    for n in jnp.tile(starts[-2:], 40):
+    for n in jnp.tile(starts[-2:], 200):
         while n != 1:
             n = n // 2 if n % 2 == 0 else 3 * n + 1
         state.last = n

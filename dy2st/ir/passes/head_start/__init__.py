@@ -21,9 +21,14 @@ from dy2st.ir import jaxprs, widths
 from dy2st.ir.arrays import zeros
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.head_start import lanes
+from dy2st.ir.passes.head_start.costs import LANES
 from dy2st.ir.passes.head_start.planning import Path, Plan, plan_of
+from dy2st.ir.passes.kernels import LOOPS
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, constants_of, everywhere, rewrite
+
+_FEWEST_TRIPS = 8 * LANES
+"""Of a loop that runs once. Fewer save microseconds, and the lanes take some 50 ms to compile."""
 
 
 def _resumed(plan: Plan, jaxpr: Jaxpr, path: Path, lane: Sequence[Atom]) -> Jaxpr:
@@ -70,11 +75,26 @@ def _with_head_start(builder: Builder, equation: Equation, plan: Plan) -> list[A
     return list(equation.outvars)
 
 
-def _rule(builder: Builder, equation: Equation) -> list[Atom] | None:
+def _rule(fewest_trips: int, builder: Builder, equation: Equation) -> list[Atom] | None:
     if equation.primitive is not loop_p:
         return None
-    plan = plan_of(Loop.of(equation.invars, equation.params))
+    outer = Loop.of(equation.invars, equation.params)
+    is_short = type(outer.length) is int and outer.length < fewest_trips
+    plan = None if is_short else plan_of(outer)
     return _with_head_start(builder, equation, plan) if plan else None
 
 
-give_head_starts = everywhere(_rule)
+_within_loops = everywhere(functools.partial(_rule, LANES))
+
+
+@jaxprs.once_per_jaxpr
+def give_head_starts(jaxpr: Jaxpr) -> Jaxpr:
+    def rule(builder: Builder, old: Equation) -> list[Atom] | None:
+        is_loop = old.primitive.name in LOOPS
+        new = jaxprs.with_inner(old, _within_loops if is_loop else give_head_starts)
+        if (results := _rule(_FEWEST_TRIPS, builder, new)) or new is old:
+            return results
+        builder.add(new)
+        return list(new.outvars)
+
+    return rewrite(jaxpr, rule)

@@ -11,7 +11,7 @@ from jax.extend import core
 from dy2st.ir import jaxprs
 from dy2st.ir.arrays import has_kind
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
-from dy2st.ir.passes.head_start.costs import LANES, fits_lanes, gains_from_lanes, reached_from
+from dy2st.ir.passes.head_start.costs import fits_lanes, gains_from_lanes, reached_from
 from dy2st.ir.passes.selects import select_all_arms
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, constants_of, literal, without_calls
@@ -41,8 +41,7 @@ class Plan:
 
 
 def plan_of(outer: Loop) -> Plan | None:
-    is_short = type(outer.length) is int and outer.length < LANES
-    if outer.count is None or is_short or any(map(jaxprs.is_ref, outer.operands)):
+    if outer.count is None or any(map(jaxprs.is_ref, outer.operands)):
         return None
     paths = itertools.islice(_paths(outer.body), _MOST_TRIED)
     return next(filter(None, (_plan(outer, path) for path in paths)), None)
