@@ -129,6 +129,18 @@ def test_a_loop_in_an_arm_that_no_trip_takes_is_not_run(names_left):
     assert "cond" in names_left(function, (16,))
 
 
+@on_the_cpu
+@pytest.mark.parametrize(("width", "shape"), [(4, (100, 4)), (512, (512,))])
+def test_a_costly_arm_is_computed_only_on_the_trips_that_take_it(programs, width, shape):
+    def some_rows(rows):
+        return [jnp.stack([jnp.tanh(row) if row[0] > 2 else row for row in rows])]
+
+    rows = jnp.float32(RANDOM.normal(size=(100, width)))
+    np.testing.assert_allclose(dy2st.to_static(some_rows)(rows), some_rows(rows), rtol=1e-5)
+    [tanh] = (e for e in jaxprs.equations(programs[-1]) if e.primitive.name == "tanh")
+    assert tanh.outvars[0].aval.shape == shape
+
+
 def distances(points, is_wanted):
     table = np.zeros((len(points), len(points)))
     for i in range(len(points)):

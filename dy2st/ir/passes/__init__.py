@@ -33,7 +33,11 @@ from dy2st.ir.passes.sines import as_stored_sine
 from dy2st.ir.passes.small_algebra import expand_small_algebra
 from dy2st.ir.passes.stoppable import stoppable
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
-from dy2st.ir.passes.vectorizing import vectorize_for_gradients, vectorize_trips
+from dy2st.ir.passes.vectorizing import (
+    vectorize_for_gradients,
+    vectorize_for_the_cpu,
+    vectorize_trips,
+)
 from dy2st.ir.passes.window_products import as_part_of_a_product
 from dy2st.ir.passes.window_starts import keep_windows_inside
 from dy2st.ir.passes.xla_faults import avoid_faults
@@ -73,7 +77,8 @@ PASSES: list[tuple[Pass, Use]] = [
     (select_masked_arms, Use.TRANSFORMED),
     (select_arms, Use.RUN | Use.RUN_ON_CPU),
     (jaxprs.without_dead_code, _ALWAYS),
-    (vectorize_trips, Use.RUN | Use.RUN_ON_CPU),
+    (vectorize_trips, Use.RUN),
+    (vectorize_for_the_cpu, Use.RUN_ON_CPU),
     (read_loans_in_place, Use.RUN | Use.RUN_ON_CPU),
     (give_head_starts, Use.RUN_ON_CPU),
     (stoppable, Use.STOPPABLE),

@@ -29,14 +29,14 @@ from dy2st.ir.passes.vectorizing.gradients import (
 )
 from dy2st.ir.passes.vectorizing.lockstep import in_lockstep
 from dy2st.ir.passes.vectorizing.strips import in_strips
-from dy2st.ir.passes.vectorizing.survey import has_plain_types, survey_of
+from dy2st.ir.passes.vectorizing.survey import has_a_costly_arm, has_plain_types, survey_of
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite, value_of
 
 _FEWEST_TRIPS = 4
 _NARROW = 8
 """A trip on more items than this fills the vector registers as it is, and loses in a strip."""
-_Choose = Callable[[Loop, Integers], tuple[Loop, Plan] | None]
+_Choose = Callable[..., tuple[Loop, Plan] | None]
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,11 @@ class _Policy:
 
 
 def _plan_to_run(
-    loop: Loop, integers: Integers, widest: float = math.inf
+    is_on_cpu: bool, loop: Loop, integers: Integers, widest: float = math.inf
 ) -> tuple[Loop, Plan] | None:
     """One kernel is as fast for plain arithmetic, if that gathers or is partly serial."""
-    flat = replace(loop, body=select_all_arms(loop.body))
+    keeps_arms = is_on_cpu and has_a_costly_arm(loop.body)
+    flat = loop if keeps_arms else replace(loop, body=select_all_arms(loop.body))
     if not (plan := plan_of(flat, integers)) or not (survey := survey_of(flat, plan)):
         return None
     is_plain = not survey.gathers and not (plan.serial and kernels.fits_a_kernel(loop.body))
@@ -98,7 +99,7 @@ def _in_any_form(
     if is_long and value_of(loop.enters) is True and _is_candidate(loop):
         return _at_once(policy.choose, builder, equation, integers)
     if policy.only_runs and loop.count is not None and not loop.rows and _is_candidate(loop):
-        strip = functools.partial(_at_once, functools.partial(_plan_to_run, widest=_NARROW))
+        strip = functools.partial(_at_once, functools.partial(policy.choose, widest=_NARROW))
         return in_strips(builder, equation, integers, strip)
     return None
 
@@ -147,8 +148,13 @@ def _vectorized(policy: _Policy, integers: Integers, jaxpr: Jaxpr) -> Jaxpr:
     return jaxpr if changed is jaxpr else jaxprs.without_dead_code(changed)
 
 
-def vectorize_trips(jaxpr: Jaxpr) -> Jaxpr:
-    return _vectorized(_Policy(_plan_to_run, only_runs=True), Integers(), jaxpr)
+def _vectorize_to_run(is_on_cpu: bool, jaxpr: Jaxpr) -> Jaxpr:
+    policy = _Policy(functools.partial(_plan_to_run, is_on_cpu), only_runs=True)
+    return _vectorized(policy, Integers(), jaxpr)
+
+
+vectorize_trips = functools.partial(_vectorize_to_run, False)
+vectorize_for_the_cpu = functools.partial(_vectorize_to_run, True)
 
 
 def vectorize_for_gradients(jaxpr: Jaxpr) -> Jaxpr:

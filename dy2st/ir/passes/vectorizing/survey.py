@@ -10,9 +10,10 @@ from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Equation, Jaxpr, product_sizes, size_of
 from dy2st.ir.passes import kernels
 from dy2st.ir.passes.vectorizing.dependence import Plan
+from dy2st.ir.placement import work_of
 from dy2st.ir.primitives.loop import Loop, loop_p
 
-_MAX_ELEMENTS = 2**20
+_MAX_ELEMENTS, _MOST_IN_AN_ARM = 2**20, 256
 _LARGE_MATRIX, _TINY_SIDE = 2**14, 8
 _FUNCTIONS = frozenset("cos erf exp expm1 log log1p logistic pow sin tanh".split())
 """XLA computes several of these at once, but only along an array."""
@@ -84,6 +85,18 @@ def _gains_from_batching(equation: Equation, are_varying: Sequence[bool]) -> boo
     pairs = zip(equation.invars, are_varying, strict=True)
     is_reread = any(size_of(atom) >= _LARGE_MATRIX for atom, varies in pairs if not varies)
     return is_reread or min(product_sizes(equation)[1:3]) > _TINY_SIDE
+
+
+def has_a_costly_arm(body: Jaxpr) -> bool:
+    """One that gains little from being computed for all trips, and loses much if few take it."""
+    branches = (e for e in jaxprs.equations(body) if e.primitive is lax.cond_p)
+    arms = (arm for branch in branches for arm in jaxprs.inner_jaxprs(branch))
+    return any(work_of(arm)[1] > _MOST_IN_AN_ARM and not _reads_a_matrix(arm) for arm in arms)
+
+
+def _reads_a_matrix(arm: Jaxpr) -> bool:
+    products = (e for e in jaxprs.equations(arm) if e.primitive is lax.dot_general_p)
+    return any(size_of(atom) >= _LARGE_MATRIX for e in products for atom in e.invars)
 
 
 def _with_inner(equation: Equation) -> Iterator[Equation]:
