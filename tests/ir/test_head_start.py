@@ -106,6 +106,27 @@ def with_a_flag(ns):
     return out
 
 
+def in_place(ns):
+    for i in range(len(ns)):
+        n = ns[i]
+        while n > 5:
+            n = n - 4
+        ns[i] = n
+    return ns
+
+
+def along_paths(ns):
+    shocks, ends = np.outer(ns, np.arange(20) % 3 - 0.75) / 100, np.zeros(len(ns))
+    for path in range(len(ns)):
+        price = 1.0
+        for t in range(20):
+            price = price * np.exp(shocks[path, t])
+            if price > 3:
+                break
+        ends[path] = price
+    return ends
+
+
 def some_rows(ns):
     out = np.zeros((3, len(ns)))
     for row in range(3):
@@ -138,6 +159,8 @@ def walking(ns):
         (searching, np.asarray),
         (raising_and_printing, np.asarray),
         (with_a_flag, np.asarray),
+        (in_place, np.asarray),
+        (along_paths, np.asarray),
         (some_rows, np.asarray),
         (walking, jnp.asarray),
     ],
@@ -222,6 +245,15 @@ def scanning(ns):
     return out
 
 
+def from_the_last(ns):
+    for i in range(1, len(ns)):
+        n = ns[i - 1] + 20
+        while n > 5:
+            n = n - 4
+        ns[i] = n
+    return ns
+
+
 def following_on(ns):
     x = 0
     for n in ns:
@@ -231,7 +263,7 @@ def following_on(ns):
     return x
 
 
-@pytest.mark.parametrize("function", [dividing, scanning, following_on])
+@pytest.mark.parametrize("function", [dividing, scanning, from_the_last, following_on])
 def test_loops_that_would_not_gain_or_need_the_trip_before_are_left(plans, function):
     check(function, numbers(0))
     assert not plans

@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Collection, Sequence
 
+import numpy as np
 from jax import lax
 from jax.extend import core
 
@@ -24,7 +25,9 @@ FEWEST_LANES = 4
 _WIDEST_LANE, _MOST_TERMS = 8, 32
 _LONGEST = 400
 """Operations. They are compiled a second time for the lanes."""
-_ONE_BY_ONE = frozenset("acos acosh asin asinh atan atan2 atanh cbrt cos pow sin tan".split())
+_ONE_BY_ONE = frozenset("acos acosh asin asinh atan atan2 atanh cbrt pow rem tan".split())
+_SLOW = frozenset("cos div erf exp expm1 log log1p logistic rsqrt sin sqrt tanh".split())
+"""One lane waits long for these, so that its reads hardly count."""
 _READS = (lax.dynamic_slice_p, lax.gather_p)
 
 
@@ -53,7 +56,7 @@ def _is_one_by_one(equation: Equation) -> bool:
     name, last = equation.primitive.name, equation.invars[-1]
     if name in ("div", "rem") and has_kind(last.aval, "iu"):
         return not isinstance(last, core.Literal)
-    return name == "rem" or name in _ONE_BY_ONE
+    return name in _ONE_BY_ONE or (name in ("cos", "sin") and last.aval.dtype != np.float32)
 
 
 def fits_lanes(jaxpr: Jaxpr, varying: Collection[Atom]) -> bool:
@@ -68,7 +71,8 @@ def gains_from_lanes(loop: Loop, constants_vary: Sequence[bool]) -> bool:
         return False
     body = _on_lanes(loop.body, varying)
     reads = [equation for equation in body if equation.primitive in _READS]
-    return not any(map(_is_one_by_one, body)) and (not reads or _chases(loop, reads))
+    slow = [e for e in body if e.primitive.name in _SLOW and has_kind(e.outvars[0].aval, "fc")]
+    return not any(map(_is_one_by_one, body)) and (len(reads) <= len(slow) or _chases(loop, reads))
 
 
 def _chases(loop: Loop, reads: list[Equation]) -> bool:

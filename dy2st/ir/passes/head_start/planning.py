@@ -10,9 +10,11 @@ from jax.extend import core
 
 from dy2st.ir import jaxprs
 from dy2st.ir.arrays import has_kind
+from dy2st.ir.integers import Integers
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.head_start.costs import fits_lanes, gains_from_lanes, reached_from
 from dy2st.ir.passes.selects import select_all_arms
+from dy2st.ir.passes.updates import updates_behind
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, constants_of, literal, without_calls
 
@@ -37,7 +39,7 @@ class Plan:
     """For each operand of `inner`, whether it differs between the lanes."""
     guessed: list[int]
     """The places of the loop's own operands that a trip may find to be other than its lane's. They
-    follow from a flag that the outer loop carries, or from floats, which may round otherwise."""
+    follow from what the outer loop carries, or from floats, which may round otherwise."""
 
 
 def plan_of(outer: Loop) -> Plan | None:
@@ -77,8 +79,8 @@ def _plan(outer: Loop, path: Path) -> Plan | None:
     outputs = [*inner.operands, *operands]
     body = _leading_to(outputs, builder.equations)
     read = set(jaxprs.variables([*(atom for e in body for atom in e.invars), *outputs]))
-    flags = [var for var in outer.carry_inputs if var in read]
-    if any(e.effects for e in body) or any(x.aval.shape or x.aval.dtype != bool for x in flags):
+    carried = [place for place, var in enumerate(outer.carry_inputs) if var in read]
+    if any(e.effects for e in body) or not all(_can_be_guessed(outer, i) for i in carried):
         return None
     start = _flat(jaxprs.build(outer.body.invars, outputs, body, outer.body))
     index, size = start.invars[split], len(inner.operands)
@@ -92,6 +94,25 @@ def _plan(outer: Loop, path: Path) -> Plan | None:
     start = jaxprs.build(start.invars, kept, start.eqns, start)
     is_gain = gains_from_lanes(inner, vary.constants)
     return Plan(outer, path, inner, start, vary, guessed) if is_gain else None
+
+
+def _can_be_guessed(outer: Loop, place: int) -> bool:
+    """A flag, such as "nothing has raised", or an array of which each trip has its own part."""
+    carry, body = outer.carry_inputs[place], outer.body
+    if not carry.aval.shape:
+        return bool(carry.aval.dtype == bool)
+    makers = {var: equation for equation in body.eqns for var in equation.outvars}
+    writes, base = updates_behind(outer.carry_outputs[place], makers)
+    reads = [e for e in body.eqns if carry in jaxprs.variables(e.invars) and e not in writes]
+    if base is not carry or any(e.primitive is not lax.dynamic_slice_p for e in reads):
+        return False
+    integers = Integers().in_body(outer)
+    for equation in body.eqns:
+        integers.learn(equation)
+    [index] = integers.of(outer.index).terms
+    corners = [[*map(integers.of, e.invars[1 + (e in writes) :])] for e in (*reads, *writes)]
+    is_moving = any(index in start.terms for start in corners[0])
+    return is_moving and all(corner == corners[0] for corner in corners)
 
 
 def _flat(jaxpr: Jaxpr) -> Jaxpr:
