@@ -7,7 +7,6 @@ changed, until it holds. Nested loops start from their last answer, so depth is 
 import abc
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from types import CellType
 from typing import Any
 
 import jax
@@ -28,6 +27,7 @@ from dy2st.staging.exits import BREAK, CONTINUE, NORMAL, Exit, Jump, Raised
 from dy2st.staging.inner_gradients import before_choosing
 from dy2st.staging.kept_objects import Assignments
 from dy2st.staging.lineage import Lineage
+from dy2st.staging.loop_variables import Temporaries, Variables
 from dy2st.staging.merge import Merge
 from dy2st.staging.plans import Forced, Plan, Take
 from dy2st.staging.regions import Traced, trace_region
@@ -47,20 +47,6 @@ _PASSES_FOR_FIXED_LISTS = 3  # After these, `items = items + [x]` is taken to gr
 AGAIN = Marker("AGAIN")
 """The kind of the exit by which a trip leads to the next."""
 _BOOL = np.dtype(bool)
-
-
-@dataclass
-class Variables:
-    """The cells that a loop's body assigns, sorted by the rewriter."""
-
-    cells: Mapping[str, CellType]
-    carried: tuple[str, ...]
-    scratch: set[int]
-    """Dead at the start of a trip."""
-    dead: set[int]
-    """Dead after the loop."""
-    sums: Mapping[str, int | None]
-    """Those that it only adds to, with the constant that every trip adds, if there is one."""
 
 
 @dataclass
@@ -155,11 +141,12 @@ class Loop(abc.ABC):
 
     def _settle(self, hints: dict[str, Forced]) -> tuple[Plan, Traced, Merge]:
         history = [self.entry[-1], self._seed(hints)]
-        head = self._merge(history).plans[AGAIN]
+        head, temporaries = self._merge(history).plans[AGAIN], Temporaries(self.body.variables)
         for passes in range(MAX_PASSES):
             self.lists_grow = passes >= _PASSES_FOR_FIXED_LISTS
             self.trace.hints.counts.clear()
             body = self._trace_trip(head)
+            self.variables = temporaries.as_scratch(self.trace, body.exits)
             if self._begins_to_join_objects(body) or not self.accepts(body):
                 continue
             history += self._sums.outgrown(body.exits, AGAIN, self.since)

@@ -76,6 +76,8 @@ class Notes:
     """Whether it calls one of which dy2st has no record."""
     raises_by_callback: bool = False
     may_be_redone: bool = False
+    read_unbound: set[int] = field(default_factory=set)
+    """The ids of the cells that were, or may have been, read while they had no value."""
     host_sources: dict[Source, None] = field(default_factory=dict)
     """The outside values that its effects use, such as a logger."""
 

@@ -68,6 +68,7 @@ def _run_unconverted(
             continue
     originals = cells_of(function)
     held = {n: cell_value(tracking.opened(trace, cell)) for n, cell in originals.items()}
+    trace.notes.read_unbound.update(id(originals[n]) for n in held if held[n] is UNBOUND)
     written = {step.argval for step in steps if step.opname in ("STORE_DEREF", "DELETE_DEREF")}
     cells = {
         name: cell

@@ -41,6 +41,8 @@ def _load(thunk: Any, kind: type[NameError], message: str) -> Any:
 
     def missing() -> Any:
         name = thunk.__code__.co_freevars[0]
+        if trace := current():
+            trace.notes.read_unbound.add(id(thunk.__closure__[0]))
         raise kind(message.format(name), name=name)
 
     return bound(current(), value, missing)

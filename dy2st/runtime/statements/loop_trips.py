@@ -16,7 +16,8 @@ from dy2st.staging import rolling
 from dy2st.staging.branches import land, run_steps, unless_exited
 from dy2st.staging.exits import CONTINUE, Block, Jump
 from dy2st.staging.loop_kinds import COSTLY, InnerLoop, Peel, RolledLoop
-from dy2st.staging.loops import Body, Variables
+from dy2st.staging.loop_variables import Variables
+from dy2st.staging.loops import Body
 from dy2st.staging.merge import A_NUMBER
 from dy2st.staging.trace import Trace
 from dy2st.staging.trial_trips import kernels_in

@@ -24,7 +24,8 @@ from dy2st.staging.array_types import type_of
 from dy2st.staging.branches import branch, land
 from dy2st.staging.exits import RETURN, Block, Jump
 from dy2st.staging.loop_kinds import EndlessLoop
-from dy2st.staging.loops import Body, Variables
+from dy2st.staging.loop_variables import Variables
+from dy2st.staging.loops import Body
 from dy2st.staging.merge import same_contents
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Trace, current
