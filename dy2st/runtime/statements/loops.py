@@ -25,6 +25,7 @@ from dy2st.staging.loop_kinds import (
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.regions import advance
 from dy2st.staging.trace import current
+from dy2st.staging.trial_trips import is_staged_from_the_start
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.adapters.callables import cell_value, set_cell
 from dy2st.state.provenance import describe
@@ -121,16 +122,20 @@ class _Statement(Trips):
             result = operations.truth(test())
             return _for_all_trips(result) if isinstance(result, ExactPerTrip) else result
 
+        is_first = True
         while (enters := holds()) is not False:
             may_have_left = bool(pending_jumps(trace, self.start))
-            if enters is not True or (may_have_left and not refusal):
+            is_early = is_first and enters is True and self._needs_no_first_trip(test)
+            is_first = False
+            if enters is not True or is_early or (may_have_left and not refusal):
                 loop = WhileLoop(self._body(lambda _: self.body()), holds, enters)
                 try:
                     jump = loop.stage()
                 except Refusal as error:
                     if enters is not True or error.reason in HOPELESS:
                         raise
-                    refusal = error  # Python's own condition may still end it, if unrolled.
+                    # Python's own condition may still end it, if unrolled.
+                    refusal = None if is_early else error
                 else:
                     trace.note("loop staged as while_loop: an array decides when it ends")
                     return jump
@@ -147,6 +152,17 @@ class _Statement(Trips):
                 return jump
         trace.note("loop unrolled: its condition is a Python value")
         return None
+
+    def _needs_no_first_trip(self, test: Callable[[], Any]) -> bool:
+        """As `while True` seldom does. That trip would be compiled by itself, before the loop."""
+        trace, unrolled = self.trace, rolling.choices().entered_by_python
+        if self.site in unrolled or not trace.options.may_guess:
+            return False
+        if not is_staged_from_the_start(trace, lambda: self._trip_and_test(test), self.variables):
+            unrolled.add(self.site)
+            return False
+        trace.merges.has_guessed = True  # Its objects from outside now meet those of its trips.
+        return True
 
     def _trip_and_test(self, test: Callable[[], Any]) -> Jump:
         return self._trip() or Jump(NORMAL, operations.truth(test()))

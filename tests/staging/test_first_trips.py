@@ -1,4 +1,4 @@
-"""Variables of a loop that a closure mentions: carried only if a trip needs the old value."""
+"""A loop's first trip stands before it only where it is unlike the others."""
 
 import jax
 import jax.numpy as jnp
@@ -125,3 +125,71 @@ def test_no_trip_stands_before_the_loop(function):
 )
 def test_an_old_value_that_is_needed_is_carried(function):
     check_agrees(on_each(function))
+
+
+def until_still(rows):
+    x, trips = {"row": rows[5]}, 0
+    while True:
+        new = jnp.tanh(x["row"]) / 2
+        trips += 1
+        if jnp.abs(new - x["row"]).max() < 1e-3:
+            return x, trips
+        x = {"row": new}
+
+
+def while_it_changes(rows):
+    x, change = rows[5], float("inf")
+    while change > 1e-3:
+        new = jnp.tanh(x) / 2
+        x, change = new, jnp.abs(new - x).max()
+    return x, change
+
+
+def up_to_a_limit(rows):
+    x, trips = rows[5], 0
+    while trips < 4:
+        x = jnp.tanh(x) / 2
+        trips += 1
+        if x[0] < 0:
+            break
+    return x, trips
+
+
+@pytest.mark.parametrize("function", [until_still, while_it_changes, up_to_a_limit])
+def test_a_while_that_python_enters_is_compiled_once(function):
+    check_compiles(on_each(function))
+    assert primitives(dy2st.to_static(function), jnp.array(ROWS)).count("tanh") == 1
+
+
+def first_sets_a_mode(rows):
+    x, axis = rows[5], None
+    while True:
+        x, axis = x / 2, 0
+        if abs(x.sum()) < 0.01:
+            break
+    return rows.sum(axis), x
+
+
+def indexes_a_list(rows):
+    steps, x, i = [jnp.tanh, jnp.negative, jnp.exp], rows[5], 0
+    while i < 3:
+        x = steps[i](x)
+        i += 1
+        if x[0] > 0.9:
+            break
+    return x
+
+
+def writes_to_the_result(rows):
+    start = state = [rows[5]]
+    while True:
+        state = [state[0] / 2]
+        if abs(state[0][0]) < 0.01:
+            break
+    state.append(1)
+    return start, state
+
+
+@pytest.mark.parametrize("function", [first_sets_a_mode, indexes_a_list, writes_to_the_result])
+def test_a_first_trip_that_python_needs_is_still_made(function):
+    check_compiles(on_each(function))
