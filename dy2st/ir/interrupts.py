@@ -82,7 +82,7 @@ def call(program: Callable[..., list[Any]], can_repeat: bool, *inputs: Any) -> l
     try:
         _watched.append(page)
         outputs = program(*inputs, page.array)
-        if outputs and not outputs[0].is_ready():
+        if outputs:
             outputs[0].block_until_ready()
     except (jax.errors.JaxRuntimeError, ValueError):  # The latter from JAX's fast dispatch.
         if not is_interrupted():

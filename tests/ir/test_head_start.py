@@ -189,6 +189,42 @@ def test_runs_that_python_never_begins_may_be_endless(plans):
     assert plans
 
 
+def test_lanes_past_a_break_are_soon_given_up(plans, monkeypatch):
+    def until_one(ns):
+        total = 0
+        for n in ns:
+            steps = 0
+            while n != 1:
+                n, steps = n - 2, steps + 1
+            total += steps
+            if steps == 0:
+                break
+        return total
+
+    made, step_together = [], lanes._step_together
+
+    def watched(*args):
+        results = step_together(*args)
+        count = jax.ShapeDtypeStruct((), results[0].dtype)
+        noted = jax.pure_callback(lambda n: made.append(int(n)) or n, count, results[0])
+        return [noted.astype(results[0].dtype), *results[1:]]
+
+    monkeypatch.setattr(lanes, "_step_together", watched)
+    check(until_one, np.array([9] * 20 + [1] + [0] * (SIZE - 21)))
+    assert 0 < max(made) < 100
+
+
+def test_a_mutable_array_in_the_outer_loop(plans):
+    def with_a_ref(ns):
+        total = jnp.zeros((), int)
+        for i in range(len(ns)):
+            total += collatz([ns[i]]) + jax.freeze(jax.new_ref(ns[i]))
+        return total
+
+    check(with_a_ref, jnp.asarray(numbers(0)))
+    assert not plans
+
+
 def test_long_runs_are_finished_one_by_one(plans, monkeypatch):
     monkeypatch.setattr(lanes, "_MOST_STEPS", 5)
     check(counted, numbers(0), np.where(np.arange(SIZE) % 30, 4, 500))

@@ -30,6 +30,13 @@ def in_lanes(state, starts):
             n = n // 2 if n % 2 == 0 else 3 * n + 1
         state.last = n
 
+def many_times(state, starts):
+    for _ in range(1 + (1 - int(starts[-1])) * 2**30):
+        n = starts[-1] + state.one
+        while n != 2:
+            n = n * 3 // 3
+        state.last = n
+
 def heavy(state, starts):
     x = jnp.eye(200)
     while starts[-1] != 1:
@@ -62,9 +69,9 @@ def interrupt_soon():
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 ending, endless = jnp.ones(20, int), jnp.ones(20, int).at[-1].set(0)
-functions = collatz, in_lanes, heavy, differentiated, with_a_bar, with_host_calls
+functions = collatz, in_lanes, many_times, heavy, differentiated, with_a_bar, with_host_calls
 for function in map(dy2st.to_static(full_graph=True), functions):
-    state = types.SimpleNamespace(last=None)
+    state = types.SimpleNamespace(last=None, one=1)
     function(state, ending)
     state.last = None
     try:
@@ -102,7 +109,7 @@ def test_ctrl_c_stops_a_loop_and_changes_nothing(tmp_path):
     assert done.returncode == 0, done.stderr
     stopped = "stopped None"
     assert done.stdout.splitlines() == [
-        stopped, stopped, "after 1.0", stopped, "after 1.0", *[stopped] * 3, "handled 2"
+        *[stopped] * 3, "after 1.0", stopped, "after 1.0", *[stopped] * 3, "handled 2"
     ]  # fmt: skip
 
 
@@ -115,6 +122,17 @@ def test_a_loop_in_an_arm_that_the_function_differentiates(static):
         return x * x
 
     return each(static(lambda x: jax.value_and_grad(loss)(x)), 9.0, 0.5)
+
+
+@compiles
+def test_a_key_may_be_the_first_result(static):
+    @static
+    def first_lucky(key):
+        while jax.random.uniform(key) < 0.9:
+            key = jax.random.fold_in(key, 1)
+        return key
+
+    return [jax.random.key_data(first_lucky(jax.random.key(seed))) for seed in range(2)]
 
 
 def test_a_counted_while_is_not_waited_for():

@@ -144,7 +144,8 @@ def _loop(loop: Loop, page: Atom) -> Loop:
     again, *outputs = body.outvars
     if is_tiny := loop.count is None and _is_tiny(body):
         again, *outputs = builder.emit(functools.partial(_burst, loop), inputs)
-    if loop.count is None:
+    # A counted loop looks too, or it would begin its inner loops again on each trip that is left.
+    if not loop.rows:
         [again] = builder.emit_pure(_goes_on, inner_page, loop.index, again)
     equations = builder.equations if is_tiny else [*body.eqns, *builder.equations]
     body = jaxprs.build([inner_page, *inputs], [again, *outputs], equations, body)

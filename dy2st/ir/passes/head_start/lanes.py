@@ -22,8 +22,8 @@ from dy2st.ir.passes.head_start.costs import FEWEST_LANES, LANES
 from dy2st.ir.passes.head_start.planning import Plan
 from dy2st.ir.primitives.loop import Loop
 
-_MOST_STEPS = 2**14
-"""Python might never begin some of these runs, so they must end."""
+_MOST_STEPS, _PATIENCE = 2**14, 32
+"""Python might never begin some of these runs, and they might never end."""
 _FLAG = spec((), np.dtype(bool))
 
 
@@ -68,33 +68,52 @@ def _begin(plan: Plan, count: Any, first: Any, inputs: Sequence[Any]) -> list[An
     values = jax.vmap(start_of, out_axes=axes)(places)
     loop = Loop.of(values[:size], plan.inner.params)
     began = lax.bitwise_and(loop.enters, lax.lt(places, lax.sub(count, first)))
-    made, *ends = _step_together(replace(loop, enters=began), vary.constants)
+    made, *ends = _step_together(replace(loop, enters=began), vary.constants, plan.outer.may_stop)
     return [made, began, *ends, *values[size:]]
 
 
-def _step_together(loop: Loop, constants_vary: Sequence[bool]) -> list[Any]:
-    """Step while enough lanes go on. Gives the number of steps, which go on, and the carries."""
+def _step_together(loop: Loop, constants_vary: Sequence[bool], may_stop: bool) -> list[Any]:
+    """Step while enough lanes go on. Gives the number of steps, which go on, and the carries.
+
+    If the outer loop `may_stop`, only the first lane is sure to be needed. Once that has ended,
+    the others go on only while some of them keep ending.
+    """
     vary = [*constants_vary, False, False, False, *(True for _ in loop.carries)]
     run = functools.partial(widths.run, loop.body)
     step = jax.vmap(run, tuple(0 if varies else None for varies in vary))
+    first = zeros(loop.index.aval)
+    number = functools.partial(lax.full_like, first)
 
     def below_count(going: Any, index: Any) -> Any:
         return going if loop.count is None else lax.bitwise_and(going, lax.lt(index, loop.count))
 
-    def trip(index: Any, _: Any, going: Any, *old: Any) -> list[Any]:
+    def trip(index: Any, _: Any, limit: Any, before: Any, going: Any, *old: Any) -> list[Any]:
         again, *new = step(*loop.constants, index, np.True_, np.True_, *old)
         masks = [lax.broadcast_in_dim(going, x.shape, [0]) for x in old]
-        made = lax.add(index, lax.full_like(index, 1))
+        made = lax.add(index, number(1))
         going = below_count(lax.bitwise_and(going, again), made)
-        return [_are_enough(going), made, going, *map(select, masks, new, old)]
+        left = _count(going)
+        if may_stop:
+            is_useful = lax.bitwise_or(lax.index_in_dim(going, 0, 0, False), lax.lt(left, before))
+            further = lax.min(lax.add(lax.add(made, made), number(_PATIENCE)), number(_MOST_STEPS))
+            limit = select(is_useful, further, limit)
+        goes_on = lax.bitwise_and(_are_enough(left), lax.lt(made, limit))
+        return [goes_on, made, limit, left, going, *map(select, masks, new, old)]
 
-    first = zeros(loop.index.aval)
-    going, most = below_count(loop.enters, first), lax.full_like(first, _MOST_STEPS)
-    return _loop(trip, _are_enough(going), most, loop.index.aval, [first, going, *loop.carries])
+    going = below_count(loop.enters, first)
+    limit, left = number(_PATIENCE if may_stop else _MOST_STEPS), _count(going)
+    start = [first, limit, left, going, *loop.carries]
+    # With no count, Ctrl-C stops it, and so all later ones, at once.
+    made, _, _, *ends = _loop(trip, _are_enough(left), None, loop.index.aval, start)
+    return [made, *ends]
 
 
-def _are_enough(going: Any) -> Any:
-    return lax.ge(lax.reduce_sum(going.astype(np.int32), [0]), np.int32(FEWEST_LANES))
+def _count(going: Any) -> Any:
+    return lax.reduce_sum(going.astype(np.int32), [0])
+
+
+def _are_enough(left: Any) -> Any:
+    return lax.ge(left, np.int32(FEWEST_LANES))
 
 
 def resume(plan: Plan, *values: Any) -> list[Any]:

@@ -29,6 +29,8 @@ _MOVES = frozenset(
 
 @dataclass
 class Plan:
+    """One head start: the two loops, and how a lane begins."""
+
     outer: Loop
     path: Path
     inner: Loop
@@ -43,9 +45,10 @@ class Plan:
 
 
 def plan_of(outer: Loop) -> Plan | None:
-    if outer.count is None or any(map(jaxprs.is_ref, outer.operands)):
+    paths = [*itertools.islice(_paths(outer.body), _MOST_TRIED)]
+    atoms = (atom for equation in jaxprs.equations(outer.body) for atom in equation.invars)
+    if outer.count is None or not paths or any(map(jaxprs.is_ref, atoms)):
         return None
-    paths = itertools.islice(_paths(outer.body), _MOST_TRIED)
     return next(filter(None, (_plan(outer, path) for path in paths)), None)
 
 
