@@ -41,7 +41,7 @@ class Builder:
     def apply(self, rule: "Rule", equation: Equation, names: dict[Atom, Atom]) -> None:
         """Add the equation or what replaces it. `names` keeps what stands for replaced results."""
         if names and not names.keys().isdisjoint(jaxprs.variables(equation.invars)):
-            equation = equation.replace(invars=renamed(equation.invars, names))
+            equation = _reading(equation, names, equation.outvars)
         if (results := rule(self, equation)) is None:
             self.add(equation)
         else:
@@ -60,7 +60,7 @@ class Builder:
         names = dict(zip(jaxprs.inputs_of(jaxpr), inputs, strict=True))
         for equation in jaxpr.eqns:
             outputs = [core.Var(var.aval) for var in equation.outvars]
-            self.add(equation.replace(invars=renamed(equation.invars, names), outvars=outputs))
+            self.add(_reading(equation, names, outputs))
             names.update(zip(equation.outvars, outputs, strict=True))
         return renamed(jaxpr.outvars, names)
 
@@ -93,6 +93,15 @@ class Builder:
         source = equation.source_info
         with source_info_util.user_context(source.traceback), equation.ctx.manager:
             return self.emit(typed, inputs)
+
+
+def _reading(equation: Equation, names: dict[Atom, Atom], outputs: list[Atom]) -> Equation:
+    """With its operands renamed. An effect on a mutable array names that too."""
+    effects = equation.effects and frozenset(
+        effect.replace(names[effect.input]) if getattr(effect, "input", None) in names else effect
+        for effect in equation.effects
+    )
+    return equation.replace(renamed(equation.invars, names), outputs, effects=effects)
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ from dy2st.ir.arrays import cast, spec
 from dy2st.ir.graph import Graph
 from dy2st.ir.passes.library_effects import mark
 from dy2st.ir.primitives.loop import Loop, loop_p
+from tests.modes import compiles
 
 INDEX = spec((), np.int32, weak=True)
 
@@ -56,6 +57,22 @@ def test_a_loop_is_a_node_until_it_is_lowered(limit, count, enters, expected, op
     assert graph.jaxpr.eqns[-1].primitive is loop_p
     assert operation in names(graph)
     assert jax.value_and_grad(lambda x: graph(x)[0])(np.float32(64)) == (expected, expected / 64)
+
+
+@compiles
+def test_a_mutable_array_made_in_a_rolled_loop(static):
+    @static
+    def halvings(ns):
+        total = 0
+        for i in range(len(ns)):
+            ref, n = jax.new_ref(ns[i]), ns[i]
+            while n > 1:
+                n = n // 2
+            ref[...] += n
+            total += ref[...]
+        return total
+
+    return [halvings(jnp.arange(20) + start) for start in (0, 5)]
 
 
 def test_a_loop_with_rows_keeps_its_carry_once_it_has_stopped():
