@@ -141,6 +141,16 @@ def test_a_costly_arm_is_computed_only_on_the_trips_that_take_it(programs, width
     assert tanh.outvars[0].aval.shape == shape
 
 
+def test_an_arm_that_multiplies_by_a_matrix_is_computed_for_all_trips(names_left):
+    def means(points, centres):
+        for k in range(24):
+            if (is_member := points[:, 0] > k / 10).any():
+                centres = centres.at[k].set(is_member @ points / is_member.sum())
+        return [centres]
+
+    assert "while" not in names_left(means, (500, 4), (24, 4))
+
+
 def distances(points, is_wanted):
     table = np.zeros((len(points), len(points)))
     for i in range(len(points)):

@@ -95,8 +95,9 @@ def has_a_costly_arm(body: Jaxpr) -> bool:
 
 
 def _reads_a_matrix(arm: Jaxpr) -> bool:
+    """Its products for all trips become one, which is several times faster."""
     products = (e for e in jaxprs.equations(arm) if e.primitive is lax.dot_general_p)
-    return any(size_of(atom) >= _LARGE_MATRIX for e in products for atom in e.invars)
+    return any(atom.aval.ndim > 1 for e in products for atom in e.invars)
 
 
 def _with_inner(equation: Equation) -> Iterator[Equation]:
