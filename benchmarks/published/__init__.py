@@ -6,6 +6,7 @@ The packages are in the extra `published`.
 import functools
 import random
 import statistics
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -76,8 +77,9 @@ def measure(job: Job, tries_whole: bool = True) -> Result:
 
 
 def rows() -> Iterator[Row]:
-    whole = [result for result in map(measure, JOBS.values()) if result.is_whole]
-    defaults = {name: measure(job, tries_whole=False) for name, job in JOBS.items()}
+    with warnings.catch_warnings(action="ignore", category=dy2st.FallbackWarning):
+        whole = [result for result in map(measure, JOBS.values()) if result.is_whole]
+        defaults = {name: measure(job, tries_whole=False) for name, job in JOBS.items()}
     assert all(result.agrees for result in (*whole, *defaults.values()))
     mean = statistics.geometric_mean(result.in_turns for result in whole)
     detail = f"{len(whole)} of {len(JOBS)} jobs"
