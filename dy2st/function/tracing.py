@@ -167,8 +167,9 @@ class Tracing:
                 options.serial_length = found.length
             except Refusal as refusal:
                 has_guessed = self.trace.merges.has_guessed or self.trace.key_orders.merged
-                may_help = has_guessed and options.may_guess
-                if refusal.reason is not Reason.UNCERTAIN_ALIAS or not may_help:
+                is_alias = refusal.reason is Reason.UNCERTAIN_ALIAS
+                may_be_guess = is_alias or isinstance(refusal, rolling.Miscounted)
+                if not (may_be_guess and has_guessed and options.may_guess):
                     raise
                 options.may_guess, options.ordered_keys = False, None
 

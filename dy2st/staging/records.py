@@ -41,7 +41,8 @@ class TraceOptions:
     too_many_regions: Refusal | None = None
     """Set when there were. Another attempt would only trace more."""
     may_guess: bool = True
-    """Whether loops may merge objects into copies, which fails if one is then written to."""
+    """Whether loops may merge objects into copies, which fails if one is then written to, and may
+    take a `while`'s first trip to be like the others."""
     ordered_keys: set[frozenset[Hashable]] | None = field(default_factory=set)
     """The keys of the dicts whose order has been found to matter. None stands for all."""
     serial_length: int = 0
@@ -97,7 +98,7 @@ class Merges:
     identities: dict[int, jax.Array | Lazy] = field(default_factory=dict)
     """For a merged object, a traced number: that of the outside object that it is, or 0."""
     has_guessed: bool = False
-    """Whether a copy stands where a larger graph could have kept the objects themselves."""
+    """Whether a loop has used `may_guess`, where a larger graph would have needed no guess."""
 
 
 @dataclass

@@ -61,6 +61,10 @@ class OneByOne(Escape):
     """A list, an iterator or a generator must be gone through as Python does, after all."""
 
 
+class Miscounted(Refusal):
+    """A `while` did not make the trips that were foreseen from one of them."""
+
+
 class Unrolled(NamedTuple):
     """How far one run of an unrolled loop has come."""
 

@@ -1,5 +1,6 @@
 """Tracing a loop's first trip on trial, to learn whether it is worth unrolling. It is undone."""
 
+import enum
 from collections.abc import Collection
 from types import CellType
 
@@ -47,8 +48,15 @@ def _on_trial(trace: Trace, trip: Block, dead: Collection[int]) -> Traced | None
         trace.hints, trace.budget.operations = before
 
 
-def is_staged_from_the_start(trace: Trace, trip: Block, variables: Variables) -> bool:
-    """Whether an array ends a `while` that Python enters, and its first trip is like the others.
+class Ending(enum.Enum):
+    """What ends a `while` whose first trip is like the others."""
+
+    AN_ARRAY = enum.auto()
+    COUNTERS = enum.auto()
+
+
+def ending_of(trace: Trace, trip: Block, variables: Variables) -> Ending | None:
+    """For a `while` that Python enters. None if its first trip is best unrolled.
 
     `trip` gives the condition after it as the value of a `NORMAL` jump.
     """
@@ -56,35 +64,40 @@ def is_staged_from_the_start(trace: Trace, trip: Block, variables: Variables) ->
     ways = [exit for exit in tried.exits if not isinstance(exit.kind, Raised)] if tried else []
     ends = [exit for exit in ways if exit.kind is NORMAL]
     if len(ends) != 1 or ends[0].value is False or any(exit.axis for exit in ways):
-        return False
-    if len(ways) == 1 and not isinstance(ends[0].value, Tracer):
-        return False
+        return None
     end, cells = ends[0], variables.cells
-    counters = {id(cells[name]) for name in variables.sums if name in cells}
+    is_counted = len(ways) == 1 and not isinstance(end.value, Tracer)
+    sums = {id(cells[name]) for name in variables.sums if name in cells}
     for identity, (obj, before) in end.region.start.saved.items():
-        after = trace.journal.read(obj, end.state)
-        if identity in counters and type(before.get(VALUE)) is type(after.get(VALUE)) is int:
-            continue
         is_new = type(obj) is CellType and before.get(VALUE) is UNBOUND
-        if not (is_new or identity in variables.scratch or _are_alike(trace, end, before, after)):
-            return False
-    return True
+        if is_new or identity in variables.scratch or (is_counted and type(obj) is list):
+            continue
+        counts = (int, float) if is_counted else (int,) if identity in sums else ()
+        if not _are_alike(trace, end, counts, before, trace.journal.read(obj, end.state)):
+            return None
+    return Ending.COUNTERS if is_counted else Ending.AN_ARRAY
 
 
-def _are_alike(trace: Trace, end: Exit, before: Contents, after: Contents, depth: int = 0) -> bool:
-    """Whether the parts differ only in the values of arrays, which any loop would carry."""
+def _are_alike(
+    trace: Trace,
+    end: Exit,
+    counts: Collection[type],
+    before: Contents,
+    after: Contents,
+    depth: int = 0,
+) -> bool:
+    """Whether the parts differ only in the values of arrays, and of numbers of these types."""
 
     def is_alike(old: object, new: object) -> bool:
         if same(old, new):
             return True
         old, new = force(old), force(new)
         if isinstance(new, Tracer | Scalar):
-            types = [(type_of(x), _eager_type(x)) for x in (old, new)]
-            return types[0] == types[1]
+            return (type_of(old), _eager_type(old)) == (type_of(new), _eager_type(new))
         if type(old) is not type(new) or depth > _DEEPEST or not adapter_for(new):
-            return False
+            return type(old) is type(new) and type(new) in counts
         parts = trace.journal.read(old), trace.journal.read(new, end.state)
-        return _are_alike(trace, end, *parts, depth + 1)
+        return _are_alike(trace, end, (), *parts, depth + 1)
 
     return before.keys() == after.keys() and all(is_alike(before[k], after[k]) for k in before)
 

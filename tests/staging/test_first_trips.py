@@ -155,7 +155,16 @@ def up_to_a_limit(rows):
     return x, trips
 
 
-@pytest.mark.parametrize("function", [until_still, while_it_changes, up_to_a_limit])
+def for_a_time(rows):
+    time, states = 0.0, [rows[5]]
+    x = rows[5]
+    while time < 1:
+        x, time = jnp.tanh(x) + time, time + 1 / 64
+        states.append(x)
+    return states, time
+
+
+@pytest.mark.parametrize("function", [until_still, while_it_changes, up_to_a_limit, for_a_time])
 def test_a_while_that_python_enters_is_compiled_once(function):
     check_compiles(on_each(function))
     assert primitives(dy2st.to_static(function), jnp.array(ROWS)).count("tanh") == 1
@@ -180,6 +189,14 @@ def indexes_a_list(rows):
     return x
 
 
+def counts_otherwise_at_first(rows):
+    i, states = 0, []
+    while i < 40:
+        i += 2 if states else 1
+        states.append(rows[0] * i)
+    return states
+
+
 def writes_to_the_result(rows):
     start = state = [rows[5]]
     while True:
@@ -190,6 +207,8 @@ def writes_to_the_result(rows):
     return start, state
 
 
-@pytest.mark.parametrize("function", [first_sets_a_mode, indexes_a_list, writes_to_the_result])
+@pytest.mark.parametrize(
+    "function", [first_sets_a_mode, indexes_a_list, counts_otherwise_at_first, writes_to_the_result]
+)
 def test_a_first_trip_that_python_needs_is_still_made(function):
     check_compiles(on_each(function))

@@ -25,7 +25,7 @@ from dy2st.staging.loop_kinds import (
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.regions import advance
 from dy2st.staging.trace import current
-from dy2st.staging.trial_trips import is_staged_from_the_start
+from dy2st.staging.trial_trips import Ending, ending_of
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.adapters.callables import cell_value, set_cell
 from dy2st.state.provenance import describe
@@ -122,11 +122,10 @@ class _Statement(Trips):
             result = operations.truth(test())
             return _for_all_trips(result) if isinstance(result, ExactPerTrip) else result
 
-        is_first = True
         while (enters := holds()) is not False:
-            may_have_left = bool(pending_jumps(trace, self.start))
-            is_early = is_first and enters is True and self._needs_no_first_trip(test)
-            is_first = False
+            may_have_left, done = bool(pending_jumps(trace, self.start)), next(trips)
+            ending = self._ending(test) if not done and enters is True else None
+            is_early = ending is Ending.AN_ARRAY
             if enters is not True or is_early or (may_have_left and not refusal):
                 loop = WhileLoop(self._body(lambda _: self.body()), holds, enters)
                 try:
@@ -139,12 +138,13 @@ class _Statement(Trips):
                 else:
                     trace.note("loop staged as while_loop: an array decides when it ends")
                     return jump
-            if next(trips) == _PREDICT_AFTER and not may_have_left:
+            if ending is Ending.COUNTERS or (done == _PREDICT_AFTER and not may_have_left):
                 count = predict_trips(
                     trace, lambda: self._trip_and_test(test), self.variables.scratch
                 )
-                if count and count + _PREDICT_AFTER >= ROLL_FROM:
+                if count and count + done >= ROLL_FROM:
                     return self._roll_while(test, count)
+                rolling.choices().entered_by_python.add(self.site)
             guarded += may_have_left
             if refusal and guarded > _MAX_GUARDED_TRIPS:
                 raise refusal
@@ -153,16 +153,16 @@ class _Statement(Trips):
         trace.note("loop unrolled: its condition is a Python value")
         return None
 
-    def _needs_no_first_trip(self, test: Callable[[], Any]) -> bool:
-        """As `while True` seldom does. That trip would be compiled by itself, before the loop."""
+    def _ending(self, test: Callable[[], Any]) -> Ending | None:
+        """Asked before the first trip, which would be compiled by itself if it were unrolled."""
         trace, unrolled = self.trace, rolling.choices().entered_by_python
         if self.site in unrolled or not trace.options.may_guess:
-            return False
-        if not is_staged_from_the_start(trace, lambda: self._trip_and_test(test), self.variables):
+            return None
+        if ending := ending_of(trace, lambda: self._trip_and_test(test), self.variables):
+            trace.merges.has_guessed = True
+        else:
             unrolled.add(self.site)
-            return False
-        trace.merges.has_guessed = True  # Its objects from outside now meet those of its trips.
-        return True
+        return ending
 
     def _trip_and_test(self, test: Callable[[], Any]) -> Jump:
         return self._trip() or Jump(NORMAL, operations.truth(test()))
@@ -186,7 +186,7 @@ class _Statement(Trips):
         if len(verdicts) > count:  # It was unrolled after all.
             del verdicts[None]
         if not all(verdicts.values()):
-            raise Refusal(Reason.UNSUPPORTED, "a loop whose counters change their rule")
+            raise rolling.Miscounted(Reason.UNSUPPORTED, "a loop whose counters change their rule")
         return jump
 
     def run_for(self, items: Any) -> Jump | None:
