@@ -37,10 +37,16 @@ def _lost(*_: Any) -> NoReturn:
 class PieceCache(Cache):
     """Raises `LeftToPython` where a program would be refused, or would not pay."""
 
-    def __init__(self, whole: Cache, tests_identity: bool = False) -> None:
+    def __init__(
+        self,
+        whole: Cache,
+        tests_identity: bool = False,
+        native_of: race.NativeOf = lambda function: function,
+    ) -> None:
         options = Options(max_list_length=whole.options.max_list_length)
         super().__init__(f"a piece of {whole.name}", options)
         self._whole, self.notes = whole, whole.notes
+        self._native_of = native_of
         self._builds = self._idle_calls = 0
         self._has_loop, self._tests_identity = False, tests_identity
 
@@ -80,7 +86,7 @@ class PieceCache(Cache):
         cost = 1 if self._whole.options.full_graph else cost  # As between a generator's yields.
         self._has_loop |= trace.notes.has_loop
         if trace.notes.has_loop or len(program.graph.jaxpr.eqns) >= cost:
-            race.enter(program, tracing, lambda _: _lost)
+            race.enter(program, tracing, lambda _: _lost, self._native_of)
             return program
         if self.trace_count or (trace.notes.by_site and not guards):
             return EagerEntry(tracing, self._idle, lenient=self._builds > 1)

@@ -34,22 +34,38 @@ _PLAIN_RESULTS = (np.ndarray, np.generic, str, bytes)
 
 clock: Callable[[], float] = time.perf_counter
 
+NativeOf = Callable[[Any], Callable[..., Any]]
+"""From the function that was traced, the one that runs in its place in Python."""
 
-def enter(program: Program, tracing: Tracing, on_loss: Callable[[FastCall], FastCall]) -> None:
-    """`on_loss` is given the guarded call of the original, and says how later calls are made."""
+
+def enter(
+    program: Program,
+    tracing: Tracing,
+    on_loss: Callable[[FastCall], FastCall],
+    native_of: NativeOf | None = None,
+) -> None:
+    """`on_loss` is given the guarded call of the original, and says how later calls are made.
+
+    A piece that loses runs as native code with no guards, so with `native_of` only that is timed.
+    """
     inputs = [entry.real for entry in tracing.trace.shadows.inputs.values()]
     if not any(isinstance(real, jax.Array) for real in inputs):
         sizes = [real.nbytes for real in inputs if type(real) is np.ndarray]
-        program.call = _Race(program, on_loss, sizes)
+        program.call = _Race(program, on_loss, native_of, sizes)
 
 
 class _Race:
     """Takes the place of a program's call until it is known which way is faster."""
 
     def __init__(
-        self, program: Program, on_loss: Callable[[FastCall], FastCall], input_bytes: list[int]
+        self,
+        program: Program,
+        on_loss: Callable[[FastCall], FastCall],
+        native_of: NativeOf | None,
+        input_bytes: list[int],
     ) -> None:
         self.program, self.on_loss, self.compiled = program, on_loss, program.call
+        self.native_of = native_of
         self.is_warm, self.takes_numpy = False, bool(input_bytes)
         self.least_original = _SECONDS_PER_EQUATION * _equations_run(program.graph.jaxpr)
         self.head_start = sum(input_bytes) * _SECONDS_PER_BYTE > max(self.least_original, _NOTICED)
@@ -62,7 +78,12 @@ class _Race:
         if not is_eager():
             return self.compiled(target, args, kwargs)
         is_ours = not self.is_warm or len(self.ours) + self.head_start <= len(self.originals)
-        call, start = self.compiled if is_ours else self.original, clock()
+        call = self.compiled if is_ours else self.original
+        if self.native_of and not is_ours:
+            if self.guards(target, args, kwargs) is MISS:
+                return MISS
+            call, target = _run, self.native_of(target)
+        start = clock()
         if (result := call(target, args, kwargs)) is MISS:
             return MISS
         if self.is_warm:
@@ -82,6 +103,10 @@ class _Race:
         namespace = self.program.namespace
         body = [f"return {namespace.quote(_run)}(target, args, kwargs)"]
         return fast_call.compile_call(namespace, self.program.steps, body, [])
+
+    @functools.cached_property
+    def guards(self) -> FastCall:
+        return fast_call.compile_call(self.program.namespace, self.program.steps, ["return"], [])
 
     def _judge(self) -> None:
         if not self.ours:

@@ -235,7 +235,7 @@ class _CompiledPiece:
     def __init__(self, owner: _Function, piece: Piece) -> None:
         self.owner, self.piece = owner, piece
         self.cache: PieceCache | None = PieceCache(
-            owner.splitter.whole, owner.outline.tests_identity
+            owner.splitter.whole, owner.outline.tests_identity, self._native_of
         )
         self._runtime = CellType(hooks)
 
@@ -258,11 +258,19 @@ class _CompiledPiece:
             if outcome.why:
                 owner.retire(self.piece, outcome)
                 self.cache = None
-        code = owner.native(self.piece)
+        return self._run_native(owner.native(self.piece), namespace, cells)
+
+    def _native_of(self, traced: FunctionType) -> Callable[[], Any]:
+        code, cells = self.owner.native(self.piece), (traced.__closure__ or ())[1:]
+        return functools.partial(self._run_native, code, traced.__globals__, cells)
+
+    def _run_native(
+        self, code: CodeType, namespace: dict[str, Any], cells: tuple[CellType, ...]
+    ) -> Any:
         try:
-            return FunctionType(code, namespace, None, None, (owner.cell, *cells))()
+            return FunctionType(code, namespace, None, None, (self.owner.cell, *cells))()
         except NameError as error:
-            raise _as_in_its_function(error, code, owner.code) from error.__cause__
+            raise _as_in_its_function(error, code, self.owner.code) from error.__cause__
 
 
 def _as_in_its_function(error: NameError, code: CodeType, function: CodeType) -> NameError:

@@ -93,6 +93,48 @@ def test_a_program_that_only_gives_numpy_arrays_can_lose(monkeypatch):
     assert [f(3).sum() for _ in range(9)] == [6] * 9 and "NumPy is faster" in f.explain()
 
 
+def smoothed(x, state):
+    state.stamps.append(time.time())
+    for _ in range(50):
+        x = x * 0.5 + state.level
+    state.level = state.level + x
+    return x
+
+
+@pytest.fixture
+def clock_of_calls(monkeypatch):
+    """Each call of a Python function takes a second, and nothing else takes any time."""
+    calls, profiler = [0], sys.getprofile()
+
+    def count(frame, event, arg):
+        calls[0] += event == "call"
+
+    monkeypatch.setattr(race, "clock", lambda: calls[0])
+    yield lambda: sys.setprofile(count)
+    sys.setprofile(profiler)
+
+
+def test_a_piece_is_timed_against_the_code_that_would_replace_it(clock_of_calls):
+    f, x = dy2st.to_static(smoothed), np.ones(2)
+    ours, eager = (Box(stamps=[], level=np.ones(2)) for _ in range(2))
+    with pytest.warns(dy2st.FallbackWarning):
+        np.testing.assert_allclose(f(x, ours), smoothed(x, eager))
+    clock_of_calls()
+    for _ in range(9):
+        np.testing.assert_allclose(f(x, ours), smoothed(x, eager))
+    np.testing.assert_allclose(ours.level, eager.level)
+    assert len(ours.stamps) == 10 and "NumPy is faster" in f.explain()
+
+
+def test_a_piece_that_is_being_timed_leaves_other_shapes_to_another_program(monkeypatch):
+    timed(monkeypatch, 5.0, 1.0)
+    f, state = dy2st.to_static(smoothed), Box(stamps=[], level=np.ones(2))
+    with pytest.warns(dy2st.FallbackWarning):
+        f(np.ones(2), state), f(np.ones(2), state)
+    traces = f.trace_count
+    assert f(np.ones((3, 2)), state).shape == (3, 2) and f.trace_count == traces + 1
+
+
 def stamped(x, settings):
     if settings.is_timed:
         settings.stamps.append(time.time())
