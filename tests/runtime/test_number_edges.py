@@ -5,6 +5,8 @@ import math
 import operator
 import sys
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -56,3 +58,22 @@ def test_operators_give_pythons_values_and_errors(name):
 def test_functions_give_pythons_values_and_errors(function):
     check_against_python(function, FLOATS)
     check_against_python(function, INTEGERS)
+
+
+@pytest.mark.parametrize("which", [min, max])
+@pytest.mark.parametrize("make", [np.array, jnp.array])
+@pytest.mark.parametrize("select", [lambda x: x, lambda x: x[x != 7]], ids=["fixed", "bounded"])
+@pytest.mark.parametrize("repeats", [1, 40])
+def test_min_and_max_of_an_array_give_the_item_that_python_keeps(which, make, select, repeats):
+    static = dy2st.to_static(lambda x: which(select(x)), full_graph=True)
+    for items in itertools.product([0.0, -0.0, 1.0, -math.inf, math.nan], repeat=3):
+        x = make(np.repeat(items, repeats))
+        want, got = which(select(x)), static(x)
+        assert (type(got), got.dtype, str(got)) == (type(want), want.dtype, str(want)), items
+    assert static.trace_count == 1
+
+
+@pytest.mark.parametrize("which", [min, max])
+def test_the_gradient_of_min_and_max_goes_to_the_first_of_equal_items(which):
+    static, x = dy2st.to_static(lambda x: which(x), full_graph=True), jnp.arange(1.0, 41.0) % 3
+    assert_same(jax.grad(lambda x: which(x))(x), jax.grad(static)(x))

@@ -34,7 +34,7 @@ def _extreme(
 ) -> Any:
     if not args or (args[1:] and default is not UNBOUND):
         return DECLINED
-    if not args[1:] and key is None and _is_bounded_vector(args[0]):
+    if not args[1:] and key is None and _is_searched_at_once(args[0]):
         return _extreme_of_vector(which, args[0], default)
     if not args[1:]:
         values = args[0] if key is not None else folds.collected(trace, args[0])
@@ -43,10 +43,6 @@ def _extreme(
             args = (history.condensed(which) or args[0],)
     if not args[1:] and tail_of(args[0]) is not None:
         return _extreme_of_bounded(which, trace, args[0], key, default)
-    if not args[1:] and key is None and _is_long_vector(args[0]):
-        vector = args[0]  # Python never moves on to a NaN, nor away from one.
-        found = (jnp.nanmin if which is min else jnp.nanmax)(vector)
-        return jnp.where(jnp.isnan(vector[0]), vector[0], found)
 
     def with_key(value: Any) -> tuple[Any, Any]:
         return value if key is None else operations.call(key, (value,), {}), value
@@ -80,10 +76,18 @@ def _extreme_of_bounded(which: Any, trace: Trace, items: Any, key: Any, default:
     return choose(items, find, lambda: which(()) if default is UNBOUND else default)
 
 
-def _is_bounded_vector(value: Any) -> bool:
+def _vector_of_numbers(value: Any) -> jax.Array | None:
     data = value.data if isinstance(value, NumpyArray) else value
-    is_vector = isinstance(data, Tracer) and data.ndim == 1 and is_bounded(data.shape)
-    return is_vector and has_kind(data, "iuf")
+    return data if isinstance(data, Tracer) and data.ndim == 1 and has_kind(data, "iuf") else None
+
+
+def _is_bounded_vector(value: Any) -> bool:
+    return (data := _vector_of_numbers(value)) is not None and is_bounded(data.shape)
+
+
+def _is_searched_at_once(value: Any) -> bool:
+    data = _vector_of_numbers(value)
+    return data is not None and (is_bounded(data.shape) or _is_long_vector(data))
 
 
 def _call(vector: Any, name: str, **options: Any) -> Any:
@@ -94,8 +98,14 @@ def _call(vector: Any, name: str, **options: Any) -> Any:
 
 def _extreme_of_vector(which: Any, vector: Any, default: Any) -> Any:
     def find() -> Any:
-        first, found = operations.get_item(vector, 0), _call(vector, f"nan{which.__name__}")
-        return choose(operations.binary("!=", first, first), lambda: first, lambda: found)
+        found = _call(vector, f"nan{which.__name__}")
+        if not has_kind(vector.data if isinstance(vector, NumpyArray) else vector, "f"):
+            return found
+        # Python keeps the first of 0.0 and -0.0, and never moves on to a NaN or away from one.
+        first = operations.get_item(vector, 0)
+        is_found = operations.binary("==", vector, found)
+        is_kept = operations.binary("&", is_found, operations.binary("==", first, first))
+        return operations.get_item(vector, _call(is_kept, "argmax"))
 
     has_items = operations.binary(">", operations.length(vector), 0)
     return choose(has_items, find, lambda: which(()) if default is UNBOUND else default)

@@ -174,7 +174,7 @@ def _built_in(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return DECLINED
     if function is round and len(args) == 2 and isinstance(array, NumpyScalar):
         return DECLINED if args[1] is None else call(trace, np.round, args, {})
-    if function not in (min, max, sum, any, all) or args[1:]:
+    if function not in (sum, any, all) or args[1:]:
         return DECLINED
     if not isinstance(data := _data(array), Tracer) or data.ndim != 1:
         return DECLINED
@@ -182,9 +182,4 @@ def _built_in(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return as_number(call(trace, np.any if function is any else np.all, args, {}).array, bool)
     if not isinstance(data.size, int) or data.size < _LONG or data.dtype.kind not in "iuf":
         return DECLINED
-    if function is sum:
-        return call(trace, np.sum, args, {"dtype": data.dtype})
-    first = operations.get_item(array, 0)  # Python never moves on to a NaN, nor away from one.
-    found = call(trace, np.nanmin if function is min else np.nanmax, args, {})
-    choice = call(trace, np.where, (call(trace, np.isnan, (first,), {}), first, found), {})
-    return operations.get_item(choice, ())
+    return call(trace, np.sum, args, {"dtype": data.dtype})
