@@ -78,10 +78,13 @@ class _Race:
         if not is_eager():
             return self.compiled(target, args, kwargs)
         is_ours = not self.is_warm or len(self.ours) + self.head_start <= len(self.originals)
-        call = self.compiled if is_ours else self.original
-        if self.native_of and not is_ours:
-            if self.guards(target, args, kwargs) is MISS:
-                return MISS
+        if is_ours:
+            call = self.compiled
+        elif not self.native_of:
+            call = self.original
+        elif self.guards(target, args, kwargs) is MISS:
+            return MISS
+        else:
             call, target = _run, self.native_of(target)
         start = clock()
         if (result := call(target, args, kwargs)) is MISS:

@@ -99,7 +99,7 @@ def _call(vector: Any, name: str, **options: Any) -> Any:
 def _extreme_of_vector(which: Any, vector: Any, default: Any) -> Any:
     def find() -> Any:
         found = _call(vector, f"nan{which.__name__}")
-        if not has_kind(vector.data if isinstance(vector, NumpyArray) else vector, "f"):
+        if not has_kind(vector, "f"):
             return found
         # Python keeps the first of 0.0 and -0.0, and never moves on to a NaN or away from one.
         first = operations.get_item(vector, 0)
