@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dy2st.libraries.numpy import kernels, operands
+from dy2st.libraries.numpy import kernels, operands, ties
 from dy2st.libraries.numpy.forms import (
     Call,
     Shape,
@@ -95,15 +95,25 @@ def _clip(call: Call, a: Array, a_min: Operand, a_max: Operand) -> Array:
 def _clip_method(call: Call, a: Array, /, min: Operand = None, max: Operand = None) -> Array:
     require_kinds("biuf", a)
     result = operands.cast(a, call.dtype)
-    for bound, is_lower in ((min, True), (max, False)):
+    for bound, other, ufunc in ((min, max, np.maximum), (max, min, np.minimum)):
         if bound is None:
             continue
         if a.dtype.kind in "iu" and type(operands.example_of(bound)) is int:
-            bound = _reachable(bound, np.iinfo(a.dtype), is_lower)
+            bound = _reachable(bound, np.iinfo(a.dtype), ufunc is np.maximum)
         limit = call.array(bound, call.dtype)
         require_kinds("biuf", limit)
-        result = jnp.maximum(result, limit) if is_lower else jnp.minimum(result, limit)
+        if ties.may_tie(call.dtype, bound):
+            like = None if other is None else functools.partial(_clip_one_side, ufunc, other)
+            result = ties.extreme(ufunc, call.dtype, result, limit, like)
+        else:
+            result = kernels.KERNELS[ufunc].compute(result, limit)
     return result
+
+
+def _clip_one_side(ufunc: np.ufunc, other: Operand, a: Any, bound: Any) -> Any:
+    """`np.clip` of zeros, with the `other` bound out of their way."""
+    far = np.ones(np.shape(operands.example_of(other)), a.dtype)
+    return np.clip(a, bound, far) if ufunc is np.maximum else np.clip(a, -far, bound)
 
 
 def _reachable(bound: Operand, limits: np.iinfo[Any], is_lower: bool) -> Operand:

@@ -1,5 +1,6 @@
 """Sums, extremes and their running forms, with NumPy's accumulators."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from jax import lax
 from numpy.typing import DTypeLike
 
-from dy2st.libraries.numpy import operands
+from dy2st.libraries.numpy import operands, ties
 from dy2st.libraries.numpy.forms import Axis, Call, for_arithmetic, form, require, require_kinds
 from dy2st.libraries.numpy.kernels import KERNELS
 from dy2st.libraries.numpy.operands import Array, Operand
@@ -45,7 +46,13 @@ def _reduce(
     initial: Operand = None,
     where: Array | None = None,
 ) -> Array:
-    a = for_arithmetic(operands.cast(a, call.dtype))
+    a = operands.cast(a, call.dtype)
+    if ufunc in ties.EXTREMES and where is None:
+        if (best := ties.short_extreme(ufunc, a, axis, keepdims)) is not None:
+            if initial is None:
+                return best
+            return ties.extreme(ufunc, a.dtype, call.item(initial, a.dtype), best)
+    a = for_arithmetic(a)
     require_kinds(KERNELS[ufunc].kinds, a)
     axis = axis if a.ndim else None
     if initial is None:
@@ -95,7 +102,9 @@ def _register_extreme(ufunc: np.ufunc, functions: tuple[Any, ...], skipping_nan:
     @form(skipping_nan)
     def _nan_extreme(call: Call, a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
         require_kinds("biuf", a)
-        reducer = jnp.nanmax if ufunc is np.maximum else jnp.nanmin
+        skipping, reducer = (np.fmax, jnp.nanmax) if ufunc is np.maximum else (np.fmin, jnp.nanmin)
+        if (best := ties.short_extreme(skipping, a, axis, keepdims)) is not None:
+            return best
         return reducer(a, axis if a.ndim else None, keepdims=keepdims)
 
 
@@ -162,10 +171,11 @@ def _accumulate(call: Call, ufunc: np.ufunc, array: Array, /, axis: int = 0) -> 
     array, axis = operands.cast(array, call.dtype), axis % array.ndim
     require_kinds(KERNELS[ufunc].kinds, array)
     combine, length = KERNELS[ufunc].compute, array.shape[axis]
-    if operands.kind_of(array.dtype) in "fc" and ufunc in (np.add, np.multiply):
-        # In another order a sum of weights could fall, or a product overflow, where NumPy's don't.
-        if isinstance(length, int) and length > 1:
-            return _from_the_left(combine, array, axis)
+    if ufunc in ties.EXTREMES:
+        combine = functools.partial(ties.extreme, ufunc, array.dtype)
+    if operands.kind_of(array.dtype) in "fc" and isinstance(length, int) and length > 1:
+        # In another order a sum of weights could fall, a product overflow, or another zero win.
+        return _from_the_left(combine, array, axis)
     if array.dtype == bool:
         is_any = ufunc in (np.add, np.maximum, np.logical_or)
         return (lax.cummax if is_any else lax.cummin)(array.astype(np.int8), axis) != 0

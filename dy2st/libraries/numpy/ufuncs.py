@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from numpy.typing import DTypeLike
 
-from dy2st.libraries.numpy import kernels, operands
+from dy2st.libraries.numpy import kernels, operands, ties
 from dy2st.libraries.numpy.forms import Call, Function, NoForm, for_arithmetic, form, require
 from dy2st.libraries.numpy.kernels import KERNELS
 from dy2st.libraries.numpy.operands import Array, DType, Operand, Traced
@@ -70,6 +70,8 @@ def apply(call: Call, ufunc: np.ufunc, *inputs: Operand, dtype: DTypeLike | None
         # The dtype of `flags ** n` depends on whether `n` is 2.
         require(operands.dtype_of(inputs[0]).kind != "b" or not _is_traced_number(inputs[1]))
         result = _power(call, inputs, *arrays)
+    elif ufunc in ties.EXTREMES and ties.may_tie(dtypes[0], *inputs):
+        result = ties.extreme(ufunc, dtypes[0], arrays[0], arrays[1])
     else:
         require(all(operands.kind_of(array.dtype) in KERNELS[ufunc].kinds for array in arrays))
         if ufunc in _REGROUPED and any(map(operands.is_constant, inputs)):
