@@ -1,6 +1,6 @@
 """What a program changed in the caller's objects, as writes for the host."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,7 +19,8 @@ from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute, same_keys
 from dy2st.state.adapters.callables import VALUE
 from dy2st.state.adapters.containers import DictAdapter, ListAdapter
-from dy2st.state.adapters.instances import InstanceAdapter, instance_dict
+from dy2st.state.adapters.instances import InstanceAdapter, has_default, instance_dict
+from dy2st.state.reads import Reads
 from dy2st.state.shadows import Origin, Variable
 from dy2st.state.walk import reachable
 from dy2st.values.bounded_lists import BoundedList
@@ -122,16 +123,15 @@ def _object_writes(forms: FormBuilder, origin: Origin, contents: Contents) -> li
 
 def guard_distinct_objects(trace: Trace) -> None:
     """A program traced on two objects is wrong for one object passed twice, if it writes to it."""
-    _refuse_shared_dicts(trace.shadows.origins.values())
     reads = trace.shadows.reads
+    _guard_distinct_dicts(reads, trace.shadows.origins.values())
     by_type: dict[type, list[Origin]] = {}
     for origin in trace.shadows.origins.values():
         by_type.setdefault(type(origin.real), []).append(origin)
     for origins in by_type.values():
         if origins[1:] and any(origin.identity_matters for origin in origins):
             sources = [origin.source for origin in origins]
-            template = "len({{" + "id({}), " * len(sources) + "}}) == {}"
-            reads.guard(Code(template, *sources, len(sources)), sources[0].label, Aspect.ALIAS)
+            reads.guard(_are_distinct(sources), sources[0].label, Aspect.ALIAS)
     arrays = by_type.get(np.ndarray, [])
     for written in (origin for origin in arrays if origin.is_written):
         source, label = written.source, written.source.label
@@ -144,15 +144,33 @@ def guard_distinct_objects(trace: Trace) -> None:
                 raise Refusal(Reason.UNCERTAIN_ALIAS, f"part of {other.source.label}")
 
 
-def _refuse_shared_dicts(origins: Iterable[Origin]) -> None:
+def _are_distinct(objects: Sequence[Form]) -> Code:
+    return Code("len({{" + "id({}), " * len(objects) + "}}) == {}", *objects, len(objects))
+
+
+def _guard_distinct_dicts(reads: Reads, origins: Iterable[Origin]) -> None:
     """An object and its `__dict__`, or two objects with one, get shadows that share nothing."""
     first: dict[int, Origin] = {}
     for origin in origins:
-        if isinstance(adapter_for(origin.real), InstanceAdapter):
-            attributes = instance_dict(origin.real)
-            other = first.setdefault(id(origin.real if attributes is None else attributes), origin)
+        is_instance = isinstance(adapter_for(origin.real), InstanceAdapter)
+        attributes = origin.real if type(origin.real) is dict else instance_dict(origin.real)
+        if is_instance and attributes is not None:
+            other = first.setdefault(id(attributes), origin)
             if other is not origin and (origin.is_written or other.is_written):
                 raise Refusal(Reason.UNCERTAIN_ALIAS, f"part of {other.source.label}")
+    written = next((origin for origin in first.values() if origin.is_written), None)
+    if written and len(first) > 1 and any(type(o.real) is not dict for o in first.values()):
+        dicts = [_dict_of(origin) for origin in first.values()]
+        reads.guard(_are_distinct(dicts), written.source.label, Aspect.ALIAS)
+
+
+def _dict_of(origin: Origin) -> Form:
+    if type(origin.real) is dict:
+        return origin.source
+    is_direct = has_default(type(origin.real), "__getattribute__")
+    return (
+        Code("{}.__dict__", origin.source) if is_direct else calling(instance_dict, origin.source)
+    )
 
 
 def check_no_leak(site: Site | None, labels: list[str], holders: Any, values: Any) -> None:

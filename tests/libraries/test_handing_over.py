@@ -197,3 +197,13 @@ def test_a_refusal_names_no_class_of_a_stand_in(install):
     package = install(source + "        sys._getframe()\n        self.x = x[0]\n")
     with pytest.raises(dy2st.ConversionError, match="a value that arrays decide"):
         dy2st.to_static(lambda x: package.First(f"{x}"), full_graph=True)(jnp.array(1.0))
+
+
+@compiles
+def test_a_host_copy_of_the_argument_stays_numpys_beside_a_gradient(static):
+    @static
+    def f(x):
+        copy = jax.device_get(x)
+        return jax.grad(lambda x: ((x**2).sum(), copy), has_aux=True)(x)
+
+    return f(jnp.arange(3.0)), f(jnp.ones(3))

@@ -151,6 +151,21 @@ def test_the_callers_dict_becomes_an_objects(static):
     return f(X, attributes := {"v": 1}), attributes
 
 
+def test_a_dict_that_is_shared_only_on_a_later_call():
+    def scenario(static):
+        @static
+        def f(box, other, table):
+            box.v += 1
+            return other.v, table["v"]
+
+        box, other = Box(v=X), Box(v=X)
+        seen = [f(box, other, {"v": X}), f(box, other, vars(box))]
+        other.__dict__ = vars(box)
+        return *seen, f(box, other, {"v": X})
+
+    check_agrees(scenario)
+
+
 @compiles
 def test_a_new_dict_becomes_an_objects(static):
     class Record:

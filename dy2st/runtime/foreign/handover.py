@@ -193,6 +193,8 @@ class Handover:
 
     def _standing_for(self, original: Any, array: Any) -> Any:
         if isinstance(array, Tracer):
+            if id(array) in self.tracers:  # It came from that array, and must be told from it.
+                array = array.copy()
             self.originals[id(array)] = array, original
             if isinstance(original, Scalar):
                 self.trace.calls.lent[id(array)] = array, original
