@@ -22,6 +22,7 @@ import dy2st.runtime.kinds.numpy_indexing
 import dy2st.runtime.kinds.numpy_rules
 import dy2st.runtime.kinds.numpy_strides
 import dy2st.runtime.kinds.ranges
+import dy2st.runtime.kinds.recurrences
 import dy2st.runtime.kinds.stand_ins
 import dy2st.runtime.objects.calls
 import dy2st.runtime.objects.items

@@ -168,7 +168,7 @@ def meet(
     for exit in exits:
         exit.kind = NORMAL
     merge = Merge(trace, exits, since, lambda _: dead)
-    before_choosing(merge)
+    before_choosing(merge.slots.values())
     plan = merge.plans[NORMAL]
     for axis in axes - {None} if plan.inexact else ():
         _mark_inexact(axis, merge)
@@ -200,7 +200,7 @@ def _join(
 ) -> Jump | None:
     exits = [exit for arm in arms for exit in arm.exits]
     merge = Merge(trace, exits, since, lambda _: dead, on_host)
-    before_choosing(merge)
+    before_choosing(merge.slots.values())
     if axis and any(plan.inexact for plan in merge.plans.values()):
         _mark_inexact(axis, merge)
     parked = [kind for kind in merge.groups if kind != main_kind(merge.groups)]

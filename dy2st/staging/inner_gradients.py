@@ -14,7 +14,7 @@ import jax.numpy as jnp
 
 from dy2st.errors import Escape, Refusal
 from dy2st.ir.jax_compat import below_autodiff, current_jax_trace, is_eager
-from dy2st.staging.merge import Merge
+from dy2st.staging.plans import Slot
 from dy2st.staging.trace import Trace
 
 T = TypeVar("T")
@@ -51,10 +51,10 @@ def is_never_differentiated(trace: Trace) -> bool:
     return trace.is_direct("whether the call is transformed", is_eager)
 
 
-def before_choosing(merge: Merge, rows: Iterable[Any] = ()) -> None:
+def before_choosing(slots: Iterable[Slot], rows: Iterable[Any] = ()) -> None:
     """Call where paths meet, and where a loop stacks `rows`, of which only some may be used."""
     if _mode.get() is _Mode.WATCH and is_differentiating():
-        arrays = [*(slot.type for slot in merge.slots.values()), *rows]
+        arrays = [*(slot.type for slot in slots), *rows]
         if any(jnp.issubdtype(array.dtype, jnp.inexact) for array in arrays):
             raise _StartAgain
 

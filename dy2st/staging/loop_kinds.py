@@ -20,6 +20,7 @@ from dy2st.staging.loops import AGAIN, Body, Loop
 from dy2st.staging.merge import A_NUMBER, Merge
 from dy2st.staging.plans import Computed, Forced
 from dy2st.staging.proxy_trips import objection
+from dy2st.staging.recurrences import Recurrences
 from dy2st.staging.regions import Traced
 from dy2st.staging.rows import Appends, FreeAppends
 from dy2st.staging.trips import Axis, ExactPerTrip, Unroll
@@ -139,6 +140,7 @@ class RolledLoop(_AlongAxis):
         self.began, self.has_tried_lifting = began, False
         self.count = self.length = axis.size
         self.counters: Counters | None = Counters(self.trace, axis)
+        self.recurrences = Recurrences(self.trace, axis)
 
     def goes_on(self, position: jax.Array) -> jax.Array:
         return lax.lt(position, self.axis.size - 1)
@@ -151,16 +153,28 @@ class RolledLoop(_AlongAxis):
         if self.counters:
             self.lifts |= bool(self.counters.carried)
             self.counters.install()
+        if self.site not in rolling.choices().irregular:
+            self.trace.region.recurrences = self.recurrences
+
+    def end_trip(self) -> None:
+        self.recurrences.hand_on()
+
+    def after_appends(self) -> None:
+        self.recurrences.store()
 
     def when_inexact(self) -> Peel:
         return Peel("what a branch on its index assigns")
 
     def _collect(self, trip: Traced) -> None:
         self.collect_appends(trip, lambda exit: Appends(self.trace, exit, self.axis))
+        self.recurrences.check_collected(self.appends, trip.exits)
 
     def accepts(self, trip: Traced) -> bool:
+        again = next((exit for exit in trip.exits if exit.kind is AGAIN), None)
+        if not self.recurrences.settle(None if self.jumps else again):
+            return False
         super().accepts(trip)
-        again = next(exit for exit in trip.exits if exit.kind is AGAIN)
+        assert again
         try:
             return not self.counters or self.counters.settle(again, self.variables.scratch)
         except Irregular:

@@ -97,6 +97,12 @@ class Loop(abc.ABC):
     def begin_trip(self) -> None:  # noqa: B027
         """Called before the body is traced, once its carry is in place."""
 
+    def end_trip(self) -> None:  # noqa: B027
+        """Called after the body is traced, on the path that may lead to another trip."""
+
+    def after_appends(self) -> None:  # noqa: B027
+        """Called after the loop, once the lists hold what its trips appended."""
+
     def accepts(self, trip: Traced) -> bool:
         """Looks at a traced trip. False has it traced again."""
         return True
@@ -253,6 +259,7 @@ class Loop(abc.ABC):
             trace.journal.snapshots.append(self._start)
             if jump := land(trace, lambda: self.body.run(position), CONTINUE, unread):
                 return jump
+            self.end_trip()
             again = self.goes_on(position)
             if isinstance(again, bool):
                 return Jump(AGAIN if again else finish)
@@ -292,7 +299,7 @@ class Loop(abc.ABC):
 
     def _emit(self, head: Plan, body: Traced, merge: Merge) -> Jump | None:
         trace, slots = self.trace, merge.slots
-        before_choosing(merge, self.appends.tracers.values() if self.appends else ())
+        before_choosing(merge.slots.values(), self.appends.tracers.values() if self.appends else ())
         trace.notes.has_loop = True
         if merge.limits and self.appends:
             raise Refusal(Reason.UNSTABLE_LOOP, "an array")
@@ -327,6 +334,7 @@ class Loop(abc.ABC):
         end = control.loop(trip, start, jax.typeof(0), *self._bounds())
         if self.appends:
             last = self.appends.extend(dict(zip(appended, end[len(start) :], strict=True)))
+            self.after_appends()
             for copy in merge.plans[NORMAL].copies() if last else ():
                 [source, *others] = copy.sources.values()
                 if id(source) in last and not others:

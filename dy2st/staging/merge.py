@@ -25,10 +25,23 @@ from dy2st.staging.bounded_lists import as_tables, even_out
 from dy2st.staging.bounded_slots import Growth, SizeMerge, as_buffer, family_of, length_along
 from dy2st.staging.exits import Exit, Raised, Redo
 from dy2st.staging.key_orders import descending
-from dy2st.staging.plans import Computed, Copy, Forced, Keep, Merged, OneOf, Plan, Slot, Take
+from dy2st.staging.plans import (
+    Computed,
+    Copy,
+    Derived,
+    Forced,
+    Keep,
+    Merged,
+    OneOf,
+    Plan,
+    Slot,
+    Take,
+)
 from dy2st.staging.records import FIRST_CAPACITY
 from dy2st.staging.reshaping import Shapes
+from dy2st.staging.scan_rows import ScanRow
 from dy2st.staging.serials import Serials
+from dy2st.staging.stacked_lists import stack_across
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Attribute, are_exact, same_keys
@@ -196,10 +209,25 @@ class Merge:
             return {SPOILED: Keep(refusal)}
         if any(len(contents) != len(keys) for contents in versions.values()):
             self.trace.shadows.guard_keys(obj)
+        rows = self._stacked(versions, keys, path) if type(obj) is list else {}
         return {
-            key: self._unify({e: c.get(key, UNBOUND) for e, c in versions.items()}, (*path, key))
+            key: rows.get(key)
+            or self._unify({e: c.get(key, UNBOUND) for e, c in versions.items()}, (*path, key))
             for key in keys
         }
+
+    def _stacked(
+        self, versions: Mapping[Exit, Contents], keys: list[Any], path: tuple[Any, ...]
+    ) -> dict[Any, Merged]:
+        if not (stack := stack_across(self.trace, versions, keys, bool(self._leave_loop))):
+            return {}
+        if stack.is_promoted:
+            self._current.inexact = self._current.inexact or "an array's dtype"
+            self._current.is_promoted = True
+        row, stands_for = stack.row
+        kind = spec((len(stack.keys), *row.shape), row.dtype, row.weak_type)
+        slot = self._fill_slot((*path, ScanRow), kind, dict(stack.arrays))
+        return {key: Derived(slot, ScanRow, (n, stands_for)) for n, key in enumerate(stack.keys)}
 
     def _certain_trips(self) -> int:
         """Those to make room for in a list. Room for trips that are not made would slow its use."""

@@ -96,6 +96,14 @@ class Take(NamedTuple):
     """If the slot holds only the buffer of a bounded array, the shape of that."""
 
 
+class Derived(NamedTuple):
+    """`make(array, *args)`, for the array in a slot."""
+
+    slot: Hashable
+    make: Callable[..., Any]
+    args: tuple[Any, ...]
+
+
 class OneOf(NamedTuple):
     """A `Choice`."""
 
@@ -123,7 +131,7 @@ class Copy:
     """The slot that says in which order a dict's keys are, if the paths differ in that."""
 
 
-Merged = Keep | Take | OneOf | Copy
+Merged = Keep | Take | Derived | OneOf | Copy
 
 
 @dataclass(eq=False)
@@ -178,6 +186,9 @@ class Plan:
                 array = outputs[merged.slot] if merged.shape is None else bounded(merged)
                 trace.merges.arrays[id(array)] = array
                 return standing_for(merged.scalar_type, array)
+            if isinstance(merged, Derived):
+                array = trace.merges.arrays[id(outputs[merged.slot])] = outputs[merged.slot]
+                return merged.make(array, *merged.args)
             if isinstance(merged, OneOf):
                 return Choice(one(merged.tag), [one(option) for option in merged.options])
             if merged not in made and not merged.adapter.mutable:
@@ -236,7 +247,7 @@ class Plan:
             if isinstance(merged, Keep):
                 value = peek(merged.value)
                 return repr(value) if type(value) in PLAIN else type(value)
-            if isinstance(merged, Take):
+            if isinstance(merged, Take | Derived):
                 return tuple(merged)
             if isinstance(merged, OneOf):
                 return [of(merged.tag), *map(of, merged.options)]

@@ -16,6 +16,8 @@ from dy2st.ir.primitives.bounded import length
 from dy2st.ir.sizes.size import Size, original
 from dy2st.staging.exits import Exit, Jump
 from dy2st.staging.padding import padded
+from dy2st.staging.rolling import MANY_ITEMS
+from dy2st.staging.scan_rows import ScanRow, is_stackable
 from dy2st.staging.trace import Region, Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
@@ -23,7 +25,7 @@ from dy2st.state.journal import Journal, Snapshot
 from dy2st.state.provenance import describe
 from dy2st.state.shadows import Unread
 from dy2st.state.walk import reachable
-from dy2st.values.lazy import Lazy, force
+from dy2st.values.lazy import Lazy, force, peek
 from dy2st.values.protocol import Contents
 from dy2st.values.scalars import FreeSize
 
@@ -112,16 +114,24 @@ def trace_region(
 
 
 def _leaving(trace: Trace, region: Region, exits: list[Exit], dead: Collection[int]) -> list[Any]:
-    journal, found = trace.journal, list[Any]()
+    """The rows in a long list leave as their array, unless the region appended them to it."""
+    journal, found, uncut = trace.journal, list[Any](), list[ScanRow]()
 
     def parts(state: Snapshot, obj: object) -> Contents:
         contents = journal.read(obj, state)
+        if type(obj) is list and len(contents) >= MANY_ITEMS:
+            if len(region.start.saved.get(id(obj), (obj, contents))[1]) == len(contents):
+                rows = {key: row for key, row in contents.items() if _is_own_row(region, row)}
+                uncut.extend(rows.values())
+                return {**contents, **{key: row.stacked for key, row in rows.items()}}
         if isinstance(obj, dict | set) and _has_new_identity(journal, contents, region.start.time):
             subject = f"{describe(obj)} whose keys are objects from a branch or loop"
             raise Refusal(Reason.UNKNOWN_CONTENTS, subject)
         return contents
 
     def read(state: Snapshot, value: object) -> Contents | None:
+        if isinstance(value, ScanRow) and value.home is region.jax_trace:
+            return {0: force(value), 1: value.stacked}
         if isinstance(value, Lazy):
             return None if isinstance(value, Unread) else {0: force(value)}
         adapter = None if isinstance(value, Tracer) else adapter_for(value)
@@ -142,7 +152,15 @@ def _leaving(trace: Trace, region: Region, exits: list[Exit], dead: Collection[i
             if key not in dead:
                 roots += parts(exit.state, obj).values()
         found += reachable(roots, functools.partial(read, exit.state))
+    for row in (row for row in uncut if peek(row) is row):
+        row.value = row.still_to_cut()
     return found
+
+
+def _is_own_row(region: Region, item: Any) -> bool:
+    if not is_stackable(item) or peek(item) is not item:
+        return False
+    return item.home is region.jax_trace is owner_of(item.stacked)
 
 
 def _has_new_identity(journal: Journal, keys: Iterable[object], since: int) -> bool:

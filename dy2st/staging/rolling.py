@@ -49,6 +49,8 @@ class Rolling:
     """Those whose first trip has been traced on trial."""
     entered_by_python: set[Site | None] = field(default_factory=set)
     """The `while` loops whose first trip was found to be best unrolled."""
+    irregular: set[Site | None] = field(default_factory=set)
+    """The loops whose lists were found to be no recurrences."""
     joining: dict[Site | None, bool] = field(default_factory=dict)
     """The loops that merge like objects of any age (`kept_objects.py`), or False if that failed."""
     joins_objects: bool = False

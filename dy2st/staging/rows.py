@@ -1,132 +1,33 @@
-"""What a rolled loop appends to lists: the outputs of its `scan`, cut into rows only if needed."""
+"""What a rolled loop appends to lists: the outputs of its `scan`."""
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
-
-import jax
-import numpy as np
-from jax import lax
-from jax.extend import core
+from typing import Any, TypeGuard
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir import widths
-from dy2st.ir.jax_compat import Tracer, current_jax_trace, owner_of
+from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.ir.sizes.size import is_bounded
 from dy2st.staging.array_types import scalar_type_of
 from dy2st.staging.columns import end_to_end
 from dy2st.staging.exits import Exit
 from dy2st.staging.lineage import Lineage, Objects
-from dy2st.staging.trace import Trace, current
+from dy2st.staging.plans import Forced
+from dy2st.staging.scan_rows import ScanRow
+from dy2st.staging.trace import Trace
 from dy2st.staging.trips import Axis, ExactPerTrip
 from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import describe
 from dy2st.state.walk import copied, reachable
 from dy2st.values.bounded_lists import BoundedList, tail_of
-from dy2st.values.lazy import Lazy, force, same
+from dy2st.values.lazy import Lazy, force, peek, same
 from dy2st.values.numpy_arrays import NumpyBuffer
 from dy2st.values.protocol import Contents
 from dy2st.values.scalars import (
     FreeSize,
     Number,
     Scalar,
-    ScalarType,
-    rows_for_library,
-    standing_for,
 )
-
-_FEWEST_GATHERED = 16
-
-
-class ScanRow(Lazy):
-    """What one trip of a rolled loop appended: `stacked[index]`."""
-
-    __slots__ = ("home", "index", "scalar_type", "stacked")
-
-    def __init__(self, stacked: jax.Array, index: int, scalar_type: ScalarType | None) -> None:
-        self.stacked, self.index, self.scalar_type = stacked, index, scalar_type
-        self.home = current_jax_trace()
-
-    def compute(self) -> Any:
-        with core.set_current_trace(self.home):  # The row is kept, so it must outlive any branch.
-            row = widths.compute_as(
-                [self.stacked.dtype], lax.index_in_dim, self.stacked, self.index, 0, False
-            )
-        if self.scalar_type is None and (trace := current()):
-            trace.merges.rows[id(row)] = self
-        return standing_for(self.scalar_type, row)
-
-
-def runs_of_rows(trace: Trace, items: Sequence[Any]) -> list[Any] | None:
-    """If `items` holds rows, arrays that concatenate to its stack: one per run of rows."""
-    items = [trace.merges.rows.get(id(item), item) for item in items]
-    if not any(isinstance(item, ScanRow) for item in items):
-        return None
-    return runs_of(items, lambda item: [item], rows_for_library)
-
-
-def runs_of(
-    items: Sequence[Any], of_item: Callable[[Any], Any], of_rows: Callable[[Any, Any], Any]
-) -> list[Any]:
-    """`of_rows` is given each run of rows with its scalar type, and `of_item` any other item."""
-    parts: list[Any] = []
-    start = 0
-    while start < len(items):
-        first, end = items[start], start + 1
-        if not isinstance(first, ScanRow):
-            parts.append(of_item(force(first)))
-        elif (end := _end_of_interleaved(items, start)) > start:
-            run = widths.compute_as([first.stacked.dtype], _gathered, items[start:end])
-            parts.append(of_rows(run, first.scalar_type))
-        else:
-            end = start + 1
-            step = -1 if end < len(items) and _follows(items[end], first, -1) else 1
-            while end < len(items) and _follows(items[end], items[end - 1], step):
-                end += 1
-            low = min(first.index, items[end - 1].index)
-            run = widths.compute_as(
-                [first.stacked.dtype], _every, first.stacked, low, end - start, step
-            )
-            parts.append(of_rows(run, first.scalar_type))
-        start = end
-    return parts
-
-
-def _end_of_interleaved(items: Sequence[Any], start: int) -> int:
-    """Where like rows of several arrays end, as two appends a trip leave them. Else `start`."""
-
-    def kind(item: Any) -> object:
-        if not isinstance(item, ScanRow):
-            return None
-        array_type = jax.typeof(item.stacked)
-        return array_type.update(shape=array_type.shape[1:]), item.scalar_type
-
-    first, end = kind(items[start]), start + 1
-    if end == len(items) or getattr(items[end], "stacked", None) is items[start].stacked:
-        return start
-    while end < len(items) and kind(items[end]) == first:
-        end += 1
-    return end if end - start >= _FEWEST_GATHERED else start
-
-
-def _gathered(rows: Sequence[ScanRow]) -> jax.Array:
-    sources = {id(row.stacked): row.stacked for row in rows}
-    firsts = dict(
-        zip(sources, itertools.accumulate(map(len, sources.values()), initial=0), strict=False)
-    )
-    places = np.array([firsts[id(row.stacked)] + row.index for row in rows], np.int32)
-    return lax.concatenate([*sources.values()], 0)[places]
-
-
-def _every(rows: jax.Array, start: int, count: int, step: int) -> jax.Array:
-    return rows[start : start + count][::step]
-
-
-def _follows(item: Any, row: ScanRow, step: int) -> bool:
-    return (
-        isinstance(item, ScanRow) and item.stacked is row.stacked and item.index == row.index + step
-    )
 
 
 @dataclass
@@ -177,7 +78,7 @@ class Appends:
 
     def _parts(self, value: Any) -> dict[Any, Any] | None:
         if isinstance(value, Lazy):
-            return {0: force(value)}
+            return {0: value.stacked if _is_uncut(value) else force(value)}
         adapter = adapter_for(value)
         is_inner = self.trace.journal.birth(value) > self.exit.region.start.time
         if adapter and (is_inner or not adapter.mutable):
@@ -251,17 +152,23 @@ class Appends:
             if parts is None or not isinstance(value, list | dict | NumpyBuffer):
                 return parts
             return {
-                key: _Uncut(part) if id(_array_in(part)) in stacked else part
+                key: _Uncut(part) if _is_uncut(part) or id(_array_in(part)) in stacked else part
                 for key, part in parts.items()
             }
+
+        @functools.cache
+        def of_this_trip(key: int) -> Any:
+            return force(ScanRow(stacked[key], trip, None))
 
         def leaf(value: object) -> object:
             if isinstance(value, ExactPerTrip) and self.axis:
                 return value.at({self.axis: trip}, {})
+            if isinstance(value, _Uncut) and _is_uncut(row := value.item):
+                return ScanRow(of_this_trip(id(row.stacked)), row.index, row.scalar_type)
             if isinstance(value, _Uncut):
                 item = force(value.item)
                 return ScanRow(stacked[id(_array_in(item))], trip, scalar_type_of(item))
-            return force(ScanRow(stacked[id(value)], trip, None)) if id(value) in stacked else value
+            return of_this_trip(id(value)) if id(value) in stacked else value
 
         copies = list(copied(items, leaf, read, trace.journal.register, objects))
         for key in objects.keys() - earlier:
@@ -296,6 +203,11 @@ class FreeAppends(Appends):
             tail.size_behind = self.count.size_behind
             obj.append(tail)
         return {}
+
+
+def _is_uncut(item: object) -> TypeGuard[ScanRow]:
+    """Whether it is a row that left its region as a part of its array."""
+    return isinstance(item, ScanRow) and isinstance(peek(item), Forced)
 
 
 def _array_in(value: object) -> object:

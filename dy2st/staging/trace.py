@@ -41,6 +41,8 @@ class Region:
     """In a loop body, false while a derivative replays the loop."""
     position: Any = None
     """In a loop body, the number of the trip."""
+    recurrences: object = None
+    """In a rolled loop's body, what follows the lists that it fills and reads."""
     exits: list[Exit] = field(default_factory=list)
     alive: Any = None
     """True unless a pending exit is taken. None when there is none."""

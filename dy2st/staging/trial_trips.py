@@ -10,6 +10,7 @@ from dy2st.ir.jax_compat import Tracer
 from dy2st.staging.array_types import scalar_type_of, type_of
 from dy2st.staging.exits import NORMAL, Block, Exit, Raised
 from dy2st.staging.loop_variables import Variables
+from dy2st.staging.plans import Forced
 from dy2st.staging.records import Hints
 from dy2st.staging.regions import Traced, trace_region
 from dy2st.staging.trace import Trace
@@ -92,7 +93,7 @@ def _are_alike(
         if same(old, new):
             return True
         old, new = force(old), force(new)
-        if isinstance(new, Tracer | Scalar):
+        if isinstance(new, Tracer | Scalar | Forced):
             return (type_of(old), _eager_type(old)) == (type_of(new), _eager_type(new))
         if type(old) is not type(new) or depth > _DEEPEST or not adapter_for(new):
             return type(old) is type(new) and type(new) in counts

@@ -79,11 +79,11 @@ class Journal:
     def now(self) -> int:
         return next(self._clock)
 
-    def register(self, obj: Any) -> bool:
-        """Note that `obj` was just made. Returns False if it was known."""
+    def register(self, obj: Any, time: int = 0) -> bool:
+        """Note that `obj` was made at that time, or just now. Returns False if it was known."""
         if id(obj) in self._births:
             return False
-        self._births[id(obj)] = obj, self.now()
+        self._births[id(obj)] = obj, time or self.now()
         if hasattr(type(obj), "__next__"):
             self._iterators[id(obj)] = None
         return True

@@ -18,7 +18,7 @@ from dy2st.runtime.kinds import integers
 from dy2st.staging import merge
 from dy2st.state.journal import Journal
 from dy2st.state.reads import Reads
-from tests.generated import tables
+from tests.generated import lists, tables
 from tests.generated.grammar import program, programs
 from tests.generated.harness import check, mismatches
 
@@ -47,6 +47,11 @@ def test_programs_drawn_by_hypothesis_match_eager(generated):
 @pytest.mark.parametrize("seed", range(1000, 1006))
 def test_loops_over_tables_match_eager(seed):
     assert not tables.difference(seed)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_loops_over_lists_match_eager(seed):
+    assert not lists.difference(seed)
 
 
 def chains_test_the_wrong_bound(patch):

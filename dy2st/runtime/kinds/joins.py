@@ -17,7 +17,7 @@ from dy2st.runtime.kinds import bounded_lists, bounded_numpy  # noqa: F401
 from dy2st.runtime.objects import tracking
 from dy2st.staging.branches import raise_if
 from dy2st.staging.redo import redo_in_python_if
-from dy2st.staging.rows import runs_of_rows
+from dy2st.staging.scan_rows import runs_of_rows
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.bounded_lists import tail_of

@@ -18,16 +18,18 @@ from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.indexed import Indexed
 from dy2st.staging import rolling
+from dy2st.staging.array_types import common_type, type_of
 from dy2st.staging.inner_gradients import is_never_differentiated
+from dy2st.staging.plans import resolve
 from dy2st.staging.rolling import MANY_ITEMS
-from dy2st.staging.rows import ScanRow, runs_of
+from dy2st.staging.scan_rows import ScanRow, is_stackable, stack_of, unlike_items
 from dy2st.staging.trace import Region, Trace
 from dy2st.staging.trips import ExactPerTrip, apply_exactly, int_bounds
 from dy2st.state.shadows import Unread
 from dy2st.values import operations
 from dy2st.values.lazy import force, peek
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
-from dy2st.values.scalars import Scalar, as_index, standing_for
+from dy2st.values.scalars import Scalar, ScalarType, as_index, standing_for
 
 _LARGEST_COPIED = 2**14
 """The most elements in an item that is not already a row. Each call stacks them anew."""
@@ -51,6 +53,7 @@ class Listed(Indexed):
             self.check()
             return force(self.values[position])
         self._check_items()
+        self.trace.journal.last_read[id(self.values)] = self.trace.journal.now()
         self._column = self._column or _column(self.trace, self._items)
         item = self._column(position)
         self.trace.merges.picked[id(item)] = item
@@ -73,10 +76,12 @@ def _kind(trace: Trace, item: Any) -> object:
     """What all items must share, or None for one that no column can hold."""
     if isinstance(item, ScanRow):
         kind = jax.typeof(item.stacked)
-        return kind.shape[1:], kind.dtype, kind.weak_type, item.scalar_type
+        return _eager_kind(kind.shape[1:], kind, item.scalar_type)
     item = item.real if isinstance(item, Unread) and not hasattr(item, "value") else peek(item)
     if type(item) in (int, float):
         return type(item) if item == item else None
+    if type(item) is ExactPerTrip:
+        return int if int_bounds(item) else None
     if type(item) is tuple:
         parts = [_kind(trace, part) for part in item]
         return parts if parts and None not in parts else None
@@ -87,8 +92,13 @@ def _kind(trace: Trace, item: Any) -> object:
     is_at_hand = not isinstance(array, Tracer) or trace.is_open(owner_of(array))
     if not is_at_hand or array.size > _LARGEST_COPIED or not kind.sharding.mesh.empty:
         return None
-    scalar_type = item.scalar_type if isinstance(item, Scalar) else None
-    return kind.shape, kind.dtype, kind.weak_type, scalar_type
+    return _eager_kind(kind.shape, kind, item.scalar_type if isinstance(item, Scalar) else None)
+
+
+def _eager_kind(shape: tuple[int, ...], array_type: Any, scalar_type: ScalarType | None) -> object:
+    if scalar_type and scalar_type.eager_type in (int, float):
+        return scalar_type.eager_type
+    return shape, array_type.dtype, array_type.weak_type, scalar_type
 
 
 def _has_arrays(kind: object) -> bool:
@@ -107,7 +117,7 @@ def listed(trace: Trace, values: Any, uses_all: bool = False) -> Listed | None:
     if type(values) is list:
         tracking.touch(trace, values)
     rolling.choices().has_indexed = True
-    return Listed(trace, values, _has_arrays(first))
+    return Listed(trace, values, _has_arrays(first) or any(map(_is_computed, values)))
 
 
 def _column(trace: Trace, items: Sequence[Any]) -> Column:
@@ -118,41 +128,41 @@ def _column(trace: Trace, items: Sequence[Any]) -> Column:
     if isinstance(kinds[0], list):
         columns = [_column(trace, parts) for parts in zip(*items, strict=True)]
         return lambda position: tuple(column(position) for column in columns)
-    if not isinstance(kinds[0], tuple):
+    if all(type(item) in (int, float) for item in items):
         numbers = tuple(items)
         return lambda position: (
             apply_exactly(operator.getitem, [numbers, position])
             if isinstance(position, ExactPerTrip)
             else operations.get_item(numbers, position)
         )
-    _, dtype, is_weak, scalar_type = kinds[0]
-    stacked = _stacked(trace, items, dtype)
+    samples = unlike_items(items)
+    if None in map(type_of, samples) or not (found := common_type(samples)):
+        raise rolling.OneByOne
+    (kind, scalar_type), stack = found, stack_of(items, found.array)
+    with core.set_current_trace(home_of(trace, stack.args).jax_trace):
+        stacked = resolve(stack, {})
 
     def row(position: Any) -> Any:
         take = lax.dynamic_index_in_dim
-        array = widths.compute_as([dtype], take, stacked, as_index(position), 0, False)
-        array = cast(array, dtype, is_weak)
+        array = widths.compute_as([kind.dtype], take, stacked, as_index(position), 0, False)
+        array = cast(array, kind.dtype, kind.weak_type)
         trace.merges.arrays[id(array)] = array
         return standing_for(scalar_type, array)
 
     return row
 
 
-def home_of(trace: Trace, arrays: Sequence[Any]) -> Region:
+def home_of(trace: Trace, values: Sequence[Any]) -> Region:
     """As far out as they can be stacked, so that no loop does it again on each trip."""
+    arrays = (value.array if isinstance(value, Scalar) else value for value in values)
     owners = {owner_of(array) for array in arrays if isinstance(array, Tracer)}
-    return next((region for region in trace.regions() if region.jax_trace in owners), trace.root)
+    depths = {value.axes[-1].depth + 1 for value in values if isinstance(value, ExactPerTrip)}
+    homes = (r for r in trace.regions() if r.jax_trace in owners or r.depth in depths)
+    return next(homes, trace.root)
 
 
-def _stacked(trace: Trace, items: Sequence[Any], dtype: Any) -> jax.Array:
-    arrays = [i.stacked if isinstance(i, ScanRow) else getattr(i, "array", i) for i in items]
-
-    def stack() -> jax.Array:
-        runs = runs_of(items, lambda item: getattr(item, "array", item)[None], lambda run, _: run)
-        return jnp.concatenate(runs)
-
-    with core.set_current_trace(home_of(trace, arrays).jax_trace):
-        return widths.compute_as([dtype], stack)
+def _is_computed(item: Any) -> bool:
+    return isinstance(item, ScanRow | Scalar)
 
 
 @operations.by_position.rule((list, tuple), Rank.CONTAINER)
@@ -160,7 +170,7 @@ def _by_position(trace: Trace, values: Any) -> Any:
     return listed(trace, values) or DECLINED
 
 
-@operations.get_item.rule((list, tuple), Rank.BOUNDED - 1)
+@operations.get_item.rule((list, tuple), Rank.BOUNDED + 1)
 def _item_by_index(trace: Trace, values: Any, index: Any) -> Any:
     """`states[t]` in a rolled loop, if the list was complete before that began."""
     bounds = int_bounds(index) if isinstance(index, ExactPerTrip) else None
@@ -170,7 +180,7 @@ def _item_by_index(trace: Trace, values: Any, index: Any) -> Any:
     is_settled = (
         trace.journal.birth(values) < loop.start.time and id(values) not in loop.start.saved
     )
-    if not is_settled or not _has_arrays(_kind(trace, values[0])):
+    if not is_settled or not (_has_arrays(_kind(trace, values[0])) or _is_computed(values[-1])):
         return DECLINED
     indexed = listed(trace, values)
     return indexed.at(index) if indexed else DECLINED
@@ -189,3 +199,13 @@ def _split_evenly(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> An
         return DECLINED
     rows = array.reshape(count, len(array) // count, *array.shape[1:])
     return tracking.new([ScanRow(rows, index, None) for index in range(count)])
+
+
+@operations.call.rule(type, Rank.BOUNDED + 1)
+def _list_of_rows(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    if function is not list or kwargs or len(args) != 1 or not isinstance(args[0], Tracer):
+        return DECLINED
+    [array] = args
+    if not array.ndim or not is_stackable(ScanRow(array, 0, None)) or len(array) < MANY_ITEMS:
+        return DECLINED
+    return tracking.new([ScanRow(array, index, None) for index in range(len(array))])

@@ -10,7 +10,7 @@ import numpy as np
 from dy2st.ir import widths
 from dy2st.libraries.numpy.operands import leaves
 from dy2st.runtime.objects import tracking
-from dy2st.staging.rows import ScanRow
+from dy2st.staging.scan_rows import ScanRow
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView

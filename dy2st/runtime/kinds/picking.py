@@ -12,7 +12,7 @@ from dy2st.ir.arrays import cast
 from dy2st.runtime.kinds import bounded_lists
 from dy2st.staging.bounded_lists import as_tail
 from dy2st.staging.columns import mapped, row
-from dy2st.staging.rows import ScanRow
+from dy2st.staging.scan_rows import ScanRow
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.bounded_lists import BoundedList, tail_of

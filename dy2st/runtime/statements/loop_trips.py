@@ -53,6 +53,8 @@ class _Progress:
     """The operations of the last attempt."""
     seems_cheap: bool = True
     """Whether no attempt was thought to be worth turning Python values into arrays."""
+    has_recurrences: bool = False
+    """Whether the last attempt relied on one."""
 
 
 class Trips:
@@ -164,6 +166,9 @@ class Trips:
                 at.done, at.end, at.stride = at.end, at.count, 1
                 if not outcome and at.done == at.count - 1:
                     outcome = self._before_odd_trip(indexed, at, 0)
+            elif at.has_recurrences and (outcome.like_trips is None or at.peels + at.splits > 1):
+                rolling.choices().irregular.add(self.site)
+                outcome = None
             elif stride := self._group_size(at, outcome):
                 at.stride, at.end, outcome = stride, at.end - (at.end - at.done) % stride, None
             elif outcome.like_trips is None or at.peels >= _MAX_PEELS or at.splits >= _MAX_SPLITS:
@@ -274,6 +279,8 @@ class Trips:
             if loop.began_joining:
                 choices.joining[self.site] = choices.joins_objects = False
             raise Peel("an object" if loop.began_joining else A_NUMBER) from None
+        finally:
+            at.has_recurrences = loop.recurrences.are_in_use
         operation = "scan" if loop.is_scan else "while_loop"
         self.trace.note(f"loop rolled into {operation}: it has {at.count} trips")
         return jump
