@@ -154,7 +154,7 @@ class RolledLoop(_AlongAxis):
             self.lifts |= bool(self.counters.carried)
             self.counters.install()
         if self.site not in rolling.choices().irregular:
-            self.trace.region.recurrences = self.recurrences
+            self.recurrences.begin_trip()
 
     def end_trip(self) -> None:
         self.recurrences.hand_on()

@@ -6,18 +6,24 @@
 A first pass surveys where the trips write. After it, what they write is appended, and so becomes an
 output of the `scan`. What they read is either an item that the list had before, or was written a
 fixed number of writes ago, and then the loop carries it in a hidden variable.
+
+A trip that writes into a row of a table, as `table[i][j] = table[i - 1][j] + 1` does, is taken to
+start with `table[i] = table[i].copy()`. If the old row is ever used again, the trace starts over.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from types import CellType
 from typing import Any
 
 from dy2st.errors import Reason, Refusal
+from dy2st.staging import rolling
 from dy2st.staging.exits import Exit, Raised
+from dy2st.staging.merge import same_contents
 from dy2st.staging.rows import Appends
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import Axis, ExactPerTrip, Unroll
-from dy2st.state.journal import SPOILED
+from dy2st.state.journal import SPOILED, Snapshot
 from dy2st.values import operations
 from dy2st.values.bounded_lists import tail_of
 from dy2st.values.lazy import force, same
@@ -27,13 +33,16 @@ _FARTHEST = 64
 _IRREGULAR = "it reads and writes a list at irregular places"
 
 
+def _unknown() -> Refusal:
+    return Refusal(Reason.UNKNOWN_CONTENTS, "a list")
+
+
 class Recurrence:
     """One such list. An `index` is an integer or a slice, and may follow the loop's own."""
 
-    def __init__(self, trace: Trace, axis: Axis, born: int, values: list[Any]) -> None:
-        self.trace, self.axis, self.born, self.values = trace, axis, born, values
-        trip = next(region for region in trace.regions() if region.position is not None)
-        self.before = list(trace.journal.read(values, trip.start).values())
+    def __init__(self, loop: "Recurrences", values: list[Any]) -> None:
+        self.trace, self.axis, self.loop, self.values = loop.trace, loop.axis, loop, values
+        self.before = list(self.trace.journal.read(values, loop.trip_start).values())
         self.stored: list[Any] = self._hidden([])
         """Gets what a trip assigns to items. The list itself gets it after the loop."""
         self.stores: dict[int, list[int]] = {}
@@ -44,9 +53,13 @@ class Recurrence:
         """Whether the survey gave the first trip's item where trips differ, or held a write."""
         self._earlier: dict[int, tuple[CellType, int]] = {}
         """By how many writes before the trip it was made: a value, and its place at first."""
+        self._surveyed_rows: dict[tuple[int, ...], list[Any]] = {}
+        """By its place on each trip, the copy of a row that the survey gave out."""
+        self.has_rows = False
+        """Whether its `stores` are those of the copies of rows."""
 
     def _hidden(self, obj: Any) -> Any:
-        self.trace.journal.register(obj, self.born)
+        self.trace.journal.register(obj, self.loop.born)
         return obj
 
     def _irregular(self) -> Unroll:
@@ -93,9 +106,40 @@ class Recurrence:
         for places, item in zip(self.stores.values(), self._written(), strict=False):
             items[places[0]] = item
         try:
-            return items[self._each(index)[0]]
+            item = items[self._each(index)[0]]
         except (IndexError, ValueError):
             raise Unroll(self.axis, _IRREGULAR, 0) from None
+        if type(index) is slice or self.stores or not self.loop.is_own(item):
+            return item
+        if (key := tuple(self._each(index))) not in self._surveyed_rows:
+            self._surveyed_rows[key] = item.copy()
+            self.trace.journal.register(self._surveyed_rows[key], self.loop.trip_began)
+        return self._surveyed_rows[key]
+
+    def find_written_rows(self, trip: Exit) -> None:
+        """After the survey."""
+        count, read = len(self.before), self.trace.journal.read
+        rows, self._surveyed_rows = self._surveyed_rows, {}
+        for places, copy in rows.items() if not self.stores else ():
+            if min(places) < -count or max(places) >= count:
+                continue
+            if not same_contents(read(copy, trip.state), read(self.before[places[0]])):
+                self.stores[len(self.stores)] = [place % count for place in places]
+                self.has_rows = True
+
+    def old_rows(self) -> list[Any]:
+        return [self.before[place] for place in self.places] if self.has_rows else []
+
+    def copy_rows(self) -> None:
+        """At the start of a trip."""
+        for places in self.stores.values() if self.has_rows else ():
+            rows = [self.before[place] for place in places]
+            if not all(map(self.loop.is_own, rows)) or len(set(map(len, rows))) > 1:
+                raise self._irregular()
+            copy = [*map(self._on_this_trip, zip(*rows, strict=True))]
+            self.trace.journal.register(copy)
+            self.trace.journal.before_write(self.stored)
+            self.stored.append(copy)
 
     def read(self, index: Any) -> Any:
         places = self._places(index)
@@ -109,7 +153,7 @@ class Recurrence:
         written, step = self._written(), self._per_trip
         distances = self._distances(places, len(written))
         if not (distance := max(distances)):
-            return self._from_before(places)
+            return self._on_this_trip(tuple(self.before[place] for place in places))
         back = distance - len(written)
         seeded = max(0, -(-back // step))
         if back > _FARTHEST or distances != [0] * seeded + [distance] * (len(places) - seeded):
@@ -131,8 +175,7 @@ class Recurrence:
             start = now
         return distances
 
-    def _from_before(self, places: Sequence[int]) -> Any:
-        items = tuple(self.before[place] for place in places)
+    def _on_this_trip(self, items: tuple[Any, ...]) -> Any:
         if all(same(item, items[0]) for item in items):
             return items[0]
         return operations.get_item(items, ExactPerTrip.along(self.axis, range(self.axis.size)))
@@ -179,9 +222,22 @@ class Recurrence:
             return ()
         if not self.stores:
             return range(count, count + (len(values) - count) * self.axis.size)
-        if len(values) > count or len(stored) != len(self.stores):
+        is_survey_of_rows = self.has_rows and not self.places
+        if len(values) > count or len(stored) != (0 if is_survey_of_rows else len(self.stores)):
             return ()
         return [place for places in zip(*self.stores.values(), strict=True) for place in places]
+
+    def has_rows_to_itself(self, start: Snapshot) -> bool:
+        """Whether the old rows are distinct, and a trip has reached none of them."""
+        journal, rows = self.trace.journal, self.old_rows()
+        count = Counter(map(id, self.before))
+        return len(set(map(id, rows))) == len(rows) and not any(
+            count[id(row)] > 1
+            or journal.last_read.get(id(row), 0) > start.time
+            or id(row) in start.saved
+            or journal.twins(row)
+            for row in rows
+        )
 
 
 class Recurrences:
@@ -192,6 +248,20 @@ class Recurrences:
         self.lists: dict[int, Recurrence] = {}
         self._ordinary: set[int] = set()
 
+    def begin_trip(self) -> None:
+        self.trace.region.recurrences = self
+        self.trip_start, self.trip_began = self.trace.region.start, self.trace.journal.now()
+        for one in self.lists.values():
+            one.copy_rows()
+
+    def is_own(self, value: object) -> bool:
+        """Whether it is a plain list that the function made before the loop."""
+        journal = self.trace.journal
+        if type(value) is not list or not 0 < journal.birth(value) < self.born:
+            return False
+        journal.check(value)
+        return tail_of(value) is None and not journal.behind(value)
+
     @property
     def are_in_use(self) -> bool:
         """Whether the trips were traced in another way than they would be without."""
@@ -200,13 +270,10 @@ class Recurrences:
     def of(self, values: list[Any]) -> Recurrence | None:
         """None if the loop is to treat the list as any other."""
         journal, key = self.trace.journal, id(values)
-        if key in self._ordinary or not 0 < journal.birth(values) < self.born:
+        if key in self._ordinary or not self.is_own(values):
             return None
-        if tail_of(values) is not None or journal.behind(values):
-            return None
-        journal.check(values)
         if key not in self.lists:
-            self.lists[key] = Recurrence(self.trace, self.axis, self.born, values)
+            self.lists[key] = Recurrence(self, values)
             journal.last_read[key] = max(journal.last_read.get(key, 0), self.born)
         return self.lists[key]
 
@@ -218,11 +285,17 @@ class Recurrences:
         """Look at the one way in which a trip ends, if any. False has it traced again."""
         is_settled = True
         for key, one in list(self.lists.items()):
+            if again and rolling.choices().may_lift:
+                one.find_written_rows(again)
             places = one.places_after(again) if again else ()
-            if (one.places and places != one.places) or (one.has_guessed and not places):
+            if one.places and places != one.places:
                 raise Unroll(self.axis, _IRREGULAR)
+            if one.has_guessed and not places:  # A list that is only read may start with odd items.
+                raise Unroll(self.axis, _IRREGULAR, None if one.stores or not again else 0)
             is_settled &= bool(one.places) or not places
             one.places = places
+            if not one.has_rows_to_itself(self.trip_start):
+                raise Unroll(self.axis, _IRREGULAR)
             if not places:
                 del self.lists[key]
                 self._ordinary.add(key)
@@ -235,12 +308,15 @@ class Recurrences:
             if not appends or written not in appends.lists or written in appends.reversed:
                 raise Unroll(self.axis, _IRREGULAR)
             for exit in (exit for exit in exits if isinstance(exit.kind, Raised)):
-                refusal = Refusal(Reason.UNKNOWN_CONTENTS, "a list")
-                exit.state.saved[id(one.values)] = one.values, {SPOILED: refusal}
+                exit.state.saved[id(one.values)] = one.values, {SPOILED: _unknown()}
 
     def store(self) -> None:
         """After the loop, put what its trips assigned in its places."""
         for one in (one for one in self.lists.values() if one.stores):
+            rolling.choices().has_lifted |= one.has_rows
+            for row in one.old_rows():
+                self.trace.journal.before_write(row)
+                self.trace.journal.spoil(row, _unknown())
             self.trace.journal.before_write(one.values)
             for place, item in zip(one.places, one.stored, strict=True):
                 one.values[place] = item

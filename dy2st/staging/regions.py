@@ -16,8 +16,7 @@ from dy2st.ir.primitives.bounded import length
 from dy2st.ir.sizes.size import Size, original
 from dy2st.staging.exits import Exit, Jump
 from dy2st.staging.padding import padded
-from dy2st.staging.rolling import MANY_ITEMS
-from dy2st.staging.scan_rows import ScanRow, is_stackable
+from dy2st.staging.scan_rows import FEW_ROWS, ScanRow, is_stackable
 from dy2st.staging.trace import Region, Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
@@ -119,7 +118,7 @@ def _leaving(trace: Trace, region: Region, exits: list[Exit], dead: Collection[i
 
     def parts(state: Snapshot, obj: object) -> Contents:
         contents = journal.read(obj, state)
-        if type(obj) is list and len(contents) >= MANY_ITEMS:
+        if type(obj) is list and len(contents) >= FEW_ROWS:
             if len(region.start.saved.get(id(obj), (obj, contents))[1]) == len(contents):
                 rows = {key: row for key, row in contents.items() if _is_own_row(region, row)}
                 uncut.extend(rows.values())

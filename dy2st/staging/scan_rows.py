@@ -21,6 +21,8 @@ from dy2st.values.plain import NUMBERS
 from dy2st.values.scalars import ScalarType, rows_for_library, standing_for
 
 _FEWEST_GATHERED = 16
+FEW_ROWS = 12
+"""From this many, rows are kept together. The shortest rolled loop leaves about so many."""
 
 
 class ScanRow(Lazy):

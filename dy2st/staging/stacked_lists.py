@@ -11,8 +11,7 @@ from dy2st.staging.array_types import CommonType, common_type, scalar_type_of, t
 from dy2st.staging.exits import Exit
 from dy2st.staging.inner_gradients import is_never_differentiated
 from dy2st.staging.plans import Computed
-from dy2st.staging.rolling import MANY_ITEMS
-from dy2st.staging.scan_rows import is_stackable, stack_of, unlike_items
+from dy2st.staging.scan_rows import FEW_ROWS, is_stackable, stack_of, unlike_items
 from dy2st.staging.trace import Trace
 from dy2st.values.lazy import same
 from dy2st.values.protocol import Contents
@@ -32,7 +31,7 @@ def stack_across(
     trace: Trace, versions: Mapping[Exit, Contents], keys: list[Any], in_loop: bool
 ) -> Stack | None:
     """`versions` are the list's contents, and all have these `keys`."""
-    if len(keys) < MANY_ITEMS:
+    if len(keys) < FEW_ROWS:
         return None
     first, *others = versions.values()
     made = [contents for exit, contents in versions.items() if exit.region or not in_loop]
@@ -42,7 +41,7 @@ def stack_across(
         if all(is_stackable(contents[key]) for contents in made)
         and not (others and all(same(first[key], contents[key]) for contents in others))
     ]
-    if len(keys) < MANY_ITEMS or not made:
+    if len(keys) < FEW_ROWS or not made:
         return None
     lists = {exit: [contents[key] for key in keys] for exit, contents in versions.items()}
     samples = [unlike_items(items) for items in lists.values()]

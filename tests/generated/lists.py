@@ -99,6 +99,31 @@ class Lists:
         return "\n".join(["def f(x):", *indent([start, *work, *ending]), ""])
 
 
+class Grids(Lists):
+    """A table of lists, filled row by row."""
+
+    def number(self):
+        near = self.pick("xs[i - 1][j]", "xs[i][j - 1]", "xs[i - 1][j - 1]", "xs[i][j]", "xs[0][j]")
+        odd = "xs[i - 2][j]", "xs[-i][j]", "xs[j][i]", "xs[i][-1]", "held[j]", "xs[i // 2][j]"
+        return self.take.format(self.rarely(near, *odd))
+
+    def write(self):
+        value = self.make.format(f"({self.number()} + {self.number()} * 2 + x[i + j]) % 13")
+        place = self.rarely(self.pick("xs[i][j]", "row[j]"), "xs[i - 1][j]", "held[j]", "xs[j][i]")
+        return f"{place} = {value}"
+
+    def source(self) -> str:
+        row, arms = f"[{self.make.format(1)}] * 18", ["if x[j] > 6:", f"    {self.write()}"]
+        table = self.rarely(f"[{row} for _ in range(18)]", f"[{row}] * 18", f"[{row}, {row}] * 9")
+        cell = self.pick([self.write()], [*arms, "else:", f"    {self.write()}"])
+        trip = ["row = xs[i]", "for j in range(1, 18):", *indent(self.rarely(cell, arms))]
+        trip += self.rarely([], ["if x[i] == 12:", "    break"], ["held = row"], ["row.reverse()"])
+        after = self.pick("pass", "pass", "row[0] = held[1]", "held[2] = xs[3][3]")
+        lines = [f"xs = {table}", f"held = xs[{self.pick(0, 0, 5)}]", "for i in range(1, 18):"]
+        lines += [*indent(trip), after, "return xs, row is xs[-1]"]
+        return "\n".join(["def f(x):", *indent(lines), ""])
+
+
 def _observe(function, module, seed):
     random = np.random.default_rng(seed)
     for top in 12, 13, 12:
@@ -111,7 +136,7 @@ def _observe(function, module, seed):
 
 def difference(seed: int) -> str:
     """Empty if there is none."""
-    source = (lists := Lists(Random(seed))).source()
+    source = (lists := (Lists if seed % 3 else Grids)(Random(seed))).source()
     with source_file(source) as path:
         with warnings.catch_warnings(action="ignore", category=dy2st.FallbackWarning):
             functions = load(path).f, dy2st.to_static(load(path).f)

@@ -86,6 +86,16 @@ def row_by_row(x):
     return previous[-1]
 
 
+def in_a_table(x):
+    table = [[np.inf] * (len(x) + 1) for _ in range(len(x) + 1)]
+    table[0][0] = 0.0
+    for i in range(1, len(x) + 1):
+        for j in range(1, len(x) + 1):
+            best = min(table[i - 1][j], table[i][j - 1], table[i - 1][j - 1])
+            table[i][j] = abs(x[i - 1] - x[-j]) + best
+    return table[-1][-1], table[3][0]
+
+
 def step_by_step(x):
     heat = list(x)
     for _ in range(20):
@@ -97,7 +107,7 @@ def step_by_step(x):
 
 
 FIXED_SIZE = [from_the_last, by_index, from_a_window, two_each_trip, starts_empty]
-FIXED_SIZE += [backwards_into_placeholders, in_place, row_by_row, step_by_step]
+FIXED_SIZE += [backwards_into_placeholders, in_place, row_by_row, in_a_table, step_by_step]
 
 
 @pytest.mark.parametrize("function", [*FIXED_SIZE, of_records])
@@ -185,6 +195,25 @@ def past_the_end(x):
     return values
 
 
+def one_row_many_times(x):
+    table = [[x[0]] * 17] * 17
+    for i in range(1, 17):
+        for j in range(1, 17):
+            table[i][j] = table[i - 1][j] + x[j]
+    return table
+
+
+def holds_on_to_a_row(x):
+    table = [[x[0]] * 17 for _ in range(17)]
+    held = table[5]
+    for i in range(1, 17):
+        row = table[i]
+        for j in range(1, 17):
+            row[j] = table[i - 1][j] + x[j]
+    held[0] = row[1] = x[3]
+    return table, held
+
+
 def stops_early(x):
     values = [x[0]]
     for value in x:
@@ -202,6 +231,8 @@ def stops_early(x):
         only_on_some_trips,
         keeps_what_it_had_at_an_exception,
         past_the_end,
+        one_row_many_times,
+        holds_on_to_a_row,
         stops_early,
     ],
 )

@@ -22,11 +22,12 @@ from dy2st.staging.array_types import common_type, type_of
 from dy2st.staging.inner_gradients import is_never_differentiated
 from dy2st.staging.plans import resolve
 from dy2st.staging.rolling import MANY_ITEMS
-from dy2st.staging.scan_rows import ScanRow, is_stackable, stack_of, unlike_items
+from dy2st.staging.scan_rows import FEW_ROWS, ScanRow, is_stackable, stack_of, unlike_items
 from dy2st.staging.trace import Region, Trace
 from dy2st.staging.trips import ExactPerTrip, apply_exactly, int_bounds
 from dy2st.state.shadows import Unread
 from dy2st.values import operations
+from dy2st.values.bounded_lists import tail_of
 from dy2st.values.lazy import force, peek
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
 from dy2st.values.scalars import Scalar, ScalarType, as_index, standing_for
@@ -105,9 +106,11 @@ def _has_arrays(kind: object) -> bool:
     return any(map(_has_arrays, kind)) if isinstance(kind, list) else isinstance(kind, tuple)
 
 
-def listed(trace: Trace, values: Any, uses_all: bool = False) -> Listed | None:
+def listed(
+    trace: Trace, values: Any, uses_all: bool = False, fewest: int = MANY_ITEMS
+) -> Listed | None:
     """Unless the loop `uses_all` the items, stacking could give the others a NaN gradient."""
-    if type(values) not in (list, tuple) or len(values) < MANY_ITEMS or not rolling.may_index():
+    if type(values) not in (list, tuple) or len(values) < fewest or not rolling.may_index():
         return None
     first = _kind(trace, values[0])
     if first is None or any(_kind(trace, item) != first for item in values):
@@ -180,10 +183,16 @@ def _item_by_index(trace: Trace, values: Any, index: Any) -> Any:
     is_settled = (
         trace.journal.birth(values) < loop.start.time and id(values) not in loop.start.saved
     )
-    if not is_settled or not (_has_arrays(_kind(trace, values[0])) or _is_computed(values[-1])):
+    low, high = bounds if bounds[0] >= 0 else (0, len(values) - 1)
+    items = tuple(values[low : high + 1])
+    if not is_settled or not (_has_arrays(_kind(trace, items[0])) or _is_computed(items[-1])):
         return DECLINED
-    indexed = listed(trace, values)
-    return indexed.at(index) if indexed else DECLINED
+    fewest = FEW_ROWS if isinstance(items[-1], ScanRow) else MANY_ITEMS - len(values) + len(items)
+    if tail_of(values) is not None or not (indexed := listed(trace, items, fewest=fewest)):
+        return DECLINED
+    if type(values) is list:
+        tracking.touch(trace, values)
+    return indexed.at(operations.binary("-", index, low) if low else index)
 
 
 @operations.call_with.rule(Tracer, Rank.BOUNDED + 1)

@@ -6,7 +6,7 @@ from typing import Any
 from dy2st.runtime.objects import tracking
 from dy2st.staging.recurrences import Recurrence, Recurrences
 from dy2st.staging.trace import Trace
-from dy2st.staging.trips import ExactPerTrip, int_bounds
+from dy2st.staging.trips import Axis, ExactPerTrip, int_bounds
 from dy2st.values import operations
 from dy2st.values.lazy import force
 from dy2st.values.operations import DECLINED, Rank
@@ -22,16 +22,22 @@ def _follows_the_loop(index: Any) -> bool:
     return any(isinstance(part, ExactPerTrip) for part in _parts(index))
 
 
-def _recurrence(trace: Trace, values: Any, index: Any = 0) -> Recurrence | None:
-    loop = next((region for region in trace.regions() if region.position is not None), None)
-    if type(values) is not list or not loop or not isinstance(loop.recurrences, Recurrences):
-        return None
-    axes = (loop.recurrences.axis,)
-    is_known = all(
-        type(part) is int or (type(part) is ExactPerTrip and part.axes == axes and int_bounds(part))
-        for part in _parts(index)
-    )
-    return loop.recurrences.of(values) if is_known else None
+def _recurrence(trace: Trace, values: Any, index: Any, outer: bool = False) -> Recurrence | None:
+    """That of the innermost loop. If `outer`, the index may be that of a loop around it."""
+    bounds = int_bounds(index) if outer and type(index) is ExactPerTrip else None
+    for region in trace.regions():
+        loop = region.recurrences
+        if isinstance(loop, Recurrences) and all(_is_known(p, loop.axis) for p in _parts(index)):
+            return loop.of(values)
+        may_pass = bounds and bounds[0] >= 0 and id(values) not in region.start.saved
+        if region.position is not None and not may_pass:
+            break
+    return None
+
+
+def _is_known(index: Any, axis: Axis) -> bool:
+    is_along = type(index) is ExactPerTrip and index.axes == (axis,)
+    return type(index) is int or bool(is_along and int_bounds(index))
 
 
 def _taken(result: Any, index: Any) -> Any:
@@ -40,7 +46,7 @@ def _taken(result: Any, index: Any) -> Any:
 
 @operations.get_item.rule(list, Rank.BOUNDED + 2)
 def _read(trace: Trace, values: list[Any], index: Any) -> Any:
-    if not (recurrence := _recurrence(trace, values, index)):
+    if not (recurrence := _recurrence(trace, values, index, outer=True)):
         return DECLINED
     if recurrence.places:
         return _taken(recurrence.read(index), index)
@@ -51,7 +57,8 @@ def _read(trace: Trace, values: list[Any], index: Any) -> Any:
 
 @operations.get_item.rule(list, Rank.OBJECT + 1)
 def _read_rather_than_unroll(trace: Trace, values: list[Any], index: Any) -> Any:
-    if not (_follows_the_loop(index) and (recurrence := _recurrence(trace, values, index))):
+    recurrence = _recurrence(trace, values, index, outer=True) if _follows_the_loop(index) else None
+    if not recurrence:
         return DECLINED
     bounds = int_bounds(index)
     is_inside = bounds and -len(values) <= bounds[0] and bounds[1] < len(values)
@@ -75,7 +82,7 @@ operations.set_item.rule(list, Rank.BOUNDED + 2)(functools.partial(_write, True)
 
 @operations.length.rule(list, Rank.BOUNDED + 2)
 def _length(trace: Trace, values: list[Any]) -> Any:
-    return recurrence.length() if (recurrence := _recurrence(trace, values)) else DECLINED
+    return recurrence.length() if (recurrence := _recurrence(trace, values, 0)) else DECLINED
 
 
 @operations.truth.rule(list, Rank.BOUNDED + 2)
