@@ -60,6 +60,7 @@ from dy2st.values.protocol import Contents, StandIn
 from dy2st.values.scalars import Exact, FreeSize, Number, Scalar
 
 Values = dict[Exit, Any]
+_SPARE_TRIPS = 2**12
 A_NUMBER = "a Python number"
 """What makes a plan inexact, if nothing else does."""
 
@@ -190,7 +191,7 @@ class Merge:
         if type(obj) in (list, deque) and not spoiled:
             lists = [list(contents.values()) for contents in versions.values()]
             states = [exit.state for exit in versions]
-            in_loop, trips = bool(self._leave_loop), self._certain_trips()
+            in_loop, trips = bool(self._leave_loop), self._trips_to_make_room_for(obj)
             if evened := even_out(self.trace, obj, lists, in_loop, states, trips):
                 versions = {e: dict(enumerate(i)) for e, i in zip(versions, evened, strict=True)}
                 if all(tail_of(items) is None for items in lists):
@@ -229,10 +230,14 @@ class Merge:
         slot = self._fill_slot((*path, ScanRow), kind, dict(stack.arrays))
         return {key: Derived(slot, ScanRow, (n, stands_for)) for n, key in enumerate(stack.keys)}
 
-    def _certain_trips(self) -> int:
-        """Those to make room for in a list. Room for trips that are not made would slow its use."""
-        growth, is_stated = self._growth, self.trace.options.capacity != FIRST_CAPACITY
-        return (growth.trips or 0) if growth and growth.is_rolled and not is_stated else 0
+    def _trips_to_make_room_for(self, items: object) -> int:
+        """Room for trips that are not made would slow a search of the list."""
+        growth = self._growth
+        if not growth or not growth.trips or self.trace.options.capacity != FIRST_CAPACITY:
+            return 0
+        is_searched = self.journal.last_read.get(id(items), 0) > self.since
+        is_cheap = growth.trips <= _SPARE_TRIPS and not is_searched
+        return growth.trips if growth.is_rolled or is_cheap else 0
 
     def _unify(self, values: Values, path: tuple[Any, ...]) -> Merged:
         first = next(iter(values.values()))

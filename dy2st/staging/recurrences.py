@@ -299,7 +299,8 @@ class Recurrences:
             if not places:
                 del self.lists[key]
                 self._ordinary.add(key)
-                self.trace.journal.last_read[key] = self.trace.journal.now()
+                if again:  # Else what it appends is not collected in any case.
+                    self.trace.journal.last_read[key] = self.trace.journal.now()
         return is_settled
 
     def check_collected(self, appends: Appends | None, exits: Sequence[Exit]) -> None:

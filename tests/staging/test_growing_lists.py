@@ -397,3 +397,18 @@ def test_growth_past_the_memory_limit_is_an_error(monkeypatch):
     monkeypatch.setattr(dy2st.staging.bounded_lists, "MAX_BYTES", 1000)
     with pytest.raises(dy2st.ConversionError, match="memory for a list"):
         dy2st.to_static(countdown)(jnp.array(100))
+
+
+def test_a_loop_that_may_stop_early_has_room_for_all_its_trips():
+    def descend(x):
+        losses = []
+        for _ in range(500):
+            x = x * 0.98
+            losses.append(x * x)
+            if len(losses) > 1 and losses[-2] - losses[-1] < 1e-4:
+                break
+        return len(losses)
+
+    static = dy2st.to_static(descend, full_graph=True)
+    assert static(jnp.array(1.0)) == descend(jnp.array(1.0)) > 64
+    assert static.trace_count == 1
