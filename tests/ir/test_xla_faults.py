@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.modes import check_compiles
+import dy2st
+from tests.modes import check_compiles, primitives
 
 TENS = jnp.arange(9) * 10
 POINTS = np.random.default_rng(0).normal(size=(40_000, 3))
@@ -46,6 +47,27 @@ def lengths(points, turn):
 )
 def test_they_give_eager_modes_values(function, args):
     check_compiles(lambda static: static(function)(*args))
+
+
+def shifted(x, axis=1):
+    return np.exp(x - x.max(axis, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    "function, sums",
+    [
+        (lambda x: (e := shifted(x)) / e.sum(1, keepdims=True), 1),
+        (lambda x: np.log(shifted(x, 0).sum(0)), 1),
+        (shifted, None),
+        (lambda x: (e := shifted(x)) / e.sum(0, keepdims=True), None),
+        (lambda x: (e := shifted(x)) / e.sum(1), None),
+        (lambda x: np.exp(x - x.max(1)).sum(1), None),
+    ],
+)
+def test_a_softmax_needs_no_search_for_nans(function, sums):
+    check_compiles(lambda static: static(function)(ONE_NAN))
+    if sums:
+        assert primitives(dy2st.to_static(function), ONE_NAN).count("reduce_sum") == sums
 
 
 def test_keeping_nans_leaves_gradients_as_they_are():

@@ -14,8 +14,9 @@ from jax import lax
 from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.kernels import MAX_REDUCED
+from dy2st.ir.passes.shifts import is_only_a_shift
 from dy2st.ir.passes.xla_faults import HAS_FAULTS
-from dy2st.ir.rewriting import Builder, everywhere
+from dy2st.ir.rewriting import Builder, rewrite, without_calls
 
 _EXTREMES = (lax.reduce_max_p, lax.reduce_min_p)
 
@@ -40,7 +41,9 @@ def _nan_along(axes: tuple[int, ...], result: Any, array: Any) -> list[Any]:
     return _nan_with(result, lax.reduce_sum(lax.abs(lax.stop_gradient(array)), axes))
 
 
-def _rule(builder: Builder, equation: Equation) -> list[Atom] | None:
+def _rule(shifts: set[Atom], builder: Builder, equation: Equation) -> list[Atom] | None:
+    if not shifts.isdisjoint(equation.outvars):
+        return None
     if equation.primitive in _EXTREMES and _is_long_reduction(equation):
         form: Any = functools.partial(_nan_along, equation.params["axes"])
     elif equation.primitive in (lax.max_p, lax.min_p) and _gives_floats(equation):
@@ -51,7 +54,15 @@ def _rule(builder: Builder, equation: Equation) -> list[Atom] | None:
     return builder.replace(equation, form, [*equation.outvars, *equation.invars])
 
 
-_everywhere = everywhere(_rule)
+@jaxprs.once_per_jaxpr
+def _everywhere(jaxpr: Jaxpr) -> Jaxpr:
+    flat = without_calls(jaxpr)
+    shifts = {
+        e.outvars[0]
+        for place, e in enumerate(flat.eqns)
+        if e.primitive in _EXTREMES and _is_long_reduction(e) and is_only_a_shift(flat, place)
+    }
+    return rewrite(jaxpr, functools.partial(_rule, shifts), _everywhere)
 
 
 def keep_nans(jaxpr: Jaxpr) -> Jaxpr:
