@@ -17,6 +17,7 @@ from dy2st.ir.collector import collector_paused
 from dy2st.ir.cpu_options import cpu_options
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import is_eager, usual_promotion
+from dy2st.ir.kept_stacks import with_kept_stacks
 from dy2st.ir.passes import Use
 from dy2st.ir.passes.hot_spots import is_long
 from dy2st.ir.passes.kernels import LOOPS, has_a_long_run
@@ -88,7 +89,9 @@ def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Cal
 
     def compiled(jaxpr: jaxprs.Jaxpr) -> Program:
         form = Graph(jaxpr, graph.constants)
-        return caller.around(form, as_it_is) if caller.around else as_it_is(form)
+        keeps_stacks = is_on_cpu and not (caller.donates or caller.borrows)
+        inner = functools.partial(with_kept_stacks, as_it_is) if keeps_stacks else as_it_is
+        return caller.around(form, inner) if caller.around else inner(form)
 
     direct = compiled(graph.jaxpr)
     may_hope = not caller.donates and (is_awaited or not graph.jaxpr.effects)

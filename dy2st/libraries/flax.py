@@ -82,6 +82,9 @@ class Flax(ArrayLibrary):
     def is_untrackable(self, cls: type) -> bool:
         return cls.__name__ == "HijaxVariable"  # JAX itself writes to it, when a program ends.
 
+    def compared_by(self, cls: type) -> str | None:
+        return "_mapping" if cls.__name__ == "HashableMapping" else None
+
     def option_tables(self, cls: type) -> Sequence[str]:
         return ("_var_metadata",)
 

@@ -147,6 +147,10 @@ class Library:
         """Whether a trace that meets such an object must give up."""
         return False
 
+    def compared_by(self, cls: type) -> str | None:
+        """The attribute that is all its `==` looks at, for a setting whose own is slow."""
+        return None
+
     def option_tables(self, cls: type) -> Sequence[str] | None:
         """Not None if it goes only by the values of such an object's options, so that one guard can
         hold them all. The names are of the attributes that are dicts of more options."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import operator
 import weakref
 from collections.abc import Hashable
 from types import BuiltinFunctionType, MappingProxyType, ModuleType
@@ -9,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.host.expressions import Aspect, Code, Guard, Source, Step
+from dy2st.host.expressions import Aspect, Code, Constant, Guard, Source, Step
 from dy2st.state.equality import are_interchangeable
-from dy2st.state.provenance import is_users
+from dy2st.state.provenance import is_users, library_of
 from dy2st.values.plain import PLAIN, Marker
 
 _LOOSELY_EQUAL = (range, np.datetime64, np.timedelta64)
@@ -28,7 +29,7 @@ class Reads:
         """A library's own functions and modules, by the names that its own code has for them."""
         self._shared: dict[Hashable, object] = {}
 
-    def shared(self, key: Hashable, value: object) -> object:
+    def shared(self, key: Hashable, value: object) -> Any:
         """One constant for all values of this key, which keeps a large model's guards in cache."""
         return self._shared.setdefault(key, value)
 
@@ -56,6 +57,24 @@ class Reads:
             with contextlib.suppress(TypeError):  # If it can, the cache must not keep it alive.
                 code = Code("{} is {}() is not None", source, weakref.ref(value))
         self.guard(code, source.label, Aspect.VALUE)
+
+    def guard_attributes(self, source: Source, values: dict[str, Any]) -> None:
+        """Hold many items of an object's `__dict__` to values that `==` can tell apart."""
+        quick = {}
+        for name, value in values.items():
+            part = (
+                None if type(value) in PLAIN else library_of(type(value)).compared_by(type(value))
+            )
+            if part is None or not hasattr(value, part):
+                quick[name] = value
+                continue
+            template = f"{{0}}.__dict__[{{1}}] is {{2}} or {{0}}.__dict__[{{1}}].{part} == {{3}}"
+            code = Code(template, source, name, value, getattr(value, part))
+            self.guard(code, source.label, Aspect.VALUE)
+        if quick:
+            getter = self.shared(tuple(quick), operator.itemgetter(*quick))
+            code = Code("{}({}.__dict__) == {}", getter, source, Constant(getter(quick)))
+            self.guard(code, source.label, Aspect.VALUE)
 
     def guard_value(self, source: Source, value: Any) -> None:
         """Hold a value without parts to what it is now."""

@@ -6,7 +6,6 @@ array into an input of the program and any other value into a guard.
 """
 
 import builtins
-import operator
 from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -257,11 +256,7 @@ class Shadows:
         reads, attributes, settings = self.reads, instance_dict(real) or {}, {}
         names = [n for n, v in attributes.items() if Attribute(n) in contents and _is_setting(v)]
         if names[1:] and has_default(type(real), "__getattribute__"):
-            getter = reads.shared(tuple(names), operator.itemgetter(*names))
-            values = tuple(attributes[name] for name in names)
-            reads.guard(
-                Code("{}({}.__dict__) == {}", getter, source, values), source.label, Aspect.VALUE
-            )
+            reads.guard_attributes(source, {name: attributes[name] for name in names})
             settings = {Attribute(name): attributes[name] for name in names}
         for key, value in contents.items():
             is_table = type(value) is dict and id(value) not in self._by_real

@@ -478,3 +478,26 @@ def test_what_arrays_have_put_into_a_layer_is_that_layers(change, read):
 
     arrays = [weights(seed)[1] for seed in range(COUNT)]
     check_compiles(lambda static: static(forward)(arrays, jnp.zeros(4)))
+
+
+def test_stacks_that_are_kept_between_calls_follow_their_arrays():
+    def scenario(static):
+        @static
+        def forward(layers, x):
+            for layer in layers:
+                x = layer(x)
+            return x
+
+        layers, others = ([Dense(seed + n) for n in range(40)] for seed in (0, 50))
+        seen = [forward(model, batch(0)) for model in (layers, layers, others, layers)]
+        layers[31].b = layers[31].b + 1
+        seen += [forward(layers, batch(1)), forward(layers, batch(2))]
+        layers[7].w.delete()
+        with pytest.raises((RuntimeError, ValueError), match="deleted"):
+            forward(layers, batch(2))
+        layers[7].w = layers[8].w.astype(jnp.bfloat16)
+        seen.append(forward(layers, batch(2)))
+        others[3].w, others[3].b = jnp.ones((4, 1)), jnp.ones(4)
+        return *seen, forward(others, batch(2))
+
+    check_compiles(scenario)

@@ -21,14 +21,15 @@ def is_only_a_shift(jaxpr: Jaxpr, place: int) -> bool:
     [array], axes = extreme.invars, tuple(extreme.params["axes"])
     if not isinstance(array, core.Var):
         return False
+    [shape] = (kind.shape for kind in jaxprs.types_of([array]))
     # Where `array` has a NaN, these have one at that item, and those all along its row.
     at_item, in_row = {array}, set[Atom]()
     unsure, nan_tests = {*extreme.outvars}, dict[Atom, Atom]()
     for equation in jaxpr.eqns[place + 1 :]:
         name, read = equation.primitive.name, jaxprs.variables(equation.invars)
         is_sum = name == "reduce_sum" and tuple(equation.params["axes"]) == axes
-        is_sum = is_sum and equation.invars[0].aval.shape == array.aval.shape
-        is_spread = _keeps_rows(equation, array.aval.shape, axes)
+        is_sum = is_sum and equation.invars[0].aval.shape == shape
+        is_spread = _keeps_rows(equation, shape, axes)
         if name == "ne" and equation.invars[0] is equation.invars[1] and read:
             nan_tests[equation.outvars[0]] = read[0]
         passed = read if name in _KEEPING_NANS or is_spread else []
