@@ -1,5 +1,7 @@
 """The variables that a loop only adds to. Knowing them saves tracing its body again."""
 
+from collections.abc import Collection
+
 import gast
 
 from dy2st.rewrite import scopes
@@ -9,6 +11,37 @@ from dy2st.rewrite.nodes import Node
 def _is_sum(node: Node) -> bool:
     is_update = isinstance(node, gast.AugAssign) and isinstance(node.op, gast.Add | gast.Sub)
     return is_update and isinstance(node.target, gast.Name)
+
+
+def totals_of(loop: Node, uncaptured: Collection[str]) -> list[str]:
+    """Those that each trip adds to once, before anything can read them or leave the trip."""
+    stores = [node.id for node in scopes.walk_scope([loop]) if scopes.is_bound(node)]
+    totals, mentioned = [], set[str]()
+    for statement in loop.body if isinstance(loop, gast.For) else ():
+        if scopes.escaping_jumps(statement):
+            break
+        name, term = _added_to(statement)
+        mentioned |= _names_in(term)
+        if name in uncaptured and name not in mentioned and stores.count(name) == 1:
+            totals.append(name)
+        mentioned |= _names_in(statement)
+    return totals
+
+
+def _added_to(statement: Node) -> tuple[str, Node]:
+    match statement:
+        case gast.AugAssign(target=gast.Name(id=name), op=gast.Add() | gast.Sub()):
+            return name, statement.value
+        case gast.Assign(
+            targets=[gast.Name(id=name)],
+            value=gast.BinOp(left=gast.Name(id=left), op=gast.Add() | gast.Sub()),
+        ) if left == name:
+            return name, statement.value.right
+    return "", statement
+
+
+def _names_in(node: Node) -> set[str]:
+    return {inner.id for inner in gast.walk(node) if isinstance(inner, gast.Name)}
 
 
 def sums_of(loop: Node) -> tuple[tuple[str, int | None], ...]:

@@ -25,6 +25,8 @@ class Variables:
     """Dead after the loop."""
     sums: Mapping[str, int | None]
     """Those that it only adds to, with the constant that every trip adds, if there is one."""
+    totals: tuple[str, ...] = ()
+    """Those that each trip adds to before it does anything else with them."""
 
 
 class Temporaries:

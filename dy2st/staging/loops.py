@@ -32,7 +32,7 @@ from dy2st.staging.merge import Merge
 from dy2st.staging.plans import Forced, Plan, Take
 from dy2st.staging.regions import Traced, trace_region
 from dy2st.staging.rows import Appends
-from dy2st.staging.sums import Sums
+from dy2st.staging.sums import Sums, start_from_arrays
 from dy2st.staging.trace import Trace, all_of
 from dy2st.state.adapters.callables import VALUE, cell_value
 from dy2st.state.journal import SPOILED, Snapshot
@@ -155,6 +155,7 @@ class Loop(abc.ABC):
             self.variables = temporaries.as_scratch(self.trace, body.exits)
             if self._begins_to_join_objects(body) or not self.accepts(body):
                 continue
+            self._start_totals([exit for exit in history if not exit.region], body)
             history += self._sums.outgrown(body.exits, AGAIN, self.since)
             self.growth.head, self.growth.latest = head.sizes, body.exits
             self.growth.is_rolled = bool(self.growth.trips and not self.jumps)
@@ -170,6 +171,13 @@ class Loop(abc.ABC):
         names = {id(cell): f"`{name}`" for name, cell in self.variables.cells.items()}
         obj = next(obj for obj, _ in plan.changes if before.get(id(obj)) != after[id(obj)])
         raise Refusal(Reason.UNSTABLE_LOOP, names.get(id(obj)) or "a part of " + describe(obj))
+
+    def _start_totals(self, starts: list[Exit], trip: Traced) -> None:
+        is_sure_to_add = self.enters is True and not self.trace.errors.handlers
+        ends = [exit for exit in trip.exits if exit.kind is AGAIN]
+        if is_sure_to_add and ends and not self.is_staged:
+            cells = (self.variables.cells[name] for name in self.variables.totals)
+            start_from_arrays(self.trace.journal, cells, starts, ends[0])
 
     def _begins_to_join_objects(self, trip: Traced) -> bool:
         trace, choices, scratch = self.trace, rolling.choices(), self.variables.scratch

@@ -1,17 +1,19 @@
-"""Foreseeing the bounds of the integers that a loop adds to, which would take passes to find."""
+"""Foreseeing the types of the numbers that a loop adds to, which would take passes or a trip."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import CellType
 
-from dy2st.ir.arrays import spec
-from dy2st.staging.array_types import scalar_type_of
+from dy2st.ir.arrays import is_free, spec, zeros
+from dy2st.ir.jax_compat import Tracer
+from dy2st.ir.sizes.size import is_bounded
+from dy2st.staging.array_types import scalar_type_of, type_of
 from dy2st.staging.exits import Exit
-from dy2st.staging.plans import Forced
+from dy2st.staging.plans import Computed, Forced
 from dy2st.state.adapters.callables import VALUE, cell_value
 from dy2st.state.journal import Journal, Snapshot
 from dy2st.values.bounds import INT64, MAX_STEP, Bounds, of_sum, widened
 from dy2st.values.lazy import peek
-from dy2st.values.scalars import Number, ScalarType
+from dy2st.values.scalars import Number, NumpyScalar, ScalarType
 
 
 def _bounds_of(value: object) -> Bounds | None:
@@ -58,3 +60,21 @@ class Sums:
                     saved = {id(cell): (cell, {VALUE: _integer(bounds)})}
                     made.append(Exit(again, None, Snapshot(since, saved)))
         return made
+
+
+def start_from_arrays(
+    journal: Journal, totals: Iterable[CellType], starts: Sequence[Exit], trip: Exit
+) -> None:
+    """Where `total = 0` becomes an array with the first trip's sum, begin with zeros of its type.
+
+    `starts` are the exits that lead to that trip, which is then like the others.
+    """
+    for cell in totals:
+        first, after = peek(cell_value(cell)), peek(journal.read(cell, trip.state).get(VALUE))
+        is_zero = type(first) in (int, float) and repr(first) in ("0", "0.0")
+        if not is_zero or type(after) is not NumpyScalar and not isinstance(after, Tracer):
+            continue
+        if not any(map(is_free, (kind := type_of(after)).shape)) and not is_bounded(kind.shape):
+            start = Forced(kind, scalar_type_of(after), Computed(zeros, (kind,)))
+            for exit in starts:
+                exit.state.saved[id(cell)] = cell, {VALUE: start}

@@ -212,3 +212,50 @@ def writes_to_the_result(rows):
 )
 def test_a_first_trip_that_python_needs_is_still_made(function):
     check_compiles(on_each(function))
+
+
+def added_up(rows):
+    total, loss, count = 0, 0.0, 0
+    for row in rows:
+        total += jnp.tanh(row)
+        loss = loss - (row * total).sum()
+        count += row[0] > 0.5
+    return total, loss, count
+
+
+def test_a_total_that_starts_at_zero_needs_no_first_trip():
+    check_compiles(lambda static: [static(added_up)(xp.asarray(ROWS)) for xp in (jnp, np)])
+    assert primitives(dy2st.to_static(added_up), jnp.asarray(ROWS)).count("tanh") == 1
+
+
+def asks_before_it_adds(rows):
+    total, kinds = 0, 0
+    for row in rows:
+        kinds += isinstance(total, int)
+        total += row
+    return total, kinds
+
+
+def is_asked_through_a_closure(rows):
+    total, is_number = 0, lambda: isinstance(total, int)
+    for row in rows:
+        total += row * (2 if is_number() else 1)
+    return total
+
+
+def fails_before_it_adds(rows):
+    total = 0
+    try:
+        for row in rows:
+            assert row[0] > 0
+            total += row
+    except AssertionError:
+        pass
+    return total
+
+
+@pytest.mark.parametrize(
+    "function", [asks_before_it_adds, is_asked_through_a_closure, fails_before_it_adds]
+)
+def test_a_total_whose_start_can_be_seen_keeps_it(function):
+    check_compiles(lambda static: static(function)(jnp.asarray(ROWS)))

@@ -12,7 +12,7 @@ import gast
 from dy2st.rewrite import nodes, scopes
 from dy2st.rewrite.liveness import mark_dead_names
 from dy2st.rewrite.nodes import Node, at, load, runtime_call, thunk
-from dy2st.rewrite.sums import sums_of
+from dy2st.rewrite.sums import sums_of, totals_of
 
 _COMPOUND = (gast.If, gast.While, gast.For, gast.Try, gast.With)
 
@@ -99,7 +99,7 @@ class ControlFlow(scopes.ScopeTransformer):
             then = nodes.constant(None) if is_empty else self._block("then", node, node.body)
             orelse = self._optional("else", node.orelse)
             return runtime_call("if_", node.test, then, orelse=orelse, dead=dead)
-        sums = sums_of(node)
+        sums, totals = sums_of(node), totals_of(node, self.function.uncaptured)
         if isinstance(node, gast.While):
             name, head, body = "while_", thunk(node.test), self._block("trip", node, node.body)
         else:
@@ -109,6 +109,7 @@ class ControlFlow(scopes.ScopeTransformer):
         orelse = self._optional("else", node.orelse)
         names = {"carried": _names(node.carried), "scratch": _names(node.scratch), "dead": dead}
         names["sums"] = nodes.constant(sums) if sums else None
+        names["totals"] = _names(totals)
         return runtime_call(name, head, body, orelse=orelse, **names)
 
     def _try(self, node: Node) -> Node:

@@ -69,12 +69,13 @@ class Trips:
         scratch: Names,
         dead: Names,
         sums: Steps,
+        totals: Names = (),
     ) -> None:
         self.trace, self.orelse = trace, orelse
         self.body: Callable[..., Jump | None] = functools.partial(run_block, trace, body)
         cells = cells_named([body])
         unread = cell_ids(cells, scratch), cell_ids(cells, dead)
-        self.variables = Variables(cells, carried, *unread, dict(sums))
+        self.variables = Variables(cells, carried, *unread, dict(sums), totals)
         self.start = trace.journal.now()
         self.site, self.may_split = current_site(), True
         self.trip_cost = 0

@@ -71,10 +71,11 @@ def for_(
     scratch: Names = (),
     dead: Names = (),
     sums: Steps = (),
+    totals: Names = (),
 ) -> Jump | None:
     trace = current()
     if trace:
-        loop = _Statement(trace, body, orelse, carried, scratch, dead, sums)
+        loop = _Statement(trace, body, orelse, carried, scratch, dead, sums, totals)
         return loop.finish(lambda: loop.run_for(items))
     for item in items:
         jump = body(item)
