@@ -1,5 +1,6 @@
 """What a call costs beside the program that it runs."""
 
+import itertools
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -101,6 +102,20 @@ def _nnx_linear(arrays: int, limit: float) -> Row:
     return _ratio(f"Call, nnx.Linear layers, {arrays} arrays", "jax.jit on a pytree", limit, *calls)
 
 
+def _nnx_linear_changing(arrays: int) -> Row:
+    """With a new array on each call, as in training, no stack of them can be kept."""
+    model = NnxModel([nnx.Linear(4, 4, rngs=nnx.Rngs(0)) for _ in range(arrays // 2)])
+    tree = [{"w": layer.kernel[...], "b": layer.bias[...]} for layer in model.layers]
+    bias, values = model.layers[0].bias, itertools.cycle([jnp.zeros(4), jnp.ones(4)])
+
+    def ours() -> jax.Array:
+        bias.set_raw_value(next(values))
+        return model(X)
+
+    measure = f"Call, nnx.Linear layers, {arrays} arrays that change"
+    return _ratio(measure, "jax.jit on a pytree", 1.4, ours, lambda: _multiply_all(tree, X))
+
+
 def _training_step() -> Row:
     def step(model: Any, optimizer: Any, x: jax.Array) -> jax.Array:
         loss, grads = nnx.value_and_grad(lambda m: (m(x) ** 2).mean())(model)
@@ -150,6 +165,7 @@ def rows() -> Iterator[Row]:
     yield from map(_plain, (4, 100, 1000), (1.5, 1.2, 1.2))
     yield from map(_nnx, (4, 100, 1000), (2, 1.6, 1.6))
     yield from map(_nnx_linear, (4, 100, 1000), (2, 1.4, 1.4))
+    yield from map(_nnx_linear_changing, (100, 1000))
     large, small = Plain(1000), Plain(4)
     calls = (lambda: large.first_layer(X)), (lambda: small.first_layer(X))
     yield _ratio("Call that reads 2 of 1000 arrays", "2 of 4 arrays", 1.2, *calls)
