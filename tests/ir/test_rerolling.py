@@ -38,7 +38,8 @@ def a_list_is_copied(xp, xs):
 def a_list_has_places(xp, xs):
     x, seen = xs[0], [None] * TRIPS
     for step in range(TRIPS):
-        seen[step] = x = xp.sin(x + xs[step])
+        x = xp.sin(x + xs[step])
+        seen[step : step + 1] = [x]
     return xp.array(seen)
 
 
