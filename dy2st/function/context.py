@@ -43,8 +43,9 @@ class Contexts:
         self._last: object = None
 
     def admits(self, arrays: Iterable[object]) -> bool:
-        types = map(jax.typeof, arrays)
-        key = context(), *((kind.sharding.mesh, _varying(kind)) for kind in types)
+        """Forms of one program may differ in their number of inputs, which is no other context."""
+        types = [(n, t) for n, t in enumerate(map(jax.typeof, arrays)) if not t.sharding.mesh.empty]
+        key = context(), *((place, kind.sharding.mesh, _varying(kind)) for place, kind in types)
         if not self._admitted:  # The call for which the program was built.
             self._admitted.add(key)
         if key not in self._admitted:

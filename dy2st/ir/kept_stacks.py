@@ -1,8 +1,8 @@
 """Joining a model's many small arrays once, and not on each call.
 
 A rolled loop over layers starts by concatenating their small arrays, and to dispatch an array costs
-more than to copy it. So a direct call makes those stacks in a program of their own, and keeps them
-for as long as it is given the very same arrays.
+more than to copy it. So a direct call makes those stacks on the host, and keeps them for as long as
+it is given the very same arrays. If those keep changing, the graph is compiled as it was.
 """
 
 import functools
@@ -23,6 +23,9 @@ Program = Callable[..., list[Any]]
 _FEWEST_JOINED, _FEWEST_IN_ALL = 16, 64
 _MOST_ELEMENTS = 2**21
 """Of one stack, which stays in memory beside its parts."""
+_CALLS_TO_REPAY = 10
+"""About how many calls with kept stacks save the time that it takes to make them."""
+_MOST_DEBT = 16 * _CALLS_TO_REPAY
 
 
 def _joins_of(graph: Graph) -> list[Equation]:
@@ -72,32 +75,33 @@ class _Stacking:
         rest = jaxprs.build(invars, jaxpr.outvars, body, jaxpr)
         self._rest = compile_graph(Graph(rest, graph.constants))
         self._whole = functools.cache(lambda: compile_graph(graph))
-        self._join: Program = functools.partial(_joined, _on_host, joins)
-        self._join_again = jax.jit(functools.partial(_joined, lax.concatenate, joins))
-        """Faster, but only arrays that change are worth compiling it for."""
+        self._joins, self._debt = joins, 0
         self._kept: tuple[Sequence[Any], list[Any]] = [None], []
 
     def __call__(self, *inputs: Any) -> list[Any]:
+        if self._debt > _MOST_DEBT:
+            return self._whole()(*inputs)
         parts, (before, stacks) = self._parts_of(inputs), self._kept
-        is_same = all(map(operator.is_, parts, before))
-        if not is_same or any(map(type(parts[0]).is_deleted, parts)):
-            join, self._join = self._join, self._join_again
-            if not (stacks := join(*parts)):
-                return self._whole()(*inputs)
-            if len(kinds := set(map(type, parts))) == 1 and issubclass(kinds.pop(), jax.Array):
-                self._kept = parts, stacks
+        if all(map(operator.is_, parts, before)) and not any(map(type(parts[0]).is_deleted, parts)):
+            self._debt = max(self._debt - 1, 0)
+        elif stacks := _stacks_of(self._joins, parts):
+            self._debt += _CALLS_TO_REPAY
+            self._kept = (parts, stacks) if self._debt <= _MOST_DEBT else ([None], [])
+        else:
+            return self._whole()(*inputs)
         return self._rest(*[inputs[place] for place in self._others], *stacks)
 
 
-def _on_host(arrays: list[Any], axis: int) -> Any:
-    device = next((x.sharding for x in arrays if getattr(x, "committed", False)), None)
-    with jax.transfer_guard("allow"):
-        return jax.device_put(np.concatenate(arrays, axis), device)
-
-
-def _joined(concatenate: Callable[..., Any], joins: list[Equation], *parts: Any) -> list[Any]:
-    """Empty if they are not of the types that were traced."""
+def _stacks_of(joins: list[Equation], parts: Sequence[Any]) -> list[Any]:
+    """Empty unless they are JAX's own arrays, of the types that were traced."""
+    if not all(isinstance(part, jax.Array) for part in parts):
+        return []
     if [*map(jax.typeof, parts)] != [var.aval for join in joins for var in join.invars]:
         return []
-    given = iter(parts)
-    return [concatenate([next(given) for _ in e.invars], e.params["dimension"]) for e in joins]
+    given, device = iter(parts), next((part.sharding for part in parts if part.committed), None)
+    with jax.transfer_guard("allow"):  # NumPy joins them, as XLA would have to compile that.
+        stacks = [
+            np.concatenate([next(given) for _ in join.invars], join.params["dimension"])
+            for join in joins
+        ]
+        return [jax.device_put(stack, device) for stack in stacks]

@@ -497,6 +497,9 @@ def test_stacks_that_are_kept_between_calls_follow_their_arrays():
             forward(layers, batch(2))
         layers[7].w = layers[8].w.astype(jnp.bfloat16)
         seen.append(forward(layers, batch(2)))
+        for step in range(20):
+            others[step].b = others[step].b * 2
+            seen.append(forward(others, batch(2)))
         others[3].w, others[3].b = jnp.ones((4, 1)), jnp.ones(4)
         return *seen, forward(others, batch(2))
 
