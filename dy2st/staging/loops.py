@@ -177,7 +177,7 @@ class Loop(abc.ABC):
         ends = [exit for exit in trip.exits if exit.kind is AGAIN]
         if is_sure_to_add and ends and not self.is_staged:
             cells = (self.variables.cells[name] for name in self.variables.totals)
-            start_from_arrays(self.trace.journal, cells, starts, ends[0])
+            start_from_arrays(self.trace, cells, starts, ends[0])
 
     def _begins_to_join_objects(self, trip: Traced) -> bool:
         trace, choices, scratch = self.trace, rolling.choices(), self.variables.scratch

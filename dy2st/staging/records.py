@@ -93,6 +93,8 @@ class Merges:
     """Items of lists, and merged tuples, which in eager mode would be the earlier objects."""
     rows: dict[int, Lazy] = field(default_factory=dict)
     """The arrays that were cut from what a loop appended, which need no stacking again."""
+    sums: dict[int, object] = field(default_factory=dict)
+    """The results of adding an array, or taking one away. It treats any zero alike."""
     outside_numbers: dict[int, int] = field(default_factory=dict)
     """A number, from 1, for each outside object that was merged with others."""
     identities: dict[int, jax.Array | Lazy] = field(default_factory=dict)

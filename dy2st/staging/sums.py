@@ -9,6 +9,7 @@ from dy2st.ir.sizes.size import is_bounded
 from dy2st.staging.array_types import scalar_type_of, type_of
 from dy2st.staging.exits import Exit
 from dy2st.staging.plans import Computed, Forced
+from dy2st.staging.trace import Trace
 from dy2st.state.adapters.callables import VALUE, cell_value
 from dy2st.state.journal import Journal, Snapshot
 from dy2st.values.bounds import INT64, MAX_STEP, Bounds, of_sum, widened
@@ -63,16 +64,19 @@ class Sums:
 
 
 def start_from_arrays(
-    journal: Journal, totals: Iterable[CellType], starts: Sequence[Exit], trip: Exit
+    trace: Trace, totals: Iterable[CellType], starts: Sequence[Exit], trip: Exit
 ) -> None:
     """Where `total = 0` becomes an array with the first trip's sum, begin with zeros of its type.
 
     `starts` are the exits that lead to that trip, which is then like the others.
     """
+    journal = trace.journal
     for cell in totals:
         first, after = peek(cell_value(cell)), peek(journal.read(cell, trip.state).get(VALUE))
         is_zero = type(first) in (int, float) and repr(first) in ("0", "0.0")
-        if not is_zero or type(after) is not NumpyScalar and not isinstance(after, Tracer):
+        # An object's `__radd__` may tell Python's zero from an array of them.
+        is_array = isinstance(after, Tracer | NumpyScalar) and id(after) in trace.merges.sums
+        if not (is_zero and is_array):
             continue
         if not any(map(is_free, (kind := type_of(after)).shape)) and not is_bounded(kind.shape):
             start = Forced(kind, scalar_type_of(after), Computed(zeros, (kind,)))

@@ -243,6 +243,21 @@ def is_asked_through_a_closure(rows):
     return total
 
 
+class Term:
+    def __init__(self, value):
+        self.value = value
+
+    def __radd__(self, other):
+        return self.value + 5 if isinstance(other, int) else other + self.value
+
+
+def is_asked_by_its_term(rows):
+    total = 0
+    for row in rows:
+        total += Term(row)
+    return total
+
+
 def fails_before_it_adds(rows):
     total = 0
     try:
@@ -255,7 +270,8 @@ def fails_before_it_adds(rows):
 
 
 @pytest.mark.parametrize(
-    "function", [asks_before_it_adds, is_asked_through_a_closure, fails_before_it_adds]
+    "function",
+    [asks_before_it_adds, is_asked_through_a_closure, is_asked_by_its_term, fails_before_it_adds],
 )
 def test_a_total_whose_start_can_be_seen_keeps_it(function):
     check_compiles(lambda static: static(function)(jnp.asarray(ROWS)))

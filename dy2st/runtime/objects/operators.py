@@ -16,7 +16,7 @@ from dy2st.runtime.foreign import library
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.logic import both, not_
 from dy2st.runtime.objects.lookups import python_method
-from dy2st.staging.trace import Trace
+from dy2st.staging.trace import Trace, current
 from dy2st.staging.trips import ExactPerTrip
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
@@ -35,7 +35,7 @@ from dy2st.values.operations import (
 )
 from dy2st.values.plain import PLAIN
 from dy2st.values.protocol import StandIn
-from dy2st.values.scalars import Exact, Number, Scalar, is_exact
+from dy2st.values.scalars import Exact, Number, NumpyScalar, Scalar, is_exact
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _CONTAINERS = (list, tuple, dict)
@@ -45,7 +45,11 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     """The hook for an operator, which spares plain operands the table."""
     if type(left) in PLAIN and type(right) in PLAIN:
         return OPERATORS[symbol](left, right)
-    return operations.binary(symbol, left, right)
+    result = operations.binary(symbol, left, right)
+    if symbol[0] in "+-" and isinstance(right, Tracer | NumpyScalar):
+        if trace := current():
+            trace.merges.sums[id(result)] = result
+    return result
 
 
 @operations.binary.rule(Lazy, Rank.PLAIN)
