@@ -1,11 +1,13 @@
 """The errors that users see, and the catalogue of reasons for which a trace gives up."""
 
+import functools
 import linecache
 import os
 import sys
 import sysconfig
 from collections.abc import Callable
 from enum import Enum
+from importlib import metadata
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple
@@ -45,9 +47,18 @@ _INSTALLED = tuple(
 
 def is_installed(file: str) -> bool:
     """Whether it came with Python, with dy2st, or with a package that was installed."""
-    return file.startswith(_INSTALLED) or bool(
-        {"site-packages", "dist-packages"} & {*Path(file).parts}
-    )
+    if file.startswith(_INSTALLED) or {"site-packages", "dist-packages"} & {*Path(file).parts}:
+        return True
+    folders = (folder for folder in sys.path if folder and file.startswith(str(folder)))
+    return any(Path(file) in _recorded_in(str(folder)) for folder in folders)
+
+
+@functools.cache
+def _recorded_in(folder: str) -> frozenset[Path]:
+    """The files that `pip install --target` put there. The user's own may lie beside them."""
+    # A project's own `.egg-info` lists its sources too, but has no RECORD.
+    found = (each for each in metadata.distributions(path=[folder]) if each.read_text("RECORD"))
+    return frozenset(Path(folder, file) for each in found for file in each.files or ())
 
 
 def hide_lines_of(file: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dy2st
+from dy2st import errors
 from tests.modes import check_agrees, check_compiles, check_falls_back
 
 X = jnp.array([1.0, -2.0, 4.0])
@@ -261,3 +262,18 @@ def test_a_constructor_computes_with_a_number_that_an_array_decides(install):
         return f(X), f(-X)
 
     check_compiles(scenario)
+
+
+@pytest.mark.parametrize(
+    "listing, is_installed", [("a-1.dist-info/RECORD", True), ("a.egg-info/SOURCES.txt", False)]
+)
+def test_a_package_in_any_folder_is_installed_if_pip_recorded_it(
+    tmp_path, monkeypatch, listing, is_installed
+):
+    files = {"a/__init__.py": "", "mine.py": "", listing: "a/__init__.py,,\n"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert errors.is_installed(str(tmp_path / "a/__init__.py")) == is_installed
+    assert not errors.is_installed(str(tmp_path / "mine.py"))
