@@ -25,7 +25,7 @@ def load(name: str) -> ModuleType:
 def measure(name: str) -> dict[str, float]:
     args = load(name).inputs()
     eager = functools.partial(load(name).eager, *args)
-    expected = eager()
+    eager()
 
     def by_hand() -> Any:
         return functools.partial(jax.jit(load(name).by_hand), *args)
@@ -34,11 +34,13 @@ def measure(name: str) -> dict[str, float]:
         return functools.partial(dy2st.to_static(load(name).eager, full_graph=True), *args)
 
     times = {"eager": seconds(eager), "by_hand_first": cold(by_hand), "dy2st_first": cold(static)}
-    functions = by_hand(), static()
-    for function in functions:
-        agree = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4, err_msg=name)
-        jax.tree.map(agree, function(), expected)
-    times["by_hand"], times["dy2st"] = fastest(*functions)
+    agree = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4, err_msg=name)
+    # A GPU's default products have 10 bits for some shapes and 23 for others.
+    with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+        expected = eager()
+        for make in (by_hand, static):
+            jax.tree.map(agree, make()(), expected)
+    times["by_hand"], times["dy2st"] = fastest(by_hand(), static())
     return times
 
 

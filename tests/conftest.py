@@ -3,6 +3,7 @@ import importlib.util
 import itertools
 import sys
 
+import jax
 import pytest
 
 _numbers = itertools.count()
@@ -13,6 +14,13 @@ def _short_collections():
     """JAX's caches grow to millions of objects, which each full collection would go through."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def full_precision():
+    """For tolerances that a GPU's default products of 10 bits would miss, even in eager mode."""
+    with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+        yield
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from dy2st.host.readers import read_on_host
 from dy2st.ir import boundary, direct, widths
 from dy2st.ir.graph import Graph
 from dy2st.ir.jaxprs import Atom, pruned
+from dy2st.ir.passes import Use
 from dy2st.ir.passes.lent_inputs import gains_from_a_loan
 from dy2st.state.shadows import Input
 
@@ -21,15 +22,13 @@ from dy2st.state.shadows import Input
 class Crossing:
     """A NumPy input is bundled with others, lent or copied, and any wide value keeps its width."""
 
-    def __init__(
-        self, graph: Graph, inputs: Sequence[Input], epilogue: Epilogue, is_plain_on_cpu: bool
-    ) -> None:
-        """Only a program that is compiled for the CPU, and donates nothing, does the first two."""
+    def __init__(self, graph: Graph, inputs: Sequence[Input], epilogue: Epilogue, use: Use) -> None:
+        """Only a program for one CPU or GPU has bundles, and only the former has loans."""
         self._graph, self._inputs = graph, inputs
         self.types = [jax.typeof(entry.tracer) for entry in inputs]
         reals, are_read = [entry.real for entry in inputs], read_on_host(epilogue)
-        self._handovers = _handovers(graph, reals, is_plain_on_cpu)
-        self._bundles = Bundles.plan(graph, reals, are_read) if is_plain_on_cpu else None
+        self._handovers = _handovers(graph, reals, use is Use.RUN_ON_CPU)
+        self._bundles = Bundles.plan(graph, reals, are_read) if use is not Use.RUN else None
         self.caller = direct.Caller(
             borrows=lend in self._handovers,
             waits=any(are_read),

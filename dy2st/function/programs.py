@@ -24,6 +24,7 @@ from dy2st.ir import direct, placement, widths
 from dy2st.ir.graph import Graph
 from dy2st.ir.jax_compat import Tracer, runs_now
 from dy2st.ir.jaxprs import ArrayType, equations
+from dy2st.ir.passes import Use
 from dy2st.ir.passes.lent_inputs import Lent
 from dy2st.ir.passes.library_effects import ACTING
 from dy2st.ir.primitives.host_call import Order
@@ -264,8 +265,7 @@ class Program(Entry):
         has_jax |= tracing.trace.notes.calls_jax
         cpu = None if has_jax else placement.cpu_if_better(graph.jaxpr)
         is_plain = compiled and not (is_sharded or donates)
-        is_on_cpu = bool(cpu) or jax.default_backend() == "cpu"
-        crossing = Crossing(graph, inputs, epilogue, is_plain and is_on_cpu)
+        crossing = Crossing(graph, inputs, epilogue, direct.use_on(cpu) if is_plain else Use.RUN)
         name = getattr(self.site, "function", "program")
         flat = functools.partial(_flat_function, name, self._contexts)
         jit = functools.partial(jax.jit, **self._jit_options(tracing, inputs))
@@ -284,7 +284,8 @@ class Program(Entry):
 
     def _run_lines(self, tracing: Tracing, call: Form, epilogue: Epilogue) -> list[str]:
         quote, text = self.namespace.quote, Writer(self.namespace).text
-        run = f"[{', '.join(output_names(epilogue.arrays()).values())}] = {text(call)}"
+        outputs = ", ".join(output_names(epilogue.arrays()).values())
+        run = f"[{outputs}] = {text(call)}"
         lines = [run]
         if self._devices_guard:
             test = text(self._devices_guard.code)
@@ -292,6 +293,8 @@ class Program(Entry):
             lines += [f"    if {test}: raise", f"    raise {quote(Mismatch)} from None"]
         if library_errors.may_arise_in(self.graph, tracing.trace.notes):
             may_redo = self.is_reversible and not (self.has_effects or self._options.full_graph)
+            if jax.default_backend() != "cpu":  # There the error would come after the call.
+                lines.append(f"{quote(jax.block_until_ready)}([{outputs}])")
             lines = ["try:", *indented(lines), "except Exception as failure:"]
             lines += [f"    {quote(library_errors.raise_for)}(failure, {may_redo})"]
         if not self.has_effects:

@@ -51,13 +51,20 @@ class Caller(NamedTuple):
     """Is given each form and how to compile it, and may compile another graph in its place."""
 
 
+def use_on(cpu: Any) -> Use:
+    """What a direct call's graph is finished for. `cpu` is as in `Caller`."""
+    uses = {"cpu": Use.RUN_ON_CPU, "gpu": Use.RUN_ON_GPU}
+    return Use.RUN_ON_CPU if cpu else uses.get(jax.default_backend(), Use.RUN)
+
+
 def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Caller) -> Program:
     """Wrap `general`, which is `graph` jitted.
 
     `jit` is given a function and the types of its inputs, and must pass on any further input.
     """
     body = list(jaxprs.equations(graph.jaxpr))
-    is_on_cpu = bool(caller.cpu) or jax.default_backend() == "cpu"
+    use = use_on(caller.cpu)
+    is_on_cpu = use is Use.RUN_ON_CPU
     is_awaited = is_on_cpu and keeps_order_on_one_device(graph.jaxpr)
     has_control = any(e.primitive.name in LOOPS or paths.is_mark(e) for e in body)
     has_long_work = is_on_cpu and (
@@ -83,7 +90,7 @@ def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Cal
             staged = functools.partial(stage, replay) if stage else replay
             return jit(staged, types, compiler_options=options)
 
-        program: Program = _Direct(form, jitted, is_on_cpu)
+        program: Program = _Direct(form, jitted, use)
         program = functools.partial(awaited.call, program) if is_awaited else program
         return functools.partial(interrupts.call, program, can_repeat) if may_stop else program
 
@@ -131,18 +138,18 @@ def _first_hoping(
 class _Direct:
     """The jitted direct form. It is made again without kernels if XLA cannot compile one."""
 
-    def __init__(self, graph: Graph, jit: Callable[[Program], Any], is_on_cpu: bool) -> None:
-        self.graph, self.jit, self.has_kernels = graph, jit, is_on_cpu
-        self.jitted = jit(functools.partial(_replay, graph, self.has_kernels))
+    def __init__(self, graph: Graph, jit: Callable[[Program], Any], use: Use) -> None:
+        self.graph, self.jit, self.use = graph, jit, use
+        self.jitted = jit(functools.partial(_replay, graph, use))
 
     def __call__(self, *inputs: Any) -> list[Any]:
         try:
             outputs: list[Any] = self.jitted(*inputs)
         except jax.errors.JaxRuntimeError:
-            if not self.has_kernels or self._compiles(inputs):
+            if self.use is not Use.RUN_ON_CPU or self._compiles(inputs):
                 raise
-            self.has_kernels = False
-            self.jitted = self.jit(functools.partial(_replay, self.graph, False))
+            self.use = Use.RUN
+            self.jitted = self.jit(functools.partial(_replay, self.graph, self.use))
             return self(*inputs)
         return outputs
 
@@ -155,7 +162,7 @@ class _Direct:
 
 
 @collector_paused()
-def _replay(graph: Graph, has_kernels: bool, *inputs: Any) -> list[Any]:
+def _replay(graph: Graph, use: Use, *inputs: Any) -> list[Any]:
     are_lent = [False] * len(graph.constants) + [type(x) is Lent for x in inputs]
     if any(are_lent):
         jaxpr = with_loans(graph.jaxpr, are_lent[: len(graph.jaxpr.invars)])
@@ -164,5 +171,4 @@ def _replay(graph: Graph, has_kernels: bool, *inputs: Any) -> list[Any]:
     count = len(graph.jaxpr.invars) - len(graph.constants)
     if any(mesh.size > 1 for mesh in meshes):  # Each device would have a page of its own.
         return graph(*inputs[:count], use=Use.RUN)
-    use = Use.RUN_ON_CPU if has_kernels else Use.RUN
     return graph(*inputs, use=use | Use.STOPPABLE if len(inputs) > count else use)

@@ -39,7 +39,7 @@ def test_the_graphs_follow_the_stream_through_its_rare_paths(kind):
     cases = [(samplers.double, double, ()), (samplers.normal, normal, ())]
     cases += [(samplers.below, below, (bound,)) for bound in (1, 5, 8, 2**31 + 1, 2**32 - 1)]
     for sampler, method, args in cases:
-        with widths.wide():
+        with widths.wide(), jax.default_device(jax.devices("cpu")[0]):  # A GPU takes minutes.
             state, got = several(sampler, (count,), engine.read(stream), *map(np.uint64, args))
         np.testing.assert_allclose(got, [method(*args) for _ in range(count)], **EXACT)
         assert [part.tolist() for part in state[:2]] == position(stream)

@@ -29,7 +29,8 @@ def new_process(tmp_path):
     """Runs code in `tmp_path`, where no model's source is."""
 
     def run(code):
-        env = os.environ | {"PYTHONPATH": str(Path(dy2st.__file__).parents[1])}
+        folders = [str(Path(dy2st.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
         command = [sys.executable, "-c", textwrap.dedent(code)]
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 

@@ -105,9 +105,10 @@ def test_upgrade_keeps_constraints_and_names_what_it_cannot_renew(tmp_path, caps
 
     dy2st.save(solve, tmp_path, [InputSpec(["n"])], PLATFORM, constraints="n <= 8")
     age(tmp_path)
+    kernel = "lapack_spotrf" if PLATFORM == "cpu" else "cusolver_potrf"
     for command in ("upgrade", "inspect"):
         assert main([command, str(tmp_path)]) == 0
-        assert "6 months after saving:\n  lapack_spotrf_ffi" in capsys.readouterr().out
+        assert f"6 months after saving:\n  {kernel}_ffi" in capsys.readouterr().out
     model = dy2st.load(tmp_path)
     assert model(np.ones(4)).tolist() == [2, 3, 4, 5]
     with pytest.raises(ValueError, match="saved for n <= 8"):

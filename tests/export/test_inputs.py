@@ -12,7 +12,7 @@ import dy2st
 from dy2st import InputSpec
 from dy2st.__main__ import main
 from tests.export.races import aligned, while_xla_is_busy
-from tests.modes import PLATFORM
+from tests.modes import PLATFORM, on_the_cpu
 
 
 def sample(logits, key):
@@ -92,6 +92,7 @@ def test_a_file_that_does_not_fit_is_refused(tmp_path, capsys, dtype, value):
     assert f"holds {value}, which does not fit its dtype {dtype}" in capsys.readouterr().err
 
 
+@on_the_cpu  # On a GPU a loop waits for the host, so nothing can keep XLA busy.
 def test_a_buffer_may_be_filled_again_once_the_call_has_returned(round_trip):
     model = round_trip(lambda x, late: x + late, InputSpec([4096]), InputSpec([]))
     buffer = aligned(np.ones(4096, np.float32))

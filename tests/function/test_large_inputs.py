@@ -14,7 +14,7 @@ from dy2st.ir import control, jaxprs, passes
 from dy2st.ir.graph import Graph
 from dy2st.ir.passes import lent_inputs
 from dy2st.ir.passes.stoppable import stoppable
-from tests.modes import assert_same, on_the_cpu
+from tests.modes import PLATFORM, assert_same, on_the_cpu
 
 ROWS, COLUMNS = 404, 331
 RANDOM = np.random.default_rng(0)
@@ -148,7 +148,7 @@ def test_the_caller_may_refill_its_buffer_at_once():
     for value in (1, 2, 3):
         a[...] = value
         results.append(static(a))
-        assert results[-1][0].is_ready()
+        assert results[-1][0].is_ready() or PLATFORM != "cpu"  # Only the CPU borrows it.
     a[...] = 0
     assert [(t.min(), same.min()) for t, same in results] == [(2000, 1), (4000, 2), (6000, 3)]
 

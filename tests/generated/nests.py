@@ -15,7 +15,7 @@ from tests.generated.harness import load, source_file, sweep
 SIDE, TRIANGLE = 120, 37
 
 
-class _Writer:
+class Writer:
     """Writes one program twice: in NumPy, which is the oracle, and with `.at`."""
 
     def __init__(self, seed: int) -> None:
@@ -113,8 +113,7 @@ class _Writer:
         self.places = places
 
 
-def sources_of(seed: int) -> tuple[str, str]:
-    writer = _Writer(seed)
+def sources_of(writer: Writer) -> tuple[str, str]:
     writer.loop(1)
     head = "def f(a, n):\n    x, y, s, t, rows = a + 1, a.T * 2, a[0, 1], a[1, 0], [a[0, 0]]\n"
     head += "    n = n & 1\n"
@@ -128,8 +127,12 @@ def sources_of(seed: int) -> tuple[str, str]:
 
 def difference(seed: int) -> str:
     """Empty if there is none."""
-    in_numpy, in_jax = sources_of(seed)
-    source, convert = (in_jax, jnp.asarray) if seed % 2 else (in_numpy, np.asarray)
+    return difference_of(Writer(seed), seed, bool(seed % 2))
+
+
+def difference_of(writer: Writer, seed: int, is_in_jax: bool) -> str:
+    in_numpy, in_jax = sources_of(writer)
+    source, convert = (in_jax, jnp.asarray) if is_in_jax else (in_numpy, np.asarray)
     a = np.random.default_rng(seed).integers(-9, 9, (SIDE, SIDE), np.int32)
     with source_file(in_numpy) as oracle, source_file(source) as path, np.errstate(all="ignore"):
         expected = load(oracle).f(a, np.int32(1))

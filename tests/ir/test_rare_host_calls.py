@@ -12,7 +12,7 @@ from tqdm import tqdm
 import dy2st
 from dy2st.ir import jaxprs
 from dy2st.ir.passes import kernels
-from tests.modes import check_compiles, each
+from tests.modes import PLATFORM, check_compiles, each
 
 
 def counted(x, n):
@@ -77,7 +77,8 @@ def test_the_prints_are_eagers_and_the_rest_is_a_kernel(function, monkeypatch):
     made, call = [], kernels._call_kernel
     monkeypatch.setattr(kernels, "_call_kernel", lambda *args: made.append(args[0]) or call(*args))
     check_compiles(lambda static: each(static(function), (1.0, 30), (2.0, 0), (0.0, 1), (3.0, 8)))
-    assert any(e.primitive.name == "while" for kernel in made for e in jaxprs.equations(kernel))
+    loops = [e for kernel in made for e in jaxprs.equations(kernel) if e.primitive.name == "while"]
+    assert bool(loops) == (PLATFORM == "cpu")
 
 
 def shown(file):

@@ -34,6 +34,7 @@ def left_of(function, *args):
     graph = Graph.trace(function, *map(jax.typeof, args))
     plain = jax.jit(lambda *xs: widths.run(lower_loops(graph.jaxpr), *graph.constants, *xs))
     fast = jax.jit(lambda *xs: graph(*xs, use=Use.RUN_ON_CPU))
+    args = jax.device_put(args, jax.devices("cpu")[0])
     for actual, expected in zip(fast(*args), plain(*args), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=2e-4, atol=1e-5, strict=True)
     return list(jaxprs.equations(passes.finished(graph.jaxpr, Use.RUN_ON_CPU)))

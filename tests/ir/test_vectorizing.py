@@ -27,7 +27,7 @@ def programs(monkeypatch):
 
 
 @pytest.fixture
-def names_left(programs):
+def names_left(programs, full_precision):
     """Checks two calls, and gives the primitives of the program that ran."""
 
     def run(function, *shapes):

@@ -148,3 +148,5 @@ def test_an_error_from_inside_a_jitted_library_call_keeps_its_type():
         assert dy2st.to_static(f)(jnp.array(-1.0)) == 1
     with pytest.raises(eqx.EquinoxRuntimeError, match="negative"):
         dy2st.to_static(lambda x: checked(x), full_graph=True)(jnp.array(-1.0))
+    # On a GPU, `effects_barrier` raises the error again until another callback has run.
+    jax.jit(lambda: jax.debug.callback(lambda: None))()

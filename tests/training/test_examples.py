@@ -16,7 +16,7 @@ def digits():
     return lenet_mnist.load_digits()
 
 
-def test_lenet_gets_the_same_accuracy_in_static_mode_eager_mode_and_by_hand(digits):
+def test_lenet_gets_the_same_accuracy_in_static_mode_eager_mode_and_by_hand(digits, full_precision):
     train, test = (tuple(a[rows] for a in digits) for rows in (slice(1280), slice(-640, None)))
 
     network = lenet_mnist.LeNet(nnx.Rngs(0))

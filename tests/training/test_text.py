@@ -39,7 +39,7 @@ def trained(data):
     return model, model.fit(data, verbose=0)
 
 
-def test_both_modes_reach_the_same_weights():
+def test_both_modes_reach_the_same_weights(full_precision):
     data = list(batches([3, 7, 5, 7, 3, 5]))
     static, history = trained(data)
     with dy2st.enable_to_static_guard(False):

@@ -26,14 +26,15 @@ from dy2st.ir.passes.ranges import drop_needless_checks
 from dy2st.ir.passes.rare_host_calls import hoist_rare_host_calls
 from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.rerolling import reroll
-from dy2st.ir.passes.selects import select_arms, select_masked_arms
+from dy2st.ir.passes.selects import select_arms, select_arms_for_a_gpu, select_masked_arms
 from dy2st.ir.passes.short_reductions import unroll_short_reductions
 from dy2st.ir.passes.signed_zeros import keep_added_zeros
 from dy2st.ir.passes.sines import as_stored_sine
-from dy2st.ir.passes.small_algebra import expand_small_algebra
+from dy2st.ir.passes.small_algebra import expand_small_algebra, expand_small_algebra_for_a_gpu
 from dy2st.ir.passes.stoppable import stoppable
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
 from dy2st.ir.passes.vectorizing import (
+    vectorize_for_a_gpu,
     vectorize_for_gradients,
     vectorize_for_the_cpu,
     vectorize_trips,
@@ -55,18 +56,21 @@ class Use(enum.Flag):
     """It is compiled as it is, and is not differentiated."""
     RUN_ON_CPU = enum.auto()
     """The same, for one CPU device."""
+    RUN_ON_GPU = enum.auto()
+    """The same, for one GPU."""
     STOPPABLE = enum.auto()
-    """Beside one of the last two: the graph gets a last input, through which Ctrl-C stops it."""
+    """Beside one of the last three: the graph gets a last input, through which Ctrl-C stops it."""
 
 
-_ALWAYS = Use.TRANSFORMED | Use.REPEATED | Use.RUN | Use.RUN_ON_CPU
+_DIRECT = Use.RUN | Use.RUN_ON_CPU | Use.RUN_ON_GPU
+_ALWAYS = Use.TRANSFORMED | Use.REPEATED | _DIRECT
 
 PASSES: list[tuple[Pass, Use]] = [
     (reroll, Use.RUN_ON_CPU),
-    (drop_gates, Use.RUN | Use.RUN_ON_CPU),
+    (drop_gates, _DIRECT),
     (use_bit_operations, _ALWAYS),
     (update_slices, _ALWAYS),
-    (drop_repeats, Use.RUN | Use.RUN_ON_CPU),
+    (drop_repeats, _DIRECT),
     (read_from_the_source, Use.RUN_ON_CPU),
     (in_hot_spots(as_part_of_a_product), Use.RUN_ON_CPU),
     (drop_needless_checks, _ALWAYS),
@@ -76,10 +80,12 @@ PASSES: list[tuple[Pass, Use]] = [
     (paths.without_marks, _ALWAYS),
     (select_masked_arms, Use.TRANSFORMED),
     (select_arms, Use.RUN | Use.RUN_ON_CPU),
+    (select_arms_for_a_gpu, Use.RUN_ON_GPU),
     (jaxprs.without_dead_code, _ALWAYS),
     (vectorize_trips, Use.RUN),
     (vectorize_for_the_cpu, Use.RUN_ON_CPU),
-    (read_loans_in_place, Use.RUN | Use.RUN_ON_CPU),
+    (vectorize_for_a_gpu, Use.RUN_ON_GPU),
+    (read_loans_in_place, _DIRECT),
     (give_head_starts, Use.RUN_ON_CPU),
     (stoppable, Use.STOPPABLE),
     (unroll_short_reductions, Use.RUN_ON_CPU),
@@ -87,6 +93,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (in_hot_spots(as_extreme_in_lanes), Use.RUN_ON_CPU),
     (in_hot_spots(as_stored_sine), Use.RUN_ON_CPU),
     (expand_small_algebra, Use.RUN_ON_CPU),
+    (expand_small_algebra_for_a_gpu, Use.RUN_ON_GPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
     (keep_added_zeros, _ALWAYS),
     (avoid_faults, _ALWAYS),
@@ -94,9 +101,9 @@ PASSES: list[tuple[Pass, Use]] = [
     (finish_moved_items, _ALWAYS),
     (read_before_writing, Use.RUN_ON_CPU),
     (fuse_small_operations, Use.RUN_ON_CPU),
-    (lower_loops_to_run, Use.RUN | Use.RUN_ON_CPU),
+    (lower_loops_to_run, _DIRECT),
     (lower_loops, Use.TRANSFORMED | Use.REPEATED),
-    (keep_windows_inside, Use.TRANSFORMED | Use.REPEATED | Use.RUN),
+    (keep_windows_inside, _ALWAYS & ~Use.RUN_ON_CPU),
 ]
 
 

@@ -43,10 +43,11 @@ _BY_RESULT = frozenset(
 _REDUCTIONS = frozenset(
     "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum".split()
 )
+PLAIN_ARITHMETIC = _BY_RESULT | _REDUCTIONS
 
 
 def is_plain_arithmetic(equation: Equation) -> bool:
-    return equation.primitive.name in _BY_RESULT or equation.primitive.name in _REDUCTIONS
+    return equation.primitive.name in PLAIN_ARITHMETIC
 
 
 def fits(equation: Equation) -> bool:

@@ -2,21 +2,24 @@
 
 import functools
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
+from jax.extend import core
 from jax.extend.core import primitives
 
 from dy2st.ir import jaxprs
 from dy2st.ir.arrays import placement, select
-from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.jaxprs import ArrayType, Atom, Equation, Jaxpr
+from dy2st.ir.passes.kernels import PLAIN_ARITHMETIC
 from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.updates import changes_only_weakness, select_what_is_written, updates_behind
 from dy2st.ir.primitives.loop import loop_p
 from dy2st.ir.rewriting import Builder, Pass, constants_of, literal, rewrite
 
-_MAX_CHEAP_ELEMENTS, _MAX_CHEAP_EQUATIONS = 1024, 96
+_MAX_CHEAP_EQUATIONS = 96
 LONGEST_CHAIN = 32
 """XLA can take minutes to fuse a longer chain of selects."""
 _CHEAP = frozenset(
@@ -30,12 +33,24 @@ _CHEAP = frozenset(
 _FREE = frozenset(("jit", "name", "stop_gradient", "dy2st_gate"))
 
 
-def _is_cheap(jaxpr: Jaxpr, in_place: bool) -> bool:
+@dataclass(frozen=True)
+class _Budget:
+    """What an arm may hold, to cost less than a branch."""
+
+    names: frozenset[str]
+    elements: int
+
+
+_ON_A_CPU = _Budget(_CHEAP, 1024)
+_ON_A_GPU = _Budget(_CHEAP | PLAIN_ARITHMETIC, 2**20)
+
+
+def _is_cheap(jaxpr: Jaxpr, in_place: bool, budget: _Budget) -> bool:
     """With `in_place`, an update costs only what it writes."""
     elements = count = 0
     for equation in jaxprs.equations(jaxpr):
         name = equation.primitive.name
-        if name not in _CHEAP:
+        if name not in budget.names:
             return False
         atoms = [*equation.outvars, *equation.invars[: "slice" not in name]]
         atoms = equation.invars[1:2] if in_place and name == "dynamic_update_slice" else atoms
@@ -44,7 +59,7 @@ def _is_cheap(jaxpr: Jaxpr, in_place: bool) -> bool:
             return False
         if name not in _FREE and not changes_only_weakness(equation):
             elements, count = elements + int(max(sizes, default=0)), count + 1
-        if elements > _MAX_CHEAP_ELEMENTS or count > _MAX_CHEAP_EQUATIONS:
+        if elements > budget.elements or count > _MAX_CHEAP_EQUATIONS:
             return False
     return True
 
@@ -111,13 +126,13 @@ def _stopped_unless_equal(index: Any, taken: Any, x: Any) -> list[Any]:
 
 
 def _as_select(
-    masks: bool, is_long: bool, builder: Builder, equation: Equation
+    masks: bool, budget: _Budget, is_long: bool, builder: Builder, equation: Equation
 ) -> list[Atom] | None:
     if not _is_plain_cond(equation) or (is_long and _computes(equation)):
         return None
     bodies = list(jaxprs.inner_jaxprs(equation))
     in_place = not masks and _updates_in_place(bodies)
-    is_cheap = all(_is_cheap(body, in_place) for body in bodies)
+    is_cheap = all(_is_cheap(body, in_place, budget) for body in bodies)
     return _both_arms(masks, builder, equation) if is_cheap else None
 
 
@@ -129,16 +144,52 @@ def _both_arms(masks: bool, builder: Builder, equation: Equation) -> list[Atom]:
     results = []
     for number, arm in enumerate(arms):
         inputs = _masked(builder, arm.jaxpr, number, index, *operands) if masks else operands
-        results += builder.inline(arm.jaxpr, [*constants_of(arm), *inputs])
+        body, inputs = arm.jaxpr, [*constants_of(arm), *inputs]
+        if any(map(may_be_long, body.eqns)):
+            [is_taken] = builder.emit_pure(_is_equal, index, literal(number, index.aval))
+            body, inputs = _entering_if(body, is_taken.aval), [is_taken, *inputs]
+        results += builder.inline(body, inputs)
     choose = functools.partial(_selected, len(equation.outvars))
     return builder.replace(equation, choose, [index, *results])
 
 
-def _selecting(masks: bool) -> Pass:
+def may_be_long(equation: Equation) -> bool:
+    """Whether it is, or holds, a loop that might never end on a path not taken."""
+    if equation.primitive is not loop_p:
+        return False
+    is_open = equation.params["length"] is None
+    return is_open or any(map(may_be_long, equation.params["body"].eqns))
+
+
+def _entering_if(arm: Jaxpr, flag: ArrayType) -> Jaxpr:
+    """The arm with a further first input, without which such loops are not entered."""
+    is_taken = core.Var(flag)
+
+    def rule(builder: Builder, equation: Equation) -> list[Atom] | None:
+        if not may_be_long(equation):
+            return None
+        [enters] = builder.emit_pure(_both, equation.invars[0], is_taken)
+        builder.add(equation.replace([enters, *equation.invars[1:]]))
+        return list(equation.outvars)
+
+    masked = rewrite(arm, rule)
+    return jaxprs.build([is_taken, *jaxprs.inputs_of(arm)], masked.outvars, masked.eqns, arm)
+
+
+def _is_equal(index: Any, number: Any) -> list[Any]:
+    return [lax.eq(index, number)]
+
+
+def _both(this: Any, that: Any) -> list[Any]:
+    return [lax.bitwise_and(this, that)]
+
+
+def _selecting(masks: bool, budget: _Budget = _ON_A_CPU) -> Pass:
     @jaxprs.once_per_jaxpr
     def select_cheap_arms(jaxpr: Jaxpr) -> Jaxpr:
         is_long = len(jaxpr.eqns) >= LONGEST_CHAIN and _longest_chain(jaxpr) >= LONGEST_CHAIN
-        jaxpr = rewrite(jaxpr, functools.partial(_as_select, masks, is_long), select_cheap_arms)
+        rule = functools.partial(_as_select, masks, budget, is_long)
+        jaxpr = rewrite(jaxpr, rule, select_cheap_arms)
         return rewrite(jaxpr if masks else drop_repeats(jaxpr), select_what_is_written)
 
     return select_cheap_arms
@@ -161,3 +212,4 @@ def select_all_arms(jaxpr: Jaxpr) -> Jaxpr:
 
 
 select_arms, select_masked_arms = _selecting(False), _selecting(True)
+select_arms_for_a_gpu = _selecting(False, _ON_A_GPU)

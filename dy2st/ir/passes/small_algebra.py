@@ -1,7 +1,8 @@
 """Tiny matrix products and solves as plain arithmetic.
 
 On the CPU each is a library call, which costs more than its work and keeps its loop from being one
-kernel. The elimination pivots as LAPACK's does, so the results differ by rounding alone.
+kernel. On a GPU it is several launches. The elimination pivots as LAPACK's does, so the results
+differ by rounding alone.
 """
 
 import functools
@@ -18,7 +19,7 @@ from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, inner_jaxprs, product_sizes
 from dy2st.ir.passes.kernels import CALLS, fits
 from dy2st.ir.primitives.fence import stored
 from dy2st.ir.primitives.loop import loop_p
-from dy2st.ir.rewriting import Builder, constants_of, rewrite
+from dy2st.ir.rewriting import Builder, Pass, constants_of, everywhere
 
 _MAX_PRODUCTS, _MAX_ORDER, _MAX_COLUMNS = 1024, 6, 16
 _SMALL_PROGRAM = 1000  # Equations.
@@ -114,29 +115,35 @@ def _plain_form(equation: Equation) -> Callable[..., list[Any]] | None:
     return _FACTORING[name]
 
 
-def _as_arithmetic(builder: Builder, equation: Equation) -> list[Atom] | None:
-    if equation.primitive.name == _SOLVE:
-        # Only its derivative needs the other jaxprs that it holds.
-        solve, counts = equation.params["jaxprs"].solve, equation.params["const_lengths"]
-        first = counts.matvec + counts.vecmat
-        inputs = [*equation.invars[first : first + counts.solve], *equation.invars[sum(counts) :]]
-        return builder.inline(_throughout(solve.jaxpr), [*constants_of(solve), *inputs])
-    form = _plain_form(equation)
-    return builder.replace(equation, functools.partial(form, equation)) if form else None
+class _Expansion:
+    """The two passes that expand all but the primitives in `kept`."""
+
+    def __init__(self, *kept: str) -> None:
+        self._kept = kept
+        self.throughout: Pass = everywhere(self._as_arithmetic)
+        self.in_loops: Pass = jaxprs.once_per_jaxpr(self._only_in_loops)
+
+    def _as_arithmetic(self, builder: Builder, equation: Equation) -> list[Atom] | None:
+        if equation.primitive.name == _SOLVE:
+            # Only its derivative needs the other jaxprs that it holds.
+            solve, counts = equation.params["jaxprs"].solve, equation.params["const_lengths"]
+            first, operands = counts.matvec + counts.vecmat, equation.invars
+            inputs = [*operands[first : first + counts.solve], *operands[sum(counts) :]]
+            return builder.inline(self.throughout(solve.jaxpr), [*constants_of(solve), *inputs])
+        form = None if equation.primitive.name in self._kept else _plain_form(equation)
+        return builder.replace(equation, functools.partial(form, equation)) if form else None
+
+    def _only_in_loops(self, jaxpr: Jaxpr) -> Jaxpr:
+        body = [
+            jaxprs.with_inner(e, self.throughout if e.primitive is loop_p else self.in_loops)
+            for e in jaxpr.eqns
+        ]
+        return jaxprs.with_equations(jaxpr, body)
 
 
-@jaxprs.once_per_jaxpr
-def _throughout(jaxpr: Jaxpr) -> Jaxpr:
-    return rewrite(jaxpr, _as_arithmetic, _throughout)
-
-
-@jaxprs.once_per_jaxpr
-def _only_in_loops(jaxpr: Jaxpr) -> Jaxpr:
-    body = [
-        jaxprs.with_inner(e, _throughout if e.primitive is loop_p else _only_in_loops)
-        for e in jaxpr.eqns
-    ]
-    return jaxprs.with_equations(jaxpr, body)
+_ON_THE_CPU = _Expansion()
+# There a NaN fills all of a Cholesky factor, and not only what follows it.
+expand_small_algebra_for_a_gpu = _Expansion("cholesky").in_loops
 
 
 def _may_be_in_a_kernel(equation: Equation) -> bool:
@@ -148,4 +155,4 @@ def _may_be_in_a_kernel(equation: Equation) -> bool:
 def expand_small_algebra(jaxpr: Jaxpr) -> Jaxpr:
     """Outside loops too, if the whole program can then be one kernel."""
     is_small = len(jaxpr.eqns) <= _SMALL_PROGRAM and all(map(_may_be_in_a_kernel, jaxpr.eqns))
-    return (_throughout if is_small else _only_in_loops)(jaxpr)
+    return (_ON_THE_CPU.throughout if is_small else _ON_THE_CPU.in_loops)(jaxpr)

@@ -6,7 +6,7 @@
 `dependence.py` says what can be done at once, `lockstep.py` does it, and `survey.py` says where it
 pays. `strips.py` cuts up a loop whose count is not fixed. A nest goes from the inside out. An inner
 loop that must stay is run for all outer trips together. What is added up is still added in order,
-so that it rounds as it did.
+so that it rounds as it did. On a GPU, `ragged.py` lets the inner loop end at another time for each.
 """
 
 import functools
@@ -20,7 +20,7 @@ from dy2st.ir import jaxprs
 from dy2st.ir.integers import Integers
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes import kernels
-from dy2st.ir.passes.selects import select_all_arms
+from dy2st.ir.passes.selects import may_be_long, select_all_arms
 from dy2st.ir.passes.vectorizing.dependence import Plan, plan_of
 from dy2st.ir.passes.vectorizing.gradients import (
     has_backward_rules,
@@ -36,6 +36,7 @@ from dy2st.ir.rewriting import Builder, rewrite, value_of
 _FEWEST_TRIPS = 4
 _NARROW = 8
 """A trip on more items than this fills the vector registers as it is, and loses in a strip."""
+_ROOM_ON_A_GPU = 2**24
 _Choose = Callable[..., tuple[Loop, Plan] | None]
 
 
@@ -48,6 +49,7 @@ class _Policy:
     """The first results of the loops to leave, for the sake of what is around them."""
     only_runs: bool = False
     """Whether no derivative will be taken, so that a branch or a count need not be known."""
+    may_be_ragged: bool = False
 
 
 def _plan_to_run(
@@ -62,6 +64,16 @@ def _plan_to_run(
     return (flat, plan) if (survey.gains or is_plain) and survey.largest <= widest else None
 
 
+def _plan_for_a_gpu(
+    loop: Loop, integers: Integers, widest: float = math.inf
+) -> tuple[Loop, Plan] | None:
+    """Each operation is a launch there, so whatever leaves the loop gains."""
+    flat = replace(loop, body=select_all_arms(loop.body))
+    plan = plan_of(flat, integers, may_be_ragged=True)
+    survey = plan and survey_of(flat, plan, _ROOM_ON_A_GPU)
+    return (flat, plan) if plan and survey and survey.largest <= widest else None
+
+
 def _plan_to_transform(loop: Loop, integers: Integers) -> tuple[Loop, Plan] | None:
     """Backward, a loop stores and reads all that each trip computed, so even a sum gains."""
     if not (plan := plan_of(loop, integers)) or not (survey := survey_of(loop, plan)):
@@ -71,16 +83,21 @@ def _plan_to_transform(loop: Loop, integers: Integers) -> tuple[Loop, Plan] | No
     return (loop, plan) if is_safe else None
 
 
-def _is_regular(equation: Equation) -> bool:
+def _is_regular(equation: Equation, may_be_ragged: bool) -> bool:
     """It has fixed shapes on no mesh, and ends in a known time even on a path not taken."""
-    length = equation.params["length"] if equation.primitive is loop_p else 0
-    is_bounded = type(length) is int and equation.primitive.name != "while"
-    return bool(equation.outvars) and has_plain_types(equation) and is_bounded
+    if not equation.outvars or not has_plain_types(equation) or equation.primitive.name == "while":
+        return False
+    if equation.primitive is not loop_p:
+        return True
+    loop = Loop.of(equation.invars, equation.params)
+    # Such a loop gets a mask. One with rows would run its body in spite of that.
+    is_masked = may_be_ragged and loop.length is None
+    return is_masked or (type(loop.length) is int and not (loop.rows and may_be_long(equation)))
 
 
-def _is_candidate(loop: Loop) -> bool:
+def _is_candidate(loop: Loop, may_be_ragged: bool = False) -> bool:
     is_whole = not loop.may_stop and not loop.body.effects
-    return is_whole and all(map(_is_regular, jaxprs.equations(loop.body)))
+    return is_whole and all(_is_regular(e, may_be_ragged) for e in jaxprs.equations(loop.body))
 
 
 def _at_once(
@@ -96,7 +113,7 @@ def _in_any_form(
 ) -> Sequence[Atom] | None:
     loop = Loop.of(equation.invars, equation.params)
     is_long = type(loop.length) is int and loop.length >= _FEWEST_TRIPS
-    if is_long and value_of(loop.enters) is True and _is_candidate(loop):
+    if is_long and value_of(loop.enters) is True and _is_candidate(loop, policy.may_be_ragged):
         return _at_once(policy.choose, builder, equation, integers)
     if policy.only_runs and loop.count is not None and not loop.rows and _is_candidate(loop):
         strip = functools.partial(_at_once, functools.partial(policy.choose, widest=_NARROW))
@@ -155,6 +172,11 @@ def _vectorize_to_run(is_on_cpu: bool, jaxpr: Jaxpr) -> Jaxpr:
 
 vectorize_trips = functools.partial(_vectorize_to_run, False)
 vectorize_for_the_cpu = functools.partial(_vectorize_to_run, True)
+
+
+def vectorize_for_a_gpu(jaxpr: Jaxpr) -> Jaxpr:
+    policy = _Policy(_plan_for_a_gpu, only_runs=True, may_be_ragged=True)
+    return _vectorized(policy, Integers(), jaxpr)
 
 
 def vectorize_for_gradients(jaxpr: Jaxpr) -> Jaxpr:

@@ -35,6 +35,8 @@ class Plan:
     """By the result of their slice or update."""
     inner: dict[Atom, "Plan"] = field(default_factory=dict)
     """By the first result of their loop."""
+    is_ragged: bool = False
+    """Whether this is an inner loop that ends at another time on each outer trip."""
 
     def varies(self, atom: Atom) -> bool:
         return isinstance(atom, core.Var) and (atom in self.batched or atom in self.steps)
@@ -63,7 +65,7 @@ class _Access:
     writes: bool
 
 
-def plan_of(loop: Loop, integers: Integers) -> Plan | None:
+def plan_of(loop: Loop, integers: Integers, may_be_ragged: bool = False) -> Plan | None:
     """For a loop that makes all its trips. `integers` are those around it."""
     used = set(jaxprs.variables([atom for e in loop.body.eqns for atom in e.invars]))
     outputs = [*filter(lambda atom: isinstance(atom, core.Var), loop.body.outvars)]
@@ -72,7 +74,8 @@ def plan_of(loop: Loop, integers: Integers) -> Plan | None:
     serial = {place for place in read if not loop.carries[place].aval.shape}
     while True:
         try:
-            return _Analysis(loop, integers.in_body(loop)).run(read - serial, serial)
+            analysis = _Analysis(loop, integers.in_body(loop), may_be_ragged)
+            return analysis.run(read - serial, serial)
         except _Serial as found:
             if not found.args:
                 return None
@@ -82,8 +85,8 @@ def plan_of(loop: Loop, integers: Integers) -> Plan | None:
 class _Analysis:
     """One try at a plan."""
 
-    def __init__(self, loop: Loop, integers: Integers) -> None:
-        self.loop, self.integers = loop, integers
+    def __init__(self, loop: Loop, integers: Integers, may_be_ragged: bool) -> None:
+        self.loop, self.integers, self.may_be_ragged = loop, integers, may_be_ragged
         [self.index] = integers.of(loop.index).terms
         self.accesses: list[_Access] = []
 
@@ -155,18 +158,37 @@ class _Analysis:
             plan.batched.add(result)
 
     def _loop(self, equation: Equation, plan: Plan, integers: Integers) -> None:
-        """All trips go through it together, so they must agree on when it ends."""
+        """All trips go through it together, until it has ended for the last of them."""
         loop, known = Loop.of(equation.invars, equation.params), len(self.accesses)
+        is_ragged = plan.varies(loop.enters) or plan.varies(loop.count)
+        inner = None if is_ragged else self._inner(loop, plan, integers, False)
+        if inner is None or inner.varies(loop.body.outvars[0]):
+            if not self.may_be_ragged:
+                raise _Serial
+            del self.accesses[known:]
+            _unshare(plan, loop.carries)  # A trip that has ended must keep its own old value.
+            inner = self._inner(loop, plan, integers, True)
+        plan.inner[equation.outvars[0]] = inner
+        for result, var in zip(equation.outvars, [*loop.carry_inputs, *loop.rows], strict=True):
+            if inner.varies(var):
+                plan.batched.add(result)
+            elif (place := inner.place_of(var)) is not None:
+                plan.shared[result] = place
+
+    def _inner(self, loop: Loop, plan: Plan, integers: Integers, is_ragged: bool) -> Plan:
+        known = len(self.accesses)
         constants = [*zip(loop.constant_inputs, loop.constants, strict=True)]
         carries = [*zip(loop.carry_inputs, loop.carries, strict=True)]
         shared = {
             v: place for v, x in constants + carries if (place := plan.place_of(x)) is not None
         }
-        steps = {var: plan.steps[x] for var, x in constants if plan.varies(x) and x in plan.steps}
-        batched = {var for var, x in constants if plan.is_batched(x)}
-        batched |= {var for var, x in carries if plan.varies(x)}
+        # What is known of an index fails on a trip that has ended, which would shift a sweep.
+        steady = {} if is_ragged else plan.steps
+        steps = {var: steady[x] for var, x in constants if plan.varies(x) and x in steady}
+        batched = {var for var, x in constants if plan.varies(x) and var not in steps}
+        batched |= {var for var, x in carries if is_ragged or plan.varies(x)}
         while True:
-            inner = Plan(set(batched), dict(steps), dict(shared))
+            inner = Plan(set(batched), dict(steps), dict(shared), is_ragged=is_ragged)
             self._walk(loop.body, inner, integers.in_body(loop))
             ends = zip(loop.carry_inputs, loop.carry_outputs, strict=True)
             if (varying := {old for old, new in ends if inner.varies(new)}) <= batched:
@@ -174,18 +196,7 @@ class _Analysis:
             batched |= varying
             del self.accesses[known:]
         _keep_their_places(inner, loop)
-        if (
-            plan.varies(loop.enters)
-            or plan.varies(loop.count)
-            or inner.varies(loop.body.outvars[0])
-        ):
-            raise _Serial
-        plan.inner[equation.outvars[0]] = inner
-        for result, var in zip(equation.outvars, [*loop.carry_inputs, *loop.rows], strict=True):
-            if inner.varies(var):
-                plan.batched.add(result)
-            elif (place := inner.place_of(var)) is not None:
-                plan.shared[result] = place
+        return inner
 
     def _may_meet(self, write: _Access, other: _Access) -> bool:
         """Whether two different trips may touch one item."""

@@ -15,21 +15,33 @@ from jax import lax
 from jax.extend import core
 
 from dy2st.ir import jaxprs, widths
+from dy2st.ir.arrays import spec
 from dy2st.ir.jaxprs import ArrayType, Atom, Equation, Jaxpr
 from dy2st.ir.passes.vectorizing.dependence import Plan
+from dy2st.ir.passes.vectorizing.ragged import add_ragged, with_constant
 from dy2st.ir.passes.vectorizing.windows import moved
 from dy2st.ir.precision import with_full_products
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, literal, renamed
+
+_FLAG = spec((), np.dtype(bool))
 
 
 class _Lockstep:
     """Writes the new form of one body. `names` has what stands for each of its values."""
 
     def __init__(
-        self, builder: Builder, like: Equation, body: Jaxpr, plan: Plan, inputs: Sequence[Atom]
+        self,
+        builder: Builder,
+        like: Equation,
+        body: Jaxpr,
+        plan: Plan,
+        inputs: Sequence[Atom],
+        going: Atom = None,
     ) -> None:
         self.builder, self.like, self.body, self.plan = builder, like, body, plan
+        self.going = going
+        """Inside a ragged loop, the trips for which that has not ended."""
         self.trips: int = like.params["length"]
         self.names = dict(zip(body.invars, inputs, strict=True))
         self.waiting: list[Equation] = []
@@ -102,21 +114,32 @@ class _Lockstep:
             for var in loop.body.invars
         ]
         inputs = [*map(core.Var, types)]
-        inner = _Lockstep(builder, self.like, loop.body, plan, inputs)
+        has_mask = plan.is_ragged or self.going is not None
+        going = core.Var(_batched(self.trips, _FLAG)) if has_mask else None
+        inner = _Lockstep(builder, self.like, loop.body, plan, inputs, going)
 
         def carried(owner: _Lockstep, atoms: Sequence[Atom]) -> list[Atom]:
             pairs = zip(loop.carry_inputs, atoms, strict=True)
             return [owner.for_all(x) if plan.is_batched(var) else owner.of(x) for var, x in pairs]
 
         rows = [inner.for_all(row) if plan.varies(row) else inner.of(row) for row in loop.rows]
-        outputs = [inner.of(loop.body.outvars[0]), *carried(inner, loop.carry_outputs), *rows]
-        new = replace(
-            Loop.of([*map(self.of, equation.invars)], equation.params),
-            body=jaxprs.build(inputs, outputs, builder.equations, loop.body),
-            carries=carried(self, loop.carries),
-        )
-        results = [*map(core.Var, new.result_types)]
-        self.builder.add(new.equation(equation, results))
+        again = (inner.for_all if plan.is_ragged else inner.of)(loop.body.outvars[0])
+        outputs = [again, *carried(inner, loop.carry_outputs), *rows]
+        pairs = zip(loop.constant_inputs, loop.constants, strict=True)
+        constants = [self.for_all(x) if plan.is_batched(var) else self.of(x) for var, x in pairs]
+        body = jaxprs.build(inputs, outputs, builder.equations, loop.body)
+        new = replace(loop, body=body, constants=constants, carries=carried(self, loop.carries))
+        bound = self.for_all if plan.is_ragged else self.of
+        enters, count = bound(loop.enters), loop.count
+        if count is not None:
+            count = (bound if self.plan.varies(count) else self.of)(count)
+        new = replace(new, enters=enters, count=count)
+        if plan.is_ragged:
+            results = add_ragged(self.builder, equation, new, going, self.going)
+        else:
+            new = new if going is None else with_constant(new, going, self.going)
+            results = [*map(core.Var, new.result_types)]
+            self.builder.add(new.equation(equation, results))
         for place, row in enumerate(loop.rows, len(loop.carries)):
             if plan.varies(row):
                 wanted = self._type(equation.outvars[place])

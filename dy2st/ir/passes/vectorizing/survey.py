@@ -13,7 +13,7 @@ from dy2st.ir.passes.vectorizing.dependence import Plan
 from dy2st.ir.placement import work_of
 from dy2st.ir.primitives.loop import Loop, loop_p
 
-_MAX_ELEMENTS, _MOST_IN_AN_ARM = 2**20, 256
+_IN_CACHE, _MOST_IN_AN_ARM = 2**20, 256
 _LARGE_MATRIX, _TINY_SIDE = 2**14, 8
 _FUNCTIONS = frozenset("cos erf exp expm1 log log1p logistic pow sin tanh".split())
 """XLA computes several of these at once, but only along an array."""
@@ -113,11 +113,11 @@ def _is_light(equation: Equation) -> bool:
     )
 
 
-def survey_of(loop: Loop, plan: Plan) -> Survey | None:
-    """None if it would not fit in the cache, or if most of the work would stay in a loop."""
+def survey_of(loop: Loop, plan: Plan, room: int = _IN_CACHE) -> Survey | None:
+    """None if a value would have more than `room` elements, or most work would stay in a loop."""
     survey = Survey()
     survey.add_body(loop.body, plan)
     serial = [e for e in loop.body.eqns if plan.is_serial(e.outvars[0])]
     is_light = all(_is_light(inner) for equation in serial for inner in _with_inner(equation))
-    fits = 0 < survey.largest * loop.length <= _MAX_ELEMENTS
+    fits = 0 < survey.largest * loop.length <= room
     return survey if is_light and fits and survey.suits_arrays else None
