@@ -23,12 +23,14 @@ class Crossing:
     """A NumPy input is bundled with others, lent or copied, and any wide value keeps its width."""
 
     def __init__(self, graph: Graph, inputs: Sequence[Input], epilogue: Epilogue, use: Use) -> None:
-        """Only a program for one CPU or GPU has bundles, and only the former has loans."""
+        """Only a program for the CPU does the first two. One for a GPU bundles its outputs."""
         self._graph, self._inputs = graph, inputs
         self.types = [jax.typeof(entry.tracer) for entry in inputs]
         reals, are_read = [entry.real for entry in inputs], read_on_host(epilogue)
         self._handovers = _handovers(graph, reals, use is Use.RUN_ON_CPU)
-        self._bundles = Bundles.plan(graph, reals, are_read) if use is not Use.RUN else None
+        # With its optimizations off, JAX 0.11.2 on a GPU joins the halves of a float wrongly.
+        joined = reals if use is Use.RUN_ON_CPU else [None] * len(reals)
+        self._bundles = Bundles.plan(graph, joined, are_read) if use is not Use.RUN else None
         self.caller = direct.Caller(
             borrows=lend in self._handovers,
             waits=any(are_read),

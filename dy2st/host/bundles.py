@@ -1,6 +1,6 @@
 """Joining a call's small NumPy values into one input, and cutting one output into such values.
 
-See `ir/bundles.py`. Only a call that runs at once, on the CPU or a GPU, does so.
+See `ir/bundles.py`. Only a call that runs at once does so, and on a GPU only for its outputs.
 """
 
 from collections.abc import Callable, Sequence

@@ -67,11 +67,9 @@ def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Cal
     is_on_cpu = use is Use.RUN_ON_CPU
     is_awaited = is_on_cpu and keeps_order_on_one_device(graph.jaxpr)
     has_control = any(e.primitive.name in LOOPS or paths.is_mark(e) for e in body)
-    has_long_work = is_on_cpu and (
-        caller.waits or any(map(is_long, body)) or _is_unrolled(graph.jaxpr)
-    )
+    has_long_work = is_on_cpu and (caller.waits or any(map(is_long, body)))
     is_special = caller.borrows or caller.cpu or caller.around
-    if not (is_awaited or has_control or has_long_work or is_special):
+    if not (is_awaited or has_control or has_long_work or is_special or _is_unrolled(graph, use)):
         return general
 
     options = cpu_options(graph.jaxpr) if is_on_cpu else None
@@ -110,9 +108,11 @@ def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Cal
     return lambda *inputs: direct(*inputs) if is_eager() else general(*inputs)
 
 
-def _is_unrolled(jaxpr: jaxprs.Jaxpr) -> bool:
+def _is_unrolled(graph: Graph, use: Use) -> bool:
     with widths.as_user(), usual_promotion():
-        return has_a_long_run(jaxpr) or reroll(jaxpr) is not jaxpr
+        if use is Use.RUN_ON_CPU and has_a_long_run(graph.jaxpr):
+            return True
+        return use is not Use.RUN and reroll(graph.jaxpr) is not graph.jaxpr
 
 
 def _to_its_end(program: Program, *inputs: Any) -> list[Any]:

@@ -53,7 +53,7 @@ class Dense:
         return x
 
 
-def test_lenet_matches_eager_at_any_batch(tmp_path, new_process):
+def test_lenet_matches_eager_at_any_batch(tmp_path, new_process, full_precision):
     net, random = LeNet(nnx.Rngs(0)), np.random.default_rng(0)
     dy2st.save(net, tmp_path / "model", [InputSpec([None, 28, 28, 1])])
     inputs = {f"batch{n}": random.random((n, 28, 28, 1), np.float32) for n in (1, 64)}
@@ -76,7 +76,9 @@ def test_lenet_matches_eager_at_any_batch(tmp_path, new_process):
 @pytest.mark.parametrize(
     "batch, widths, inner", [(4, [30, 15], 0), (8, [64, 64, 48, 48, 32, 32, 10], 3)]
 )
-def test_an_inner_layer_is_fetched_by_name(tmp_path, new_process, batch, widths, inner):
+def test_an_inner_layer_is_fetched_by_name(
+    tmp_path, new_process, full_precision, batch, widths, inner
+):
     random = np.random.default_rng(1)
     layers = [
         (random.normal(size=(m, n)) / np.sqrt(m), random.normal(size=n))

@@ -211,15 +211,15 @@ def test_tiny_solves_in_a_loop_are_arithmetic_but_for_cholesky(special):
 
 def test_numbers_for_the_host_come_back_in_one_array(monkeypatch):
     def counting(x):
-        steps, halves = 0, 0.0
+        steps, halves = 0, starts[0]
         while x > 1:
             x, steps, halves = x / 2, steps + 1, halves + 0.1
         return x, steps, halves
 
-    plans, around = [], Bundles.around
+    starts, plans, around = np.array([0.5]), [], Bundles.around
     monkeypatch.setattr(Bundles, "around", lambda *a: plans.append(a[0]) or around(*a))
     loops_left(counting, jnp.array(100.0), jnp.array(0.0))
-    assert [len(plan.outputs) for plan in plans] == [2]
+    assert [(len(plan.inputs), len(plan.outputs)) for plan in plans] == [(0, 2)]
 
 
 def test_a_call_waits_for_an_error_that_a_library_may_raise(monkeypatch):
@@ -232,3 +232,13 @@ def test_a_call_waits_for_an_error_that_a_library_may_raise(monkeypatch):
         waits.clear()
         static(jnp.array(2.0))
         assert len(waits) == count
+
+
+def test_trips_that_tracing_unrolled_are_rolled_again():
+    def by_time(xs):
+        states = {-1: xs[0]}
+        for t in range(len(xs)):
+            states[t] = jnp.tanh(states[t - 1] / 2 + xs[t])
+        return states[len(xs) - 1]
+
+    assert loops_left(by_time, jnp.ones((100, 3)), jnp.zeros((100, 3))) == (1, 0)

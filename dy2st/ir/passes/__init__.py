@@ -66,7 +66,7 @@ _DIRECT = Use.RUN | Use.RUN_ON_CPU | Use.RUN_ON_GPU
 _ALWAYS = Use.TRANSFORMED | Use.REPEATED | _DIRECT
 
 PASSES: list[tuple[Pass, Use]] = [
-    (reroll, Use.RUN_ON_CPU),
+    (reroll, Use.RUN_ON_CPU | Use.RUN_ON_GPU),
     (drop_gates, _DIRECT),
     (use_bit_operations, _ALWAYS),
     (update_slices, _ALWAYS),
