@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
+from dy2st.function import retracing
 from dy2st.function.free_axes import free_axes
 from dy2st.function.programs import (
     AlwaysRaises,
@@ -37,6 +38,8 @@ from dy2st.values import operations
 MAX_PROGRAMS = 64
 _RETRIES = 2
 """How often a trace is refused at one place before other numbers and shapes are not even tried."""
+_COSTLY_REFUSAL = 3.0
+"""Seconds. A trace that took longer to be refused is not made again for them even once."""
 _DIAGNOSED = 4
 
 logger = logging.getLogger("dy2st")
@@ -217,6 +220,7 @@ class Cache:
     def _trace(self, tracing: Tracing, is_retry: bool) -> Entry:
         tracing.options.capacity = self._capacity
         tracing.options.lengths = self._lengths if runs_now() else None
+        start = retracing.clock()
         try:
             return self._program_for_many_lengths(tracing)
         except AlwaysRaises as raises:
@@ -231,7 +235,7 @@ class Cache:
             if is_retry:  # Python would repeat what the first attempt printed.
                 raise ConversionError(f"{self.name}: {refusal}") from None
             site, run = refusal.site, self._when_refused(refusal)
-        self._refusals[site] += 1
+        self._refusals[site] += _RETRIES if retracing.clock() - start > _COSTLY_REFUSAL else 1
         return self._refused(tracing, run, is_lenient=self._refusals[site] >= _RETRIES)
 
     def _refused(self, tracing: Tracing, run: Run, is_lenient: bool) -> Entry:

@@ -8,7 +8,7 @@ the original. Each of these calls is a real one: nothing runs twice.
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,8 +18,11 @@ from dy2st.function.programs import Program
 from dy2st.function.tracing import Invocation, Tracing
 from dy2st.host import fast_call
 from dy2st.host.fast_call import MISS, FastCall
+from dy2st.host.numbers import PLAIN_TYPES, like_an_array
 from dy2st.ir.jax_compat import is_eager
-from dy2st.ir.jaxprs import Jaxpr, inner_jaxprs
+from dy2st.ir.jaxprs import Equation, Jaxpr, equations, inner_jaxprs
+from dy2st.ir.placement import work_of
+from dy2st.ir.primitives.host_function import host_function_p
 from dy2st.ir.primitives.loop import loop_p
 
 _SECONDS_PER_EQUATION = 1e-7
@@ -29,7 +32,7 @@ _CLEAR_LEAD, _ROUT = 2.0, 20.0
 _MOST_HEATS, _MOST_HEATS_IF_COLD = 3, 7
 _COLD_SECONDS_PER_BYTE = 4e-9
 """What the original's first runs may lose to memory that comes fresh from the system."""
-_TRIPS_IF_COUNTED = 16
+_TRIPS_IF_COUNTED, _LARGE_OPERATION = 16, 2**10
 _PLAIN_RESULTS = (np.ndarray, np.generic, str, bytes)
 
 clock: Callable[[], float] = time.perf_counter
@@ -71,6 +74,8 @@ class _Race:
         self.head_start = sum(input_bytes) * _SECONDS_PER_BYTE > max(self.least_original, _NOTICED)
         """Whether the original goes first, as the copies alone may take longer than it does."""
         self.cold_start = sum(input_bytes) * _COLD_SECONDS_PER_BYTE
+        self.numbers: list[bool] = []
+        """Which parts of the result are a program's numbers, as the original's must be too."""
         self.ours: list[float] = []
         self.originals: list[float] = []
 
@@ -92,19 +97,25 @@ class _Race:
         if self.is_warm:
             (self.ours if is_ours else self.originals).append(clock() - start)
             self._judge()
-        elif not self._is_fair(jax.tree.leaves(result)):
+        elif not self._is_fair(result):
             self.program.call = self.compiled
         self.is_warm = True
         return result
 
-    def _is_fair(self, results: list[object]) -> bool:
-        uses_numpy = self.takes_numpy or any(isinstance(leaf, np.ndarray) for leaf in results)
-        return uses_numpy and all(map(_is_alike_either_way, results))
+    def _is_fair(self, result: object) -> bool:
+        parts = _parts_of(result)
+        if not self.native_of:
+            self.numbers = [type(part) in PLAIN_TYPES for part in parts]
+            parts = [part for part in parts if type(part) not in PLAIN_TYPES]
+        leaves = jax.tree.leaves(parts)
+        uses_numpy = self.takes_numpy or any(isinstance(leaf, np.ndarray) for leaf in leaves)
+        return uses_numpy and all(map(_is_alike_either_way, leaves))
 
     @functools.cached_property
     def original(self) -> FastCall:
         namespace = self.program.namespace
-        body = [f"return {namespace.quote(_run)}(target, args, kwargs)"]
+        run = functools.partial(_run_for_numbers, self.numbers) if any(self.numbers) else _run
+        body = [f"return {namespace.quote(run)}(target, args, kwargs)"]
         return fast_call.compile_call(namespace, self.program.steps, body, [])
 
     @functools.cached_property
@@ -134,6 +145,19 @@ def _run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return Invocation(target, args, kwargs).run()
 
 
+def _parts_of(result: object) -> Sequence[object]:
+    return result if type(result) is tuple else [result]
+
+
+def _run_for_numbers(numbers: list[bool], *call: Any) -> Any:
+    parts = _parts_of(result := _run(*call))
+    if len(parts) != len(numbers):
+        return result
+    pairs = zip(parts, numbers, strict=True)
+    alike = [like_an_array(part) if is_number else part for part, is_number in pairs]
+    return tuple(alike) if type(result) is tuple else alike[0]
+
+
 def _is_alike_either_way(leaf: object) -> bool:
     """A JAX array may not be ready yet, and a program's numbers have more methods than Python's."""
     is_subclass = isinstance(leaf, int | float) and type(leaf) not in (bool, int, float)
@@ -141,7 +165,7 @@ def _is_alike_either_way(leaf: object) -> bool:
 
 
 def _equations_run(jaxpr: Jaxpr) -> float:
-    """A loop whose trips only the data decides may have any number of them."""
+    """A loop whose trips only the data decides may win by any margin, unless no trip need win."""
     total = 0.0
     for equation in jaxpr.eqns:
         inner = max(map(_equations_run, inner_jaxprs(equation)), default=0)
@@ -150,5 +174,14 @@ def _equations_run(jaxpr: Jaxpr) -> float:
         elif isinstance(length := equation.params["length"], int):
             total += inner * length
         else:
-            total += inner * (_TRIPS_IF_COUNTED if equation.params["is_counted"] else np.inf)
+            is_bounded = equation.params["is_counted"] or _may_lose_each_trip(equation)
+            total += inner * (_TRIPS_IF_COUNTED if is_bounded else np.inf)
     return total
+
+
+def _may_lose_each_trip(loop: Equation) -> bool:
+    """It calls the host, or its arrays are so large that Python's own time hardly counts."""
+    body = loop.params["body"]
+    parts = [*equations(body)]
+    calls_host = any(equation.primitive is host_function_p for equation in parts)
+    return calls_host or work_of(body, trips_if_unknown=1)[1] > _LARGE_OPERATION * len(parts)

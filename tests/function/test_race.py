@@ -6,12 +6,13 @@ import sys
 import time
 from unittest import mock
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import dy2st
-from dy2st.function import race, shortcut
+from dy2st.function import race, retracing, shortcut
 from dy2st.function.splitting import Splitter
 from tests.modes import Box
 
@@ -62,13 +63,45 @@ def long_loop(a, x):
     return x
 
 
+def until_small(a, x):
+    x = x + 9
+    while x[0] > 1:
+        x = a @ x / 2
+    return x
+
+
+def sorting_until_small(a, x):
+    x = x + 9
+    while x[0] > 1:
+        x = x[np.argsort(x)] / 2
+    return x
+
+
+@pytest.mark.parametrize(("function", "size"), [(until_small, 400), (sorting_until_small, 40)])
+def test_a_while_can_lose_by_large_products_or_calls_to_the_host(monkeypatch, function, size):
+    timed(monkeypatch, 5.0, 1.0)
+    f = dy2st.to_static(function)
+    assert [f(np.eye(size), np.zeros(size))[0] for _ in range(9)] == [9 / 16] * 9
+    assert "NumPy is faster" in f.explain()
+
+
+@pytest.mark.parametrize("wrap", [lambda n: n, lambda n: (n, 1)])
+def test_numbers_have_the_same_type_whichever_way_wins(monkeypatch, wrap):
+    timed(monkeypatch, 5.0, 1.0)
+    f = dy2st.to_static(lambda x: wrap(float(x @ x)))
+    results = [f(np.full(2, float(n))) for n in range(9)]
+    assert results == [wrap(2.0 * n * n) for n in range(9)] and "NumPy is faster" in f.explain()
+    assert len({tuple(map(type, jax.tree.leaves(result))) for result in results}) == 1
+
+
 @pytest.mark.parametrize(
     ("function", "options"),
     [
         (product, {"full_graph": True}),
         (lambda a, x: jnp.dot(a, x), {}),
-        (lambda a, x: float(x @ x), {}),
+        (lambda a, x: [float(x @ x)], {}),
         (long_loop, {}),
+        (until_small, {}),
     ],
 )
 def test_some_programs_never_give_way(monkeypatch, function, options):
@@ -190,3 +223,12 @@ def test_a_trace_leaves_the_attributes_of_an_object_as_fast_as_they_were():
     own_keys = vars(Filter())
     own_keys.update([own_keys.popitem()])
     assert sys.getsizeof(vars(traced)) == sys.getsizeof(own_keys) != sys.getsizeof(vars(looked_at))
+
+
+@pytest.mark.parametrize(("seconds", "traces"), [(0, 2), (5, 1)])
+def test_a_slow_refusal_is_not_repeated_for_other_shapes(monkeypatch, seconds, traces):
+    monkeypatch.setattr(retracing, "clock", functools.partial(next, itertools.count(0, seconds)))
+    f, settings = dy2st.to_static(stamped), Box(is_timed=True, stamps=[])
+    with pytest.warns(dy2st.FallbackWarning):
+        assert [f(np.ones(size), settings).sum() for size in (2, 3, 4)] == [4, 6, 8]
+    assert f.explain().count("runs in Python, with compiled pieces") == traces
