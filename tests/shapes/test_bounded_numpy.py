@@ -53,6 +53,22 @@ def test_a_loop_in_sorted_order(static):
 
 
 @compiles
+def test_one_selection_indexes_another(static):
+    def by_height(x, limit):
+        places = np.where(x > limit)[0]
+        if places.size and places[0] == 0:
+            places = places[1:]
+        return places[np.argsort(x[places])][::-1]
+
+    functions = [
+        by_height,
+        lambda x, limit: x[x > limit][np.where(x > 5.5)[0] // 4 - 2],
+        lambda x, limit: x.reshape(2, 4)[:, x[4:] > limit][:, np.where(x > limit + 1)[0] // 7],
+    ]
+    return [above(static(function)) for function in functions]
+
+
+@compiles
 def test_errors_are_numpys(static):
     functions = [
         lambda x, limit: x[x > limit].max(),

@@ -65,11 +65,6 @@ def _values(assignment: Assignment, step: int) -> Callable[[Unknown | Free], int
     return value
 
 
-def _holds(case: Case, assignment: Assignment) -> bool:
-    value = (case.subject - case.base).original.evaluate(_values(assignment, 2))
-    return bool(case.low <= value <= case.high)
-
-
 def typical(sizes: Sequence[Size], holding: Sequence[Case]) -> Assignment:
     """One in which the cases hold, and as few of the sizes as may be are 0 or 1."""
 
@@ -108,7 +103,7 @@ def ample(renaming: Renaming) -> list[Assignment]:
         {u: int(max(min(u.high, max(u.low, 0) + _AMPLE) - less, u.low)) for u in unknowns}
         for less in (0, 1, 3)
     ]
-    are_usable = tried[0] != tried[1] and all(_fits(t, renaming.cases, ()) for t in tried)
+    are_usable = tried[0] != tried[1] and all(map(_test_of(renaming.cases, ()), tried))
     return tried if are_usable else []
 
 
@@ -119,9 +114,10 @@ def spread(renaming: Renaming, failing: Sequence[Case]) -> list[Assignment]:
     centres = [onset + number for onset in onsets for number in (0, *renaming.numbers)]
     centres += [int(unknown.high) for unknown in unknowns if unknown.high < _LARGEST]
     found = _candidates(unknowns, holding, failing, centres) if len(unknowns) > 1 else []
+    fits = _test_of(holding, failing)
     for value in sorted({centre + offset for centre in centres for offset in range(-2, 7)}):
         tried = {u: int(min(max(value, u.low), u.high)) for u in unknowns}
-        found += [tried] if _fits(tried, holding, failing) else []
+        found += [tried] if fits(tried) else []
     return list({frozenset(tried.items()): tried for tried in found}.values())
 
 
@@ -132,8 +128,16 @@ def _onset(size: Size) -> int:
     return int(np.argmax(evaluate(lambda f: 2 if isinstance(f, Free) else values, np.maximum) > 0))
 
 
-def _fits(tried: Assignment, holding: Sequence[Case], failing: Sequence[Case]) -> bool:
-    return all(_holds(c, tried) for c in holding) and not any(_holds(c, tried) for c in failing)
+def _test_of(holding: Sequence[Case], failing: Sequence[Case]) -> Callable[[Assignment], bool]:
+    """Whether just the `holding` cases hold. It is put to hundreds of assignments."""
+    cases = [*((case, True) for case in holding), *((case, False) for case in failing)]
+    tests = [((c.subject - c.base).original, c.low, c.high, wanted) for c, wanted in cases]
+
+    def fits(tried: Assignment) -> bool:
+        value_of = _values(tried, 2)
+        return all((low <= p.evaluate(value_of) <= high) == holds for p, low, high, holds in tests)
+
+    return fits
 
 
 def _candidates(
@@ -142,7 +146,7 @@ def _candidates(
     failing: Sequence[Case],
     around: Sequence[Bound] = (),
 ) -> list[Assignment]:
-    draw, found = random.Random(0), list[Assignment]()
+    draw, found, fits = random.Random(0), list[Assignment](), _test_of(holding, failing)
     ends = [end for case in (*holding, *failing) for end in (case.low, case.high)]
     centres = [0, 0, *(int(end) for end in (*ends, *sorted(around)) if abs(end) < _LARGEST)]
     ordered = sorted(unknowns, key=lambda unknown: unknown.number)
@@ -152,7 +156,7 @@ def _candidates(
             u: draw.choice([centre, draw.choice(centres)]) + draw.randint(-2, 9) for u in ordered
         }
         tried = {u: int(min(max(value, u.low), u.high)) for u, value in near.items()}
-        if _fits(tried, holding, failing):
+        if fits(tried):
             found.append(tried)
             if len(found) == _ENOUGH:
                 break

@@ -184,7 +184,10 @@ def _with_an_item(array: Array, index: Index) -> Array:
     """JAX cannot gather along an empty axis, even where it turns out to gather nothing."""
     for part, axis in with_axes(array.ndim, index) or ():
         is_gathered = isinstance(part, Array) and part.dtype.kind in "iu"
-        if is_gathered and type(array.shape[axis]) is int and not array.shape[axis]:
+        size: Dim = array.shape[axis] if is_gathered else 1
+        if type(size) is Size:
+            array = _roomy(array, [int(other == axis) for other in range(array.ndim)])
+        elif type(size) is int and not size:
             widths = [(0, int(other == axis), 0) for other in range(array.ndim)]
             array = lax.pad(array, jnp.zeros((), array.dtype), widths)
     return array
