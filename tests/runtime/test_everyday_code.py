@@ -354,3 +354,25 @@ def test_division_by_a_power_of_two(dtype):
     check_compiles(lambda static: static(lambda x: (x % 8, x // 8))(x))
     is_integer = "int" in dtype
     assert ("rem" in primitives(dy2st.to_static(lambda x: x % 8), x)) != is_integer
+
+
+@pytest.mark.parametrize("make", [np.array, jnp.array])
+def test_an_option_that_is_off_rules_out_its_arm(make):
+    def f(x, verbose=False):
+        if x.sum() > 0 and verbose:
+            input()
+        if not (x.sum() > 0 or not verbose):
+            input()
+        return x * 2
+
+    check_compiles(lambda static: [static(f)(make([v, 1.0])) for v in (1.0, -3.0)])
+
+
+def test_a_numpy_scalar_is_compared_with_none_or_text_without_the_host():
+    def f(x, low=None, method="auto"):
+        return [x[0] == low, low != x[0], x[1] == method, x[1] != method]
+
+    static = dy2st.to_static(f, full_graph=True)
+    for x in (np.array([0.0, np.nan]), np.array([1, 2]), np.array([True, False])):
+        assert [(type(v), v) for v in static(x)] == [(type(v), v) for v in f(x)]
+    assert "on the host" not in static.explain()

@@ -64,10 +64,17 @@ def _binary(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
         return DECLINED
     if isinstance(left, list) and (symbol == "+=" or not isinstance(right, NumpyArray)):
         return DECLINED
+    if symbol in ("==", "!=") and (_is_never_equal(left, right) or _is_never_equal(right, left)):
+        return OPERATORS[symbol](*probes.example(trace, (left, right)))
     symbol = symbol if isinstance(left, NumpyArray) else not_in_place(symbol)
     if isinstance(left, jax.Array) or isinstance(right, jax.Array):
         return DECLINED if symbol == not_in_place(symbol) else _with_jax(trace, symbol, left, right)
     return call(trace, OPERATORS[symbol], (left, right), {})
+
+
+def _is_never_equal(value: object, other: object) -> bool:
+    """As in `x == limit`, where the limit is None. That would be a call to the host."""
+    return isinstance(value, NumpyScalar) and (other is None or type(other) is str)
 
 
 @operations.binary.rule(Exact, Rank.NUMPY)

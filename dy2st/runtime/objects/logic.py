@@ -61,15 +61,18 @@ def choose(test: Any, then: Thunk, orelse: Thunk) -> Any:
     return branch_value(trace, test, then, orelse)
 
 
-def _until(stop: bool, operands: Sequence[Thunk]) -> Any:
-    """The first operand whose truth is `stop`, or else the last."""
+def _until(stop: bool, operands: Sequence[Thunk], are_bools: bool = False) -> Any:
+    """The first operand whose truth is `stop`, or else the last.
+
+    If they `are_bools` that is `stop` itself, so that `x > 0 and False` is known to be false.
+    """
     for index, operand in enumerate(operands[:-1]):
         value = operand()
         test = operations.truth(value)
         if not isinstance(test, bool):
             arms: list[Any] = [
-                lambda value=value: value,
-                functools.partial(_until, stop, operands[index + 1 :]),
+                lambda value=value: stop if are_bools else value,
+                functools.partial(_until, stop, operands[index + 1 :], are_bools),
             ]
             return choose(test, *(arms if stop else arms[::-1]))
         if test is stop:
@@ -90,11 +93,11 @@ def _truths(operands: Sequence[Thunk]) -> list[Thunk]:
 
 
 def both(*operands: Thunk) -> Any:
-    return _until(False, _truths(operands))
+    return _until(False, _truths(operands), are_bools=True)
 
 
 def either(*operands: Thunk) -> Any:
-    return _until(True, _truths(operands))
+    return _until(True, _truths(operands), are_bools=True)
 
 
 def not_(value: Any) -> Any:
