@@ -510,3 +510,20 @@ def test_a_loop_that_comes_again_forgets_the_arrays_of_its_last_run():
             climbs(x[: ends[k]][::-1])
 
     check_agrees(lambda static: static(f)(np.sin(np.arange(24.0)), np.array([2, 9, 9, 15])))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_real_scalar_stays_real_beside_a_complex_one():
+    def least_eigenvalue(m):
+        least = np.sort(np.linalg.eigvals(m))[0]
+        return least, np.sqrt(least)
+
+    def turned(m):
+        z = m[0, 1]
+        while abs(z) > 1:
+            z = z * 0.5j
+        return z, np.sqrt(z)
+
+    matrices = [np.array(m) for m in ([[0.0, -1], [-1, 0]], [[0.0, 4], [-1, 0]], np.eye(2))]
+    for function in (least_eigenvalue, turned):
+        check_compiles(lambda static: [*map(static(function), matrices)])
