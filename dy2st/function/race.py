@@ -7,6 +7,7 @@ the original. Each of these calls is a real one: nothing runs twice.
 """
 
 import functools
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,10 +21,10 @@ from dy2st.host import fast_call
 from dy2st.host.fast_call import MISS, FastCall
 from dy2st.host.numbers import PLAIN_TYPES, like_an_array
 from dy2st.ir.jax_compat import is_eager
-from dy2st.ir.jaxprs import Equation, Jaxpr, equations, inner_jaxprs
+from dy2st.ir.jaxprs import Jaxpr, equations, inner_jaxprs
 from dy2st.ir.placement import work_of
 from dy2st.ir.primitives.host_function import host_function_p
-from dy2st.ir.primitives.loop import loop_p
+from dy2st.ir.primitives.loop import Loop, loop_p
 
 _SECONDS_PER_EQUATION = 1e-7
 """Less than the Python behind an equation takes."""
@@ -165,23 +166,26 @@ def _is_alike_either_way(leaf: object) -> bool:
 
 
 def _equations_run(jaxpr: Jaxpr) -> float:
-    """A loop whose trips only the data decides may win by any margin, unless no trip need win."""
     total = 0.0
     for equation in jaxpr.eqns:
         inner = max(map(_equations_run, inner_jaxprs(equation)), default=0)
         if equation.primitive is not loop_p:
             total += inner if equation.primitive.name == "cond" else 1
-        elif isinstance(length := equation.params["length"], int):
-            total += inner * length
         else:
-            is_bounded = equation.params["is_counted"] or _may_lose_each_trip(equation)
-            total += inner * (_TRIPS_IF_COUNTED if is_bounded else np.inf)
+            total += inner * _trips_of(Loop.of(equation.invars, equation.params))
     return total
 
 
-def _may_lose_each_trip(loop: Equation) -> bool:
+def _trips_of(loop: Loop) -> float:
+    """Where the data decides that, the program may win by any margin, unless no trip need win."""
+    is_fixed = isinstance(loop.length, int)
+    if (loop.may_stop or not is_fixed) and _may_lose_each_trip(loop.body):
+        return 1
+    return loop.length if is_fixed else math.inf if loop.count is None else _TRIPS_IF_COUNTED
+
+
+def _may_lose_each_trip(body: Jaxpr) -> bool:
     """It calls the host, or its arrays are so large that Python's own time hardly counts."""
-    body = loop.params["body"]
     parts = [*equations(body)]
     calls_host = any(equation.primitive is host_function_p for equation in parts)
     return calls_host or work_of(body, trips_if_unknown=1)[1] > _LARGE_OPERATION * len(parts)

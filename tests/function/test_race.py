@@ -72,7 +72,9 @@ def until_small(a, x):
 
 def sorting_until_small(a, x):
     x = x + 9
-    while x[0] > 1:
+    for _ in range(10**9):
+        if x[0] <= 1:
+            break
         x = x[np.argsort(x)] / 2
     return x
 
