@@ -29,6 +29,8 @@ from dy2st.values.protocol import Contents
 from dy2st.values.scalars import FreeSize
 
 MAX_NESTING = 200
+_TELLING_SHARE, _MARGIN = 1 / 8, 1.25
+"""Of the limit: what a loop must have used, and what the trace must be heading for."""
 
 
 @dataclass
@@ -72,11 +74,22 @@ def entering(trace: Trace, entered: Callable[[], Any] | None = None) -> Iterator
 def _count_region(trace: Trace) -> None:
     options = trace.options
     trace.budget.regions += 1
-    if options.most_regions is not None and trace.budget.regions > options.most_regions:
-        subject = "the number of branches and loops that are traced"
-        options.too_many_regions = options.too_many_regions or Refusal(Reason.TOO_LARGE, subject)
-    if options.too_many_regions:
-        raise options.too_many_regions
+    most = options.most_regions
+    if options.too_many_regions or (most is not None and trace.budget.regions > most):
+        raise _too_many_regions(trace)
+
+
+def foresee_regions(trace: Trace, so_far: int, trips: int, left: int) -> None:
+    """Give up early on an unrolled loop whose `trips` have had `so_far` regions, and go on so."""
+    most, in_the_end = trace.options.most_regions, trace.budget.regions + so_far / trips * left
+    if most and trips > 1 and so_far > most * _TELLING_SHARE and in_the_end > most * _MARGIN:
+        raise _too_many_regions(trace)
+
+
+def _too_many_regions(trace: Trace) -> Refusal:
+    options, subject = trace.options, "the number of branches and loops that are traced"
+    options.too_many_regions = options.too_many_regions or Refusal(Reason.TOO_LARGE, subject)
+    return options.too_many_regions
 
 
 def trace_region(

@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+import warnings
 
 import jax.numpy as jnp
 import pytest
 
 import dy2st
+from dy2st.staging import regions as staged_regions
 from tests.modes import Box
 
 HEADER = """
@@ -137,3 +139,23 @@ def test_too_many_branches_are_left_to_python_unless_the_graph_must_be_whole(mon
     with pytest.warns(dy2st.FallbackWarning, match="number of branches and loops"):
         assert dy2st.to_static(clipped)(x) == clipped(x)
     assert dy2st.to_static(clipped, full_graph=True)(x) == clipped(x)
+
+
+def test_an_unrolled_loop_that_is_heading_past_the_limit_is_given_up_early(monkeypatch):
+    monkeypatch.setattr("dy2st.function.fallback.MOST_REGIONS", 400)
+    monkeypatch.setattr("dy2st.function.pieces.MOST_REGIONS", 4)
+    regions, count = [], staged_regions._count_region
+    monkeypatch.setattr(staged_regions, "_count_region", lambda t: regions.append(1) or count(t))
+
+    def strided(x, trips):
+        for step in range(1, trips):
+            if x[::step].sum() > 0:
+                x = x - 1
+        return x
+
+    x = jnp.arange(4)
+    with pytest.warns(dy2st.FallbackWarning, match="number of branches and loops"):
+        assert dy2st.to_static(strided)(x, 300).tolist() == strided(x, 300).tolist()
+    assert len(regions) < 100
+    with warnings.catch_warnings(action="error"):
+        assert dy2st.to_static(strided)(x, 60).tolist() == strided(x, 60).tolist()

@@ -19,6 +19,7 @@ from dy2st.staging.loop_kinds import COSTLY, InnerLoop, Peel, RolledLoop
 from dy2st.staging.loop_variables import Variables
 from dy2st.staging.loops import Body
 from dy2st.staging.merge import A_NUMBER
+from dy2st.staging.regions import foresee_regions
 from dy2st.staging.trace import Trace
 from dy2st.staging.trial_trips import kernels_in
 from dy2st.staging.trips import LONGEST_PERIOD, Axis, ExactPerTrip, Unroll, pinned_bounds
@@ -220,6 +221,7 @@ class Trips:
         def steps() -> Iterator[Block]:
             nonlocal is_tried_again
             rest = self._steps(map(indexed.at, indexed.positions(at.done)), reason)
+            budget, regions = self.trace.budget, self.trace.budget.regions
             for done, step in enumerate(rest, at.done + 1):
                 yield step
                 left = at.count - done
@@ -230,6 +232,8 @@ class Trips:
                     is_tried_again = True
                     yield functools.partial(self._roll, indexed, done)
                     return
+                if not (may_settle and done < 2 * at.done):
+                    foresee_regions(self.trace, budget.regions - regions, done - at.done, left)
 
         try:
             return unless_exited(self.trace, self.start, lambda: self._run_steps(steps(), at.count))
