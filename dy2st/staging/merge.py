@@ -53,6 +53,7 @@ from dy2st.state.reads import compares_by_value
 from dy2st.state.shadows import Unread
 from dy2st.values.bounded_lists import ENTRIES, tail_of
 from dy2st.values.choices import Choice
+from dy2st.values.deferred import Deferred
 from dy2st.values.lazy import force, peek, same
 from dy2st.values.numpy_arrays import NumpyBuffer, NumpyView
 from dy2st.values.plain import NUMBERS, UNBOUND
@@ -249,7 +250,7 @@ class Merge:
             return Keep(first)
         if self._on_host and (merged := self._on_host(values)) is not None:
             return Keep(merged)
-        classes = self._classify(values)
+        classes = self._classify(values, may_promote=all(step is not Deferred for step in path))
         if len(classes) == 1 and not any(isinstance(v, Choice) for v in values.values()):
             return self._alike(next(iter(classes)), values, path)
         return self._one_of(values, classes, path)
@@ -273,7 +274,7 @@ class Merge:
         is_copyable = adapter or isinstance(value, Tracer)
         return not (is_copyable and any(self._is_inner(exit, value) for exit in exits))
 
-    def _classify(self, values: Values) -> dict[Hashable, list[_Option]]:
+    def _classify(self, values: Values, may_promote: bool) -> dict[Hashable, list[_Option]]:
         """Sort all possible values into classes whose members can be merged."""
         options = [
             _Option(exit, self._settled(exit, option))
@@ -281,7 +282,9 @@ class Merge:
             for option in (value.options if isinstance(value, Choice) else [value])
         ]
         kinds = self._joining_shapes(options, [self._kind(option) for option in options])
-        kinds = _apart_unless_held(kinds, options)
+        kinds = (
+            _apart_unless_held(kinds, options) if may_promote else _apart_by_type(kinds, options)
+        )
         joins_all = rolling.choices().joins_objects
         young = {
             kind
@@ -383,7 +386,8 @@ class Merge:
             copy.order = self._order(values, versions, path)
         if copy.order:
             versions = {exit: descending(contents) for exit, contents in versions.items()}
-        copy.parts = self._contents(first, versions, path)
+        inside = (*path, Deferred) if type(first) is Deferred else path
+        copy.parts = self._contents(first, versions, inside)
         return copy
 
     def _order(
@@ -509,6 +513,17 @@ def _apart_unless_held(kinds: list[Any], options: list[_Option]) -> list[tuple[A
             for index, dtype in zip(members, dtypes, strict=True):
                 kinds[index] = (*kind, str(dtype), not scalar_type_of(values[index]))
     return kinds
+
+
+def _apart_by_type(kinds: list[Any], options: list[_Option]) -> list[tuple[Any, ...]]:
+    """For what is yet to be made into text, in which `3` must not become `3.0`."""
+
+    def shown_type(value: object) -> Hashable:
+        kind = scalar_type_of(value)
+        return kind.eager_type if kind else (str(type_of(value).dtype), type_of(value).weak_type)
+
+    pairs = zip(kinds, options, strict=True)
+    return [(*kind, shown_type(o.value)) if kind[0] == "array" else kind for kind, o in pairs]
 
 
 def _slot_key(path: tuple[Any, ...], array_type: ArrayType) -> Hashable:

@@ -211,9 +211,10 @@ class Recurrence:
         """Where all trips write, if they are like this one. Empty if that is not regular."""
         assert trip.region
         journal, count = self.trace.journal, len(self.before)
-        values, stored = (
-            list(journal.read(obj, trip.state).values()) for obj in (self.values, self.stored)
-        )
+        contents = [journal.read(obj, trip.state) for obj in (self.values, self.stored)]
+        if any(SPOILED in each for each in contents):
+            return ()
+        values, stored = (list(each.values()) for each in contents)
         is_seen = journal.last_read.get(id(self.values), 0) > trip.region.start.time
         is_seen &= bool(self.places) or not self.has_guessed  # Other rules go first in a survey.
         is_kept = len(values) >= count and all(map(same, self.before, values))

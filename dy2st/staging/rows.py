@@ -17,6 +17,7 @@ from dy2st.staging.scan_rows import ScanRow
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import Axis, ExactPerTrip
 from dy2st.state.adapters import adapter_for
+from dy2st.state.journal import SPOILED
 from dy2st.state.provenance import describe
 from dy2st.state.walk import copied, reachable
 from dy2st.values.bounded_lists import BoundedList, tail_of
@@ -47,7 +48,9 @@ class Appends:
         self.reversed: set[int] = set()
         for key, (obj, _) in exit.region.start.saved.items():
             if type(obj) is list and trace.journal.last_read.get(key, 0) < exit.region.start.time:
-                items = list(trace.journal.read(obj, exit.state).values())
+                if SPOILED in (contents := trace.journal.read(obj, exit.state)):
+                    continue
+                items = list(contents.values())
                 is_joinable = tail_of(items) is None or (axis and len(items) == len(obj) + 1)
                 prepends = trace.journal.prepends.get(key, [])
                 if regions := [at for time, at in prepends if time >= exit.region.start.time]:
@@ -82,7 +85,9 @@ class Appends:
         adapter = adapter_for(value)
         is_inner = self.trace.journal.birth(value) > self.exit.region.start.time
         if adapter and (is_inner or not adapter.mutable):
-            return self.trace.journal.read(value, self.exit.state)
+            if SPOILED in (contents := self.trace.journal.read(value, self.exit.state)):
+                raise contents[SPOILED]
+            return contents
         return None
 
     def follow(self, lineage: Lineage) -> None:

@@ -240,8 +240,24 @@ class ExactPerTrip(Exact):
         if self.inputs and self.function:
             args = [a.deferred() if isinstance(a, ExactPerTrip) else a for a in self.args]
             return Deferred(self.function, args, type(self.sample))
-        table = self.table()
-        return Deferred(lambda at: table[int(at)], [self.flat_position()], type(self.sample))
+        return Deferred(_Lookup(self.table()), [self.flat_position()], type(self.sample))
+
+
+class _Lookup:
+    """Gives a table's item. Those of equal texts are equal, so that a loop can carry one."""
+
+    def __init__(self, table: list[Any]) -> None:
+        self._table = table
+        self._key = tuple(table) if all(type(item) is str for item in table) else id(self)
+
+    def __call__(self, position: Any) -> Any:
+        return self._table[int(position)]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Lookup) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
 
 class _IntOrFloat(ExactPerTrip):

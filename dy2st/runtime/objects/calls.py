@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections import deque
+from collections.abc import Callable
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -110,9 +111,15 @@ def _native_method(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> A
         if name == "join" and len(args) == 2:
             args = (obj, tuple(operations.iterate(args[1])))
         gives_text = name in _TEXT_METHODS
-        apply = functools.partial(with_keywords, function, tuple(kwargs))
+        apply = _text_method(function, tuple(kwargs))
         return text.on_host(trace, apply, [*args, *kwargs.values()], str if gives_text else object)
     return DECLINED
+
+
+@functools.lru_cache(maxsize=256)
+def _text_method(function: Callable[..., Any], keywords: tuple[str, ...]) -> Callable[..., Any]:
+    """One object for each, so that the text of one trip of a loop is like that of the next."""
+    return functools.partial(with_keywords, function, keywords)
 
 
 def _has_plain_constructor(trace: Trace, cls: Any) -> bool:
