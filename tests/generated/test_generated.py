@@ -18,7 +18,7 @@ from dy2st.runtime.kinds import integers
 from dy2st.staging import merge
 from dy2st.state.journal import Journal
 from dy2st.state.reads import Reads
-from tests.generated import lists, tables
+from tests.generated import lists, stores, tables
 from tests.generated.grammar import program, programs
 from tests.generated.harness import check, mismatches
 
@@ -42,6 +42,11 @@ def test_seeded_programs_match_eager_and_most_compile_whole():
 def test_programs_drawn_by_hypothesis_match_eager(generated):
     difference = check(generated).difference
     assert difference is None, f"{difference}\n{generated}"
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_what_loops_store_matches_eager(seed):
+    assert not stores.difference(seed)
 
 
 @pytest.mark.parametrize("seed", range(1000, 1006))

@@ -13,9 +13,8 @@ from dy2st.ir import jaxprs
 from dy2st.ir.graph import Graph
 from dy2st.ir.passes import Use
 from dy2st.ir.passes.rerolling import reroll
-from tests.modes import assert_same, check_compiles, on_the_cpu, outcome
+from tests.modes import assert_same, check_compiles, outcome
 
-pytestmark = on_the_cpu
 TRIPS = 120
 
 
