@@ -14,7 +14,6 @@ from dy2st.host.readers import read_on_host
 from dy2st.ir import boundary, direct, widths
 from dy2st.ir.graph import Graph
 from dy2st.ir.jaxprs import Atom, pruned
-from dy2st.ir.passes import Use
 from dy2st.ir.passes.lent_inputs import gains_from_a_loan
 from dy2st.state.shadows import Input
 
@@ -22,15 +21,15 @@ from dy2st.state.shadows import Input
 class Crossing:
     """A NumPy input is bundled with others, lent or copied, and any wide value keeps its width."""
 
-    def __init__(self, graph: Graph, inputs: Sequence[Input], epilogue: Epilogue, use: Use) -> None:
-        """Only a program for the CPU does the first two. One for a GPU bundles its outputs."""
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Input], epilogue: Epilogue, is_plain_on_cpu: bool
+    ) -> None:
+        """Only a program that is compiled for the CPU, and donates nothing, does the first two."""
         self._graph, self._inputs = graph, inputs
         self.types = [jax.typeof(entry.tracer) for entry in inputs]
         reals, are_read = [entry.real for entry in inputs], read_on_host(epilogue)
-        self._handovers = _handovers(graph, reals, use is Use.RUN_ON_CPU)
-        # With its optimizations off, JAX 0.11.2 on a GPU joins the halves of a float wrongly.
-        joined = reals if use is Use.RUN_ON_CPU else [None] * len(reals)
-        self._bundles = Bundles.plan(graph, joined, are_read) if use is not Use.RUN else None
+        self._handovers = _handovers(graph, reals, is_plain_on_cpu)
+        self._bundles = Bundles.plan(graph, reals, are_read) if is_plain_on_cpu else None
         self.caller = direct.Caller(
             borrows=lend in self._handovers,
             waits=any(are_read),

@@ -265,7 +265,8 @@ class Program(Entry):
         has_jax |= tracing.trace.notes.calls_jax
         cpu = None if has_jax else placement.cpu_if_better(graph.jaxpr)
         is_plain = compiled and not (is_sharded or donates)
-        crossing = Crossing(graph, inputs, epilogue, direct.use_on(cpu) if is_plain else Use.RUN)
+        is_on_cpu = direct.use_on(cpu) is Use.RUN_ON_CPU
+        crossing = Crossing(graph, inputs, epilogue, is_plain and is_on_cpu)
         name = getattr(self.site, "function", "program")
         flat = functools.partial(_flat_function, name, self._contexts)
         jit = functools.partial(jax.jit, **self._jit_options(tracing, inputs))

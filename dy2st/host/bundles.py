@@ -1,6 +1,6 @@
 """Joining a call's small NumPy values into one input, and cutting one output into such values.
 
-See `ir/bundles.py`. Only a call that runs at once does so, and on a GPU only for its outputs.
+See `ir/bundles.py`. Only a call that runs at once on the CPU does so.
 """
 
 from collections.abc import Callable, Sequence
@@ -103,7 +103,7 @@ def _cutting(
     return [
         f"[{', '.join([*others, 'bundle'])}] = {run}",
         "try: memory = memoryview(bundle)",
-        "except BufferError: memory = None",  # It is on a GPU or a mesh, or has failed.
+        "except BufferError: memory = None",  # It is on a mesh, or its program has failed.
         f"if memory is None: memory = {quote(np.asarray)}(bundle)",
         f"return [{', '.join(names)}]",
     ]

@@ -1,9 +1,8 @@
 """A graph that takes many small values as one array, and gives many as one.
 
 JAX spends some microseconds on each value that crosses between the host and a program, which for a
-filter's twenty little matrices is longer than the program runs. A GPU takes about 100 for each.
-`host/bundles.py` has the other half. The inputs are 32-bit words, which `jit` never narrows. Each
-output item takes 64 bits.
+filter's twenty little matrices is longer than the program runs. `host/bundles.py` has the other
+half. The inputs are 32-bit words, which `jit` never narrows. Each output item takes 64 bits.
 """
 
 import functools

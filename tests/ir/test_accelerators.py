@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import dy2st
-from dy2st.host.bundles import Bundles
 from dy2st.ir import direct, jaxprs
 from dy2st.ir.passes import Use, finished
 from tests.generated import ragged_nests
@@ -207,19 +206,6 @@ def test_tiny_solves_in_a_loop_are_arithmetic_but_for_cholesky(special):
     a = jnp.array([[2.0, 1, 0], [1, 4, 0], [0, 0, special]])
     names = {equation.primitive.name for equation in equations_to_run(solving, a)}
     assert "cholesky" in names and not names & {"lu", "triangular_solve"}
-
-
-def test_numbers_for_the_host_come_back_in_one_array(monkeypatch):
-    def counting(x):
-        steps, halves = 0, starts[0]
-        while x > 1:
-            x, steps, halves = x / 2, steps + 1, halves + 0.1
-        return x, steps, halves
-
-    starts, plans, around = np.array([0.5]), [], Bundles.around
-    monkeypatch.setattr(Bundles, "around", lambda *a: plans.append(a[0]) or around(*a))
-    loops_left(counting, jnp.array(100.0), jnp.array(0.0))
-    assert [(len(plan.inputs), len(plan.outputs)) for plan in plans] == [(0, 2)]
 
 
 def test_a_call_waits_for_an_error_that_a_library_may_raise(monkeypatch):
