@@ -94,18 +94,21 @@ def _nnx(arrays: int, limit: float) -> Row:
     return _ratio(f"Call, NNX model, {arrays} arrays", "jax.jit on a pytree", limit, *calls)
 
 
+def _linear_layers(arrays: int) -> tuple[NnxModel, list[dict[str, jax.Array]]]:
+    model = NnxModel([nnx.Linear(4, 4, rngs=nnx.Rngs(0)) for _ in range(arrays // 2)])
+    return model, [{"w": layer.kernel[...], "b": layer.bias[...]} for layer in model.layers]
+
+
 def _nnx_linear(arrays: int, limit: float) -> Row:
     """Flax's own layers have settings, all of which are guarded."""
-    model = NnxModel([nnx.Linear(4, 4, rngs=nnx.Rngs(0)) for _ in range(arrays // 2)])
-    tree = [{"w": layer.kernel[...], "b": layer.bias[...]} for layer in model.layers]
+    model, tree = _linear_layers(arrays)
     calls = (lambda: model(X)), (lambda: _multiply_all(tree, X))
     return _ratio(f"Call, nnx.Linear layers, {arrays} arrays", "jax.jit on a pytree", limit, *calls)
 
 
 def _nnx_linear_changing(arrays: int) -> Row:
     """With a new array on each call, as in training, no stack of them can be kept."""
-    model = NnxModel([nnx.Linear(4, 4, rngs=nnx.Rngs(0)) for _ in range(arrays // 2)])
-    tree = [{"w": layer.kernel[...], "b": layer.bias[...]} for layer in model.layers]
+    model, tree = _linear_layers(arrays)
     bias, values = model.layers[0].bias, itertools.cycle([jnp.zeros(4), jnp.ones(4)])
 
     def ours() -> jax.Array:

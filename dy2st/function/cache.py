@@ -25,7 +25,7 @@ from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host.expressions import Aspect, Guard
 from dy2st.host.fast_call import MISS
 from dy2st.ir.jax_compat import runs_now
-from dy2st.staging import rolling
+from dy2st.staging import slow_calls
 from dy2st.staging.bounded_lists import GROWTH, Overflow
 from dy2st.staging.effects import effects_reached, effects_to_skip
 from dy2st.staging.exits import Redo
@@ -129,7 +129,7 @@ class Cache:
             self._before_build()
             if self._retracing.is_paused and self._may_settle():
                 return self._run_while_paused(invocation)
-            reporting = rolling.reporting_if_slow(self.name, site_of(target), self._warned)
+            reporting = slow_calls.reporting_if_slow(self.name, site_of(target), self._warned)
             with self._retracing.building(), reporting as stop:
                 with lock:  # Another thread's trace may have just built the program, or hidden it.
                     failures = [entry.failed_guards(invocation) for entry in entries[:_DIAGNOSED]]

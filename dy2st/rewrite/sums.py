@@ -15,9 +15,11 @@ def _is_sum(node: Node) -> bool:
 
 def totals_of(loop: Node, uncaptured: Collection[str]) -> list[str]:
     """Those that each trip adds to once, before anything can read them or leave the trip."""
+    if not isinstance(loop, gast.For):
+        return []
     stores = [node.id for node in scopes.walk_scope([loop]) if scopes.is_bound(node)]
     totals, mentioned = [], set[str]()
-    for statement in loop.body if isinstance(loop, gast.For) else ():
+    for statement in loop.body:
         if scopes.escaping_jumps(statement):
             break
         name, term = _added_to(statement)

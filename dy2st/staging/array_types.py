@@ -82,6 +82,34 @@ def common_type(values: Sequence[object], in_loop: bool = False) -> CommonType |
     return CommonType(array_type, None if arrays else ScalarType(dtype.type))
 
 
+def eager_dtype(value: object) -> object:
+    kind = scalar_type_of(value)
+    return kind.eager_type if kind and kind.is_python else type_of(value).dtype
+
+
+def apart_unless_held(classes: list[Any], values: Sequence[object]) -> list[Any]:
+    """`classes` has a merge's class for each value. Split those that no one array holds."""
+    for shared in {each for each in classes if each[0] == "array"}:
+        members = [index for index, other in enumerate(classes) if other == shared]
+        dtypes = [eager_dtype(values[index]) for index in members]
+        is_mixed = len(set(dtypes)) > 1
+        if is_mixed and common_type([values[index] for index in members]) is None:
+            for index, dtype in zip(members, dtypes, strict=True):
+                classes[index] = (*shared, str(dtype), not scalar_type_of(values[index]))
+    return classes
+
+
+def apart_by_type(classes: list[Any], values: Sequence[object]) -> list[Any]:
+    """The same for what is yet to be made into text, in which `3` must not become `3.0`."""
+
+    def shown_type(value: object) -> object:
+        kind = scalar_type_of(value)
+        return kind.eager_type if kind else (str(type_of(value).dtype), type_of(value).weak_type)
+
+    pairs = zip(classes, values, strict=True)
+    return [(*each, shown_type(value)) if each[0] == "array" else each for each, value in pairs]
+
+
 def _are_all_wide(types: Sequence[ArrayType]) -> bool:
     return all(widths.is_wide(array_type.dtype) for array_type in types)
 

@@ -20,7 +20,15 @@ from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.sizes.size import Dim, Shape, Size, is_bounded, original
 from dy2st.staging import rolling
-from dy2st.staging.array_types import common_type, is_key, scalar_type_of, type_of
+from dy2st.staging.array_types import (
+    apart_by_type,
+    apart_unless_held,
+    common_type,
+    eager_dtype,
+    is_key,
+    scalar_type_of,
+    type_of,
+)
 from dy2st.staging.bounded_lists import as_tables, even_out
 from dy2st.staging.bounded_slots import Growth, SizeMerge, as_buffer, family_of, length_along
 from dy2st.staging.exits import Exit, Raised, Redo
@@ -282,9 +290,8 @@ class Merge:
             for option in (value.options if isinstance(value, Choice) else [value])
         ]
         kinds = self._joining_shapes(options, [self._kind(option) for option in options])
-        kinds = (
-            _apart_unless_held(kinds, options) if may_promote else _apart_by_type(kinds, options)
-        )
+        apart = apart_unless_held if may_promote else apart_by_type
+        kinds = apart(kinds, [option.value for option in options])
         joins_all = rolling.choices().joins_objects
         young = {
             kind
@@ -437,8 +444,8 @@ class Merge:
         found = common_type(list(values.values()), in_loop=bool(self._leave_loop))
         assert found
         is_lifted = any(isinstance(_unboxed(v), (*NUMBERS, Exact)) for v in values.values())
-        dtype = _eager_dtype(Forced(*found))
-        is_promoted = any(_eager_dtype(value) != dtype for value in values.values())
+        dtype = eager_dtype(Forced(*found))
+        is_promoted = any(eager_dtype(value) != dtype for value in values.values())
         if (is_lifted or is_promoted) and not self._follows_arrays(values):
             reason = A_NUMBER if is_lifted else "an array's dtype"
             self._current.inexact = self._current.inexact or reason
@@ -495,35 +502,6 @@ class Merge:
 def _of_the_last_pass(values: Values) -> list[Any]:
     regions = [exit.region for exit in values if exit.region]
     return [value for exit, value in values.items() if regions and exit.region is regions[-1]]
-
-
-def _eager_dtype(value: object) -> object:
-    kind = scalar_type_of(value)
-    return kind.eager_type if kind and kind.is_python else type_of(value).dtype
-
-
-def _apart_unless_held(kinds: list[Any], options: list[_Option]) -> list[tuple[Any, ...]]:
-    """Split each class of arrays and numbers that no one array holds, by their eager dtypes."""
-    values = [option.value for option in options]
-    for kind in {kind for kind in kinds if kind[0] == "array"}:
-        members = [index for index, other in enumerate(kinds) if other == kind]
-        dtypes = [_eager_dtype(values[index]) for index in members]
-        is_mixed = len(set(dtypes)) > 1
-        if is_mixed and common_type([values[index] for index in members]) is None:
-            for index, dtype in zip(members, dtypes, strict=True):
-                kinds[index] = (*kind, str(dtype), not scalar_type_of(values[index]))
-    return kinds
-
-
-def _apart_by_type(kinds: list[Any], options: list[_Option]) -> list[tuple[Any, ...]]:
-    """For what is yet to be made into text, in which `3` must not become `3.0`."""
-
-    def shown_type(value: object) -> Hashable:
-        kind = scalar_type_of(value)
-        return kind.eager_type if kind else (str(type_of(value).dtype), type_of(value).weak_type)
-
-    pairs = zip(kinds, options, strict=True)
-    return [(*kind, shown_type(o.value)) if kind[0] == "array" else kind for kind, o in pairs]
 
 
 def _slot_key(path: tuple[Any, ...], array_type: ArrayType) -> Hashable:

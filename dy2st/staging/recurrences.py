@@ -231,7 +231,7 @@ class Recurrence:
     def has_rows_to_itself(self, start: Snapshot) -> bool:
         """Whether the old rows are distinct, and a trip has reached none of them."""
         journal, rows = self.trace.journal, self.old_rows()
-        count = Counter(map(id, self.before))
+        count = Counter(map(id, self.before if rows else ()))
         return len(set(map(id, rows))) == len(rows) and not any(
             count[id(row)] > 1
             or journal.last_read.get(id(row), 0) > start.time

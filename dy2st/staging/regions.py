@@ -17,6 +17,7 @@ from dy2st.ir.sizes.size import Size, original
 from dy2st.staging.exits import Exit, Jump
 from dy2st.staging.padding import padded
 from dy2st.staging.scan_rows import FEW_ROWS, ScanRow, is_stackable
+from dy2st.staging.slow_calls import note_region
 from dy2st.staging.trace import Region, Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
@@ -74,6 +75,7 @@ def entering(trace: Trace, entered: Callable[[], Any] | None = None) -> Iterator
 def _count_region(trace: Trace) -> None:
     options = trace.options
     trace.budget.regions += 1
+    note_region()
     most = options.most_regions
     if options.too_many_regions or (most is not None and trace.budget.regions > most):
         raise _too_many_regions(trace)

@@ -1,4 +1,4 @@
-"""What one trace remembers of its loops, to decide which to roll and to say which are slow.
+"""What one trace remembers of its loops, to decide which to roll.
 
 A rolled loop may have to turn a Python value into an array, as when `if step % 10 == 0` sets a
 flag. That changes no result, but the code after the loop may need the Python value. So it is tried
@@ -6,13 +6,10 @@ first, and if the trace is then refused, it is made again with such loops unroll
 goes for a loop over a list.
 """
 
-import contextlib
-import logging
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from dy2st.errors import Escape, Refusal, Site
 from dy2st.staging.reshaping import Shapes
@@ -22,10 +19,6 @@ T = TypeVar("T")
 
 MANY_ITEMS = 32
 """From this many, a list or an iterator is gone through by position."""
-SLOW_SECONDS = 10.0
-_SLOW = "a slow first call"
-_FEW_OPERATIONS = 50
-logger = logging.getLogger("dy2st")
 
 
 @dataclass
@@ -67,16 +60,7 @@ class Miscounted(Refusal):
     """A `while` did not make the trips that were foreseen from one of them."""
 
 
-class Unrolled(NamedTuple):
-    """How far one run of an unrolled loop has come."""
-
-    operations: int
-    trips: int
-    reason: str
-
-
 _rolling: ContextVar[Rolling | None] = ContextVar("dy2st_rolling", default=None)
-_unrolled: ContextVar[dict[Site, Unrolled] | None] = ContextVar("dy2st_unrolled", default=None)
 
 
 def choices() -> Rolling:
@@ -104,49 +88,3 @@ def _with_choices(rolling: Rolling, trace_once: Callable[[], T]) -> T:
         return trace_once()
     finally:
         _rolling.reset(reset)
-
-
-def note_unrolled(site: Site | None, progress: Unrolled) -> None:
-    loops = _unrolled.get()
-    if loops is not None and site:
-        loops[site] = max(progress, loops.get(site, progress))
-
-
-@contextlib.contextmanager
-def reporting_if_slow(
-    name: str, site: Site | None, warned: set[object]
-) -> Iterator[Callable[[], None]]:
-    """Around a first call. While it is still going, say once which line is costing the time.
-
-    It gives a function that calls the report off.
-    """
-    loops: dict[Site, Unrolled] = {}
-
-    def report() -> None:
-        if _SLOW not in warned:
-            warned.add(_SLOW)
-            text = "%s has spent %g s on its first call. %s"
-            logger.warning(text, name, SLOW_SECONDS, _culprit(dict(loops), site))
-
-    timer, reset = threading.Timer(SLOW_SECONDS, report), _unrolled.set(loops)
-    timer.daemon = True
-    try:
-        with contextlib.suppress(RuntimeError):  # There is no thread to be had.
-            timer.start()
-        yield timer.cancel
-    finally:
-        timer.cancel()
-        _unrolled.reset(reset)
-
-
-def _culprit(loops: dict[Site, Unrolled], function: Site | None) -> str:
-    """Of the loops that hold most of the work, the one that multiplies it most."""
-    most = max((loop.operations for loop in loops.values()), default=0)
-    if most < _FEW_OPERATIONS:
-        return f"No long loop is unrolled, so the time goes to compiling or running:\n{function}"
-    heavy = [site for site, loop in loops.items() if 2 * loop.operations >= most]
-    site = max(heavy, key=lambda site: loops[site].trips)
-    operations, trips, reason = loops[site]
-    return (
-        f"This loop is unrolled, to {operations} operations in {trips} trips, as {reason}:\n{site}"
-    )

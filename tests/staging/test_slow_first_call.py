@@ -4,18 +4,23 @@ import logging
 import threading
 
 import jax.numpy as jnp
+import pytest
 
 import dy2st
-from dy2st.staging import rolling
+from dy2st.staging import slow_calls
 
 X = jnp.ones(3)
 
 
-def test_a_slow_first_call_names_its_loop_once(monkeypatch, caplog):
-    monkeypatch.setattr(rolling, "SLOW_SECONDS", 10**6)
+@pytest.fixture
+def timers(monkeypatch):
+    monkeypatch.setattr(slow_calls, "SLOW_SECONDS", 10**6)
     timers, make = [], threading.Timer
     monkeypatch.setattr(threading, "Timer", lambda *args: timers.append(make(*args)) or timers[-1])
+    return timers
 
+
+def test_a_slow_first_call_names_its_loop_once(timers, caplog):
     def function(x):
         for _ in (1, 2):
             for scale in [0.5] * 30:
@@ -30,3 +35,19 @@ def test_a_slow_first_call_names_its_loop_once(monkeypatch, caplog):
             timer.function()
     [record] = caplog.records
     assert "30 trips" in record.message and "for scale in [0.5] * 30:" in record.message
+
+
+def test_with_no_loop_to_blame_it_names_the_branch_traced_most(timers, caplog, monkeypatch):
+    monkeypatch.setattr(slow_calls, "_FEW_REGIONS", 10)
+
+    def halved(x, depth):
+        if not depth:
+            return x
+        if x[0] > depth:
+            return halved(x / 2, depth - 1)
+        return halved(x, depth - 1)
+
+    dy2st.to_static(lambda x: halved(x, 3) if x[1] else x)(X)
+    with caplog.at_level(logging.WARNING, "dy2st"):
+        timers[0].function()
+    assert "if x[0] > depth:" in caplog.text and "arms and loop bodies" in caplog.text

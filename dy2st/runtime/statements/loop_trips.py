@@ -12,7 +12,7 @@ from dy2st.errors import Reason, Refusal, current_site
 from dy2st.runtime.objects import iteration
 from dy2st.runtime.objects.indexed import Indexed, IndexedIterator, Range
 from dy2st.runtime.statements.frames import cell_ids, cells_named, run_block
-from dy2st.staging import rolling
+from dy2st.staging import rolling, slow_calls
 from dy2st.staging.branches import land, run_steps, unless_exited
 from dy2st.staging.exits import CONTINUE, Block, Jump
 from dy2st.staging.loop_kinds import COSTLY, InnerLoop, Peel, RolledLoop
@@ -325,8 +325,8 @@ class Trips:
         budget, before = self.trace.budget, self.trace.budget.operations
         for trips, item in enumerate(items, 1):
             yield functools.partial(self._trip, item)
-            progress = rolling.Unrolled(budget.operations - before, trips, reason)
-            rolling.note_unrolled(self.site, progress)
+            progress = slow_calls.Unrolled(budget.operations - before, trips, reason)
+            slow_calls.note_unrolled(self.site, progress)
 
     def _run_steps(self, steps: Iterator[Block], count: int) -> Jump | None:
         budget = self.trace.budget
