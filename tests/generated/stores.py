@@ -68,7 +68,7 @@ _VALUES = """x; i; None; 'text'; f'{x:.1f}'; f'{i}'; f'{i}: {x}'; '{} {}'.format
     (i, None); {'x': x}; {i: x}; {i}; []; [[], x]; Box(x); Box(f'{x}'); Point(x, i); ValueError(x);
     xs[:2] * x; np.full(2, i); x > 3; slice(i, None); range(i); b'a' * (i % 2); i / 4; float(x);
     lambda: 1; x if x > 3 else None; str(x) if x > 3 else x; int(x)"""
-_HEAD = """import collections, numpy as np
+_HEAD = """import collections, copy, jax, numpy as np
 Point = collections.namedtuple('Point', 'x i')
 class Box:
     def __init__(self, last): self.last = last
@@ -80,9 +80,19 @@ def f(xs, given, box):
         v = value
 """
 _ENDS = [
-    "v, items, slots, table, recent",
+    *["v, items, slots, table, recent"] * 6,
     "len(items), len(table), len(recent), items[-1:], v",
     "[isinstance(item, str | None) for item in items], items[::-2], [*table], bool(items)",
+    "copy.deepcopy([v, items, table]), slots.copy(), dict(table), list(recent)",
+    "[*zip(items, slots)], [*enumerate(recent)], [*reversed(table.items())]",
+    "items.count(None), None in slots, slots.count('text'), v is None, 'last' in table",
+    "items == [], items + slots[:2], (*recent, v), {**table, 'v': v}, items * 2",
+    "[item for item in [*items, *slots, v] if item is not None]",
+    "', '.join(item for item in [v, *items, *slots] if isinstance(item, str))",
+    "items.pop() if items else slots.pop(), table.popitem() if table else given.pop()",
+    "items[0], items[-1], table.get(3), table.get('last', 1), slots[17]",
+    "sorted(items), sorted(table), max(recent, default=0)",
+    "jax.tree.leaves([v, items, slots]), jax.tree.map(lambda leaf: [leaf], table)",
 ]
 
 
@@ -119,7 +129,7 @@ def _observed(module, function, xs):
     try:
         result = function(xs, given, box)
     except (ValueError, TypeError, LookupError) as error:
-        result = error
+        result = type(error).__name__
     return _described([result, given, box])
 
 
