@@ -21,7 +21,7 @@ from dy2st.host import fast_call
 from dy2st.host.fast_call import MISS, FastCall
 from dy2st.host.numbers import PLAIN_TYPES, like_an_array
 from dy2st.ir.jax_compat import is_eager
-from dy2st.ir.jaxprs import Jaxpr, equations, inner_jaxprs
+from dy2st.ir.jaxprs import Equation, Jaxpr, equations, inner_jaxprs, product_sizes
 from dy2st.ir.placement import work_of
 from dy2st.ir.primitives.host_function import host_function_p
 from dy2st.ir.primitives.loop import Loop, loop_p
@@ -34,6 +34,7 @@ _MOST_HEATS, _MOST_HEATS_IF_COLD = 3, 7
 _COLD_SECONDS_PER_BYTE = 4e-9
 """What the original's first runs may lose to memory that comes fresh from the system."""
 _TRIPS_IF_COUNTED, _LARGE_OPERATION = 16, 2**10
+_THIN, _LARGE_PRODUCT = 64, 2**26
 _PLAIN_RESULTS = (np.ndarray, np.generic, str, bytes)
 
 clock: Callable[[], float] = time.perf_counter
@@ -72,8 +73,11 @@ class _Race:
         self.native_of = native_of
         self.is_warm, self.takes_numpy = False, bool(input_bytes)
         self.least_original = _SECONDS_PER_EQUATION * _equations_run(program.graph.jaxpr)
-        self.head_start = sum(input_bytes) * _SECONDS_PER_BYTE > max(self.least_original, _NOTICED)
-        """Whether the original goes first, as the copies alone may take longer than it does."""
+        copies = sum(input_bytes) * _SECONDS_PER_BYTE
+        self.head_start = 2 if copies > max(self.least_original, _NOTICED) else 0
+        """Calls of the original, where the copies alone may take longer. Its first is cold."""
+        if any(map(_is_a_large_product, equations(program.graph.jaxpr))):
+            self.head_start = -1  # After one, BLAS's threads spin and halve the program's speed.
         self.cold_start = sum(input_bytes) * _COLD_SECONDS_PER_BYTE
         self.numbers: list[bool] = []
         """Which parts of the result are a program's numbers, as the original's must be too."""
@@ -138,7 +142,7 @@ class _Race:
         may_catch_up = min(self.originals) - self.cold_start < ours <= min(self.originals)
         if may_catch_up and len(self.originals) < _MOST_HEATS_IF_COLD:
             return
-        if is_clear or len(self.originals) >= _MOST_HEATS:
+        if is_clear or (slower[1:] and len(self.originals) >= _MOST_HEATS):
             self.program.call = self.on_loss(self.original) if ratio > 1 else self.compiled
 
 
@@ -163,6 +167,13 @@ def _is_alike_either_way(leaf: object) -> bool:
     """A JAX array may not be ready yet, and a program's numbers have more methods than Python's."""
     is_subclass = isinstance(leaf, int | float) and type(leaf) not in (bool, int, float)
     return isinstance(leaf, _PLAIN_RESULTS) or not (is_subclass or isinstance(leaf, jax.Array))
+
+
+def _is_a_large_product(equation: Equation) -> bool:
+    if equation.primitive is not jax.lax.dot_general_p:
+        return False
+    _, *sides = sizes = product_sizes(equation)
+    return min(sides) >= _THIN and math.prod(sizes) >= _LARGE_PRODUCT
 
 
 def _equations_run(jaxpr: Jaxpr) -> float:

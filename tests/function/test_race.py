@@ -48,8 +48,9 @@ def test_one_unlucky_run_of_the_original_does_not_decide(monkeypatch):
 
 
 def test_the_original_gets_time_to_warm_its_memory(monkeypatch):
-    originals = [0.09, 0.07, 0.08, 0.07, 0.002, 0.002]  # Each is followed by 0.01 for the program.
-    spans = itertools.chain.from_iterable((0, original, 0, 0.01) for original in originals)
+    originals = [0.09, 0.07, 0.08, 0.07, 0.002, 0.002]
+    turns = [(0, originals[0]), *((0, original, 0, 0.01) for original in originals[1:])]
+    spans = itertools.chain.from_iterable(turns)
     ticks = itertools.chain([0], itertools.accumulate(spans))
     monkeypatch.setattr(race, "clock", lambda: next(ticks))
     f, a = dy2st.to_static(lambda a: a[0] * 2), np.ones((2**11, 2**11))
@@ -118,8 +119,15 @@ def test_some_programs_never_give_way(monkeypatch, function, options):
 def test_the_original_goes_first_where_the_inputs_are_long_to_copy(rows, goes_first):
     f, a = dy2st.to_static(lambda a: a[0] * 2), np.ones((rows, 2**10))
     with mock.patch.object(race, "_run", wraps=race._run) as original:
-        assert [f(a)[0], f(a)[0]] == [2, 2]
-    assert original.call_count == goes_first
+        assert [f(a)[0], f(a)[0]] == [2, 2] and original.call_count == goes_first
+        assert f(a)[0] == 2 and (original.call_count == 2) == goes_first
+
+
+def test_large_products_are_timed_twice_before_blas_has_run():
+    f, a = dy2st.to_static(lambda a: a @ a[:, :64]), np.ones((1200, 1200))
+    with mock.patch.object(race, "_run", wraps=race._run) as original:
+        assert [f(a)[0, 0] for _ in range(3)] == [1200] * 3 and not original.called
+        assert f(a)[0, 0] == 1200 and original.called
 
 
 def test_a_program_that_only_gives_numpy_arrays_can_lose(monkeypatch):
