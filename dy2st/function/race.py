@@ -25,6 +25,8 @@ from dy2st.ir.jaxprs import Equation, Jaxpr, equations, inner_jaxprs, product_si
 from dy2st.ir.placement import work_of
 from dy2st.ir.primitives.host_function import host_function_p
 from dy2st.ir.primitives.loop import Loop, loop_p
+from dy2st.state.walk import parts_of, reachable
+from dy2st.values.protocol import Contents
 
 _SECONDS_PER_EQUATION = 1e-7
 """Less than the Python behind an equation takes."""
@@ -108,11 +110,11 @@ class _Race:
         return result
 
     def _is_fair(self, result: object) -> bool:
-        parts = _parts_of(result)
+        parts = _top_level(result)
         if not self.native_of:
             self.numbers = [type(part) in PLAIN_TYPES for part in parts]
             parts = [part for part in parts if type(part) not in PLAIN_TYPES]
-        leaves = jax.tree.leaves(parts)
+        leaves = [*reachable(parts, _items_of)]
         uses_numpy = self.takes_numpy or any(isinstance(leaf, np.ndarray) for leaf in leaves)
         return uses_numpy and all(map(_is_alike_either_way, leaves))
 
@@ -150,12 +152,17 @@ def _run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return Invocation(target, args, kwargs).run()
 
 
-def _parts_of(result: object) -> Sequence[object]:
+def _top_level(result: object) -> Sequence[object]:
     return result if type(result) is tuple else [result]
 
 
+def _items_of(value: object) -> Contents | None:
+    """JAX's own walk fails on keys that cannot be sorted, and on a list that holds itself."""
+    return parts_of(value) if isinstance(value, list | tuple | dict) else None
+
+
 def _run_for_numbers(numbers: list[bool], *call: Any) -> Any:
-    parts = _parts_of(result := _run(*call))
+    parts = _top_level(result := _run(*call))
     if len(parts) != len(numbers):
         return result
     pairs = zip(parts, numbers, strict=True)

@@ -130,6 +130,19 @@ def test_large_products_are_timed_twice_before_blas_has_run():
         assert f(a)[0, 0] == 1200 and original.called
 
 
+def test_a_result_that_is_no_pytree_is_timed_too(monkeypatch):
+    def described(x):
+        found = {0: x * 2, "all": []}
+        found["all"].append(found)
+        return found
+
+    timed(monkeypatch, 5.0, 1.0)
+    f = dy2st.to_static(described)
+    results = [f(np.full(2, n)) for n in range(9)]
+    assert [(r[0][0], r["all"][0] is r) for r in results] == [(2 * n, True) for n in range(9)]
+    assert "NumPy is faster" in f.explain()
+
+
 def test_a_program_that_only_gives_numpy_arrays_can_lose(monkeypatch):
     timed(monkeypatch, 5.0, 1.0)
     f = dy2st.to_static(lambda size: np.ones(size) * 2)
