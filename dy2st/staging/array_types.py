@@ -153,9 +153,7 @@ def _as_numpy_promotes(kinds: Iterable[Any]) -> np.dtype[Any]:
 def _is_held(value: Any, dtype: np.dtype[Any]) -> bool:
     kind, own = scalar_type_of(value), type_of(value).dtype
     if kind and not kind.is_python and dtype.kind == "c" != own.kind:
-        return (
-            False  # NumPy's `eig` and `roots` are real where they can be, and callers count on it.
-        )
+        return False  # NumPy's `eig` is real where it can be, and callers count on it.
     if own == dtype or own == np.bool_:
         return True
     if isinstance(value, float | complex | np.inexact):

@@ -40,7 +40,7 @@ def _on_index(function: Callable[..., Any], index: Any, *others: Any) -> Any:
 
 
 def _following(index: Any) -> Any:
-    return _on_index(_step, index)[0]
+    return _on_index(next_index, index)[0]
 
 
 def _as_scan(loop: Loop, makes_all_trips: bool, scanned: int) -> list[Any]:
@@ -104,7 +104,7 @@ def _lower_to_transform(builder: Builder, equation: Equation) -> list[Atom] | No
     )
 
 
-def _step(index: Any) -> list[Any]:
+def next_index(index: Any) -> list[Any]:
     return [lax.add(index, lax.full_like(index, 1))]
 
 
@@ -112,7 +112,7 @@ def _is_below(index: Any, count: Any) -> list[Any]:
     return [lax.lt(index, count)]
 
 
-def _goes_on_below(going: Any, index: Any, count: Any) -> list[Any]:
+def goes_on_below(going: Any, index: Any, count: Any) -> list[Any]:
     return [lax.bitwise_and(going, lax.lt(index, count))]
 
 
@@ -125,7 +125,7 @@ def _test(loop: Loop, state: list[Atom], makes_all_trips: bool) -> tuple[Jaxpr, 
     if count is not None and makes_all_trips:
         [going] = builder.emit_pure(_is_below, index, count)
     elif count is not None:
-        [going] = builder.emit_pure(_goes_on_below, going, index, count)
+        [going] = builder.emit_pure(goes_on_below, going, index, count)
     return jaxprs.build([*inputs, *state], [going], builder.equations, loop.body), constants
 
 
@@ -145,7 +145,7 @@ def _lower_to_run(builder: Builder, equation: Equation) -> list[Atom] | None:
     state = [core.Var(var.aval) for var in (going, loop.index, *loop.carry_inputs)]
     constants = [core.Var(var.aval) for var in loop.constant_inputs]
     again, *carries = inner.inline(loop.body, [*constants, state[1], state[0], yes, *state[2:]])
-    outputs = [again, *inner.emit_pure(_step, state[1]), *carries]
+    outputs = [again, *inner.emit_pure(next_index, state[1]), *carries]
     body = jaxprs.build([*constants, *state], outputs, inner.equations, loop.body)
     makes_all_trips = value_of(loop.enters) is True and not loop.may_stop
     test, bounds = _test(loop, [core.Var(var.aval) for var in state], makes_all_trips)

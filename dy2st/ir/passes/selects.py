@@ -12,7 +12,7 @@ from jax.extend.core import primitives
 
 from dy2st.ir import jaxprs
 from dy2st.ir.arrays import placement, select
-from dy2st.ir.jaxprs import ArrayType, Atom, Equation, Jaxpr
+from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.kernels import PLAIN_ARITHMETIC
 from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.updates import changes_only_weakness, select_what_is_written, updates_behind
@@ -146,8 +146,7 @@ def _both_arms(masks: bool, builder: Builder, equation: Equation) -> list[Atom]:
         inputs = _masked(builder, arm.jaxpr, number, index, *operands) if masks else operands
         body, inputs = arm.jaxpr, [*constants_of(arm), *inputs]
         if any(map(may_be_long, body.eqns)):
-            [is_taken] = builder.emit_pure(_is_equal, index, literal(number, index.aval))
-            body, inputs = _entering_if(body, is_taken.aval), [is_taken, *inputs]
+            body, inputs = _entering_if(body, literal(number, index.aval)), [index, *inputs]
         results += builder.inline(body, inputs)
     choose = functools.partial(_selected, len(equation.outvars))
     return builder.replace(equation, choose, [index, *results])
@@ -161,27 +160,23 @@ def may_be_long(equation: Equation) -> bool:
     return is_open or any(map(may_be_long, equation.params["body"].eqns))
 
 
-def _entering_if(arm: Jaxpr, flag: ArrayType) -> Jaxpr:
-    """The arm with a further first input, without which such loops are not entered."""
-    is_taken = core.Var(flag)
+def _entering_if(arm: Jaxpr, number: Atom) -> Jaxpr:
+    """The arm with a first input, the index. Such loops are entered only if that is `number`."""
+    index = core.Var(number.aval)
 
     def rule(builder: Builder, equation: Equation) -> list[Atom] | None:
         if not may_be_long(equation):
             return None
-        [enters] = builder.emit_pure(_both, equation.invars[0], is_taken)
+        [enters] = builder.emit_pure(if_chosen, equation.invars[0], index, number)
         builder.add(equation.replace([enters, *equation.invars[1:]]))
         return list(equation.outvars)
 
     masked = rewrite(arm, rule)
-    return jaxprs.build([is_taken, *jaxprs.inputs_of(arm)], masked.outvars, masked.eqns, arm)
+    return jaxprs.build([index, *jaxprs.inputs_of(arm)], masked.outvars, masked.eqns, arm)
 
 
-def _is_equal(index: Any, number: Any) -> list[Any]:
-    return [lax.eq(index, number)]
-
-
-def _both(this: Any, that: Any) -> list[Any]:
-    return [lax.bitwise_and(this, that)]
+def if_chosen(enters: Any, index: Any, number: Any) -> list[Any]:
+    return [lax.bitwise_and(enters, lax.eq(index, number))]
 
 
 def _selecting(masks: bool, budget: _Budget = _ON_A_CPU) -> Pass:

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from jax import lax
 from jax.extend import core
@@ -13,7 +12,7 @@ from dy2st.ir.arrays import has_kind
 from dy2st.ir.integers import Integers
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.head_start.costs import fits_lanes, gains_from_lanes, reached_from
-from dy2st.ir.passes.selects import select_all_arms
+from dy2st.ir.passes.selects import if_chosen, select_all_arms
 from dy2st.ir.passes.updates import updates_behind
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, constants_of, literal, without_calls
@@ -144,11 +143,7 @@ def _operands(builder: Builder, jaxpr: Jaxpr, inputs: Sequence[Atom], path: Path
         return [first, *operands]
     arm = equation.params["branches"][number]
     enters, *operands = _operands(builder, arm.jaxpr, [*constants_of(arm), *operands], rest)
-    return [*builder.emit_pure(_if_chosen, enters, first, literal(number, first.aval)), *operands]
-
-
-def _if_chosen(enters: Any, index: Any, number: Any) -> list[Any]:
-    return [lax.bitwise_and(enters, lax.eq(index, number))]
+    return [*builder.emit_pure(if_chosen, enters, first, literal(number, first.aval)), *operands]
 
 
 def _without_steady_part(builder: Builder, loop: Loop) -> Loop:

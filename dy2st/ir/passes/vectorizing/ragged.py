@@ -18,6 +18,7 @@ from jax.extend import core
 from dy2st.ir import jaxprs
 from dy2st.ir.arrays import select
 from dy2st.ir.jaxprs import Atom, Equation
+from dy2st.ir.passes.loop_lowering import goes_on_below, next_index
 from dy2st.ir.primitives.loop import Loop
 from dy2st.ir.rewriting import Builder, literal
 
@@ -37,8 +38,9 @@ def add_ragged(
     [still] = inside.emit_pure(_both, again, going)
     if loop.count is not None and loop.count.aval.shape:
         counts = core.Var(loop.count.aval)
-        [start] = builder.emit_pure(_if_below, start, literal(0, loop.index.aval), loop.count)
-        [still] = inside.emit_pure(_if_below, still, *inside.emit_pure(_next, loop.index), counts)
+        [start] = builder.emit_pure(goes_on_below, start, literal(0, loop.index.aval), loop.count)
+        [following] = inside.emit_pure(next_index, loop.index)
+        [still] = inside.emit_pure(goes_on_below, still, following, counts)
         loop = replace(with_constant(loop, counts, loop.count), count=None)
     pairs = zip(new, loop.carry_inputs, strict=True)
     kept = [inside.replace(like.replace([going, *pair], [pair[1]]), _where)[0] for pair in pairs]
@@ -64,14 +66,6 @@ def _both(these: Any, those: Any) -> list[Any]:
 
 def _any(flags: Any) -> list[Any]:
     return [lax.reduce_or(flags, [0])]
-
-
-def _next(index: Any) -> list[Any]:
-    return [lax.add(index, lax.full_like(index, 1))]
-
-
-def _if_below(flags: Any, index: Any, counts: Any) -> list[Any]:
-    return [lax.bitwise_and(flags, lax.lt(index, counts))]
 
 
 def _where(flags: Any, new: Any, old: Any) -> list[Any]:
