@@ -1,19 +1,17 @@
 """Reading a NumPy input where it lies, though XLA takes only memory that starts on a cache line.
 
 The program is given the lines that hold the array, and where in them it starts. XLA fuses that
-slice into what reads it, but would copy it whole for a loop or a matrix product. So here a loop
-takes its items and rows straight from the lines, and a product with a vector, which costs less than
-the copy, goes by blocks that stay in the cache.
+slice into what reads it, but would copy it whole for a loop, a reduction or a product. So here
+a loop takes its items and rows straight from the lines, and the other two become such loops.
 """
 
 import functools
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend import core
@@ -23,12 +21,12 @@ from dy2st.ir import jaxprs
 from dy2st.ir.arrays import clamped, spec
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.kernels import is_plain_arithmetic
+from dy2st.ir.passes.row_blocks import in_row_blocks
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite
 
 LINE = 64
-_BLOCK = 2**17  # Bytes.
-_FEWEST_ROWS, _MOST_PRODUCTS = 4, 3
+_FEWEST_ROWS = 4
 _LARGEST_REUSED = 2**25
 """Bytes. Larger buffers come fresh from the system, where NumPy gets larger pages than XLA."""
 
@@ -53,42 +51,6 @@ def memory_size(size: int, dtype: np.dtype[Any]) -> int:
 def _part(shape: Sequence[int], memory: Any, start: Any) -> list[Any]:
     flat = lax.dynamic_slice_in_dim(memory, start, math.prod(shape), allow_negative_indices=False)
     return [flat.reshape(shape)]
-
-
-def _in_blocks(product: Equation, side: int, memory: Any, start: Any, vector: Any) -> list[Any]:
-    """The matrix is the operand at `side`."""
-    rows, columns = product.invars[side].aval.shape
-    [axis] = product.params["dimension_numbers"][0][side]
-    height = min(max(_BLOCK // (columns * memory.dtype.itemsize), _FEWEST_ROWS), rows)
-
-    def of_block(first: Any, count: int) -> Any:
-        [block] = _part((count, columns), memory, start + first * columns)
-        factor = vector if axis else lax.dynamic_slice_in_dim(vector, first, count)
-        return product.primitive.bind(*[block, factor][:: 1 - 2 * side], **product.params)
-
-    firsts, rest = np.arange(rows // height, dtype=np.int32) * height, rows % height
-    last = of_block(np.int32(rows - rest), rest)
-    if axis:
-        return [jnp.append(lax.map(lambda first: of_block(first, height), firsts), last)]
-    return [lax.scan(lambda total, first: (total + of_block(first, height), None), last, firsts)[0]]
-
-
-def _is_with_a_vector(equation: Equation, matrix: Atom) -> bool:
-    if equation.primitive is not lax.dot_general_p or matrix not in jaxprs.variables(
-        equation.invars
-    ):
-        return False
-    (contracted, _), (batched, _) = equation.params["dimension_numbers"]
-    ranks, result = {atom.aval.ndim for atom in equation.invars}, equation.outvars[0].aval
-    is_precise = result.dtype.kind in "fc" and result.dtype.itemsize >= 4  # For partial sums.
-    is_plain = matrix.aval.ndim == 2 and ranks == {1, 2} and len(contracted) == 1 and not batched
-    return is_precise and is_plain
-
-
-def _few_products(jaxpr: Jaxpr, matrix: Atom) -> list[Equation]:
-    """Those to take by blocks. For more, or for those in a loop, one copy costs less."""
-    products = [equation for equation in jaxpr.eqns if _is_with_a_vector(equation, matrix)]
-    return products if len(products) <= _MOST_PRODUCTS else []
 
 
 def _is_a_stretch(equation: Equation) -> bool:
@@ -125,8 +87,10 @@ def _bodies(equation: Equation) -> list[tuple[Jaxpr, dict[Atom, Atom]]]:
 
 def gains_from_a_loan(jaxpr: Jaxpr, var: Atom) -> bool:
     """Not if XLA would copy this input whole, and more slowly than NumPy."""
-    is_small = var.aval.size * var.aval.dtype.itemsize <= _LARGEST_REUSED
-    return is_small or _is_read_in_place(jaxpr, var, is_inner=False)
+    if var.aval.size * var.aval.dtype.itemsize <= _LARGEST_REUSED:
+        return True
+    blocked = jaxprs.without_dead_code(in_row_blocks(jaxpr, [var]))
+    return _is_read_in_place(blocked, blocked.invars[jaxpr.invars.index(var)], is_inner=False)
 
 
 def _is_read_in_place(jaxpr: Jaxpr, var: Atom, is_inner: bool) -> bool:
@@ -136,7 +100,7 @@ def _is_read_in_place(jaxpr: Jaxpr, var: Atom, is_inner: bool) -> bool:
         inputs = [(body, v) for body, outer in _bodies(equation) for v in outer if outer[v] is var]
         if inputs:
             return all(_is_read_in_place(body, v, is_inner=True) for body, v in inputs)
-        return not is_inner and (_is_fused(equation) or equation in _few_products(jaxpr, var))
+        return not is_inner and _is_fused(equation)
 
     return all(holds(e) for e in jaxpr.eqns if var in jaxprs.variables(e.invars))
 
@@ -161,10 +125,7 @@ def with_loans(jaxpr: Jaxpr, are_lent: Sequence[bool]) -> Jaxpr:
     return jaxprs.build(inputs, builder.inline(jaxpr, arrays), builder.equations, jaxpr)
 
 
-def _read(
-    loans: dict[Atom, Lent], by_blocks: Collection[Atom], builder: Builder, equation: Equation
-) -> list[Atom] | None:
-    """`by_blocks` has the results of products."""
+def _read(loans: dict[Atom, Lent], builder: Builder, equation: Equation) -> list[Atom] | None:
     operands = equation.invars
     if equation.primitive is _lent_p:
         [whole] = builder.replace(
@@ -174,10 +135,6 @@ def _read(
         return [whole]
     if not (lent := [var for var in jaxprs.variables(operands) if var in loans]):
         return None
-    if any(result in by_blocks for result in equation.outvars):
-        side = int(operands[1].aval.ndim == 2)
-        product = functools.partial(_in_blocks, equation, side)
-        return builder.replace(equation, product, [*loans[operands[side]], operands[1 - side]])
     if _is_a_stretch(equation):
         read = functools.partial(_stretch, equation)
         return builder.replace(equation, read, [*loans[operands[0]], *operands[1:]])
@@ -194,7 +151,7 @@ def _passing_on(equation: Equation, loans: dict[Atom, Lent]) -> Equation:
     for body, outer in _bodies(equation):
         inner = {var: Lent(*map(core.Var, jaxprs.types_of(loan))) for var, loan in loans.items()}
         known = {v: inner[x] for v, x in outer.items() if isinstance(x, core.Var) and x in inner}
-        body = rewrite(body, functools.partial(_read, known, ()))
+        body = rewrite(body, functools.partial(_read, known))
         inputs = [*(part for loan in inner.values() for part in loan), *body.invars]
         bodies.append(jaxprs.build(inputs, body.outvars, body.eqns, body))
     if equation.primitive is loop_p:
@@ -220,5 +177,5 @@ def _while_with(equation: Equation, body: Jaxpr, parts: list[Atom]) -> Equation:
 def read_loans_in_place(jaxpr: Jaxpr) -> Jaxpr:
     if not (arrays := [e.outvars[0] for e in jaxpr.eqns if e.primitive is _lent_p]):
         return jaxpr
-    by_blocks = {e.outvars[0] for array in arrays for e in _few_products(jaxpr, array)}
-    return jaxprs.without_dead_code(rewrite(jaxpr, functools.partial(_read, {}, by_blocks)))
+    jaxpr = in_row_blocks(jaxpr, arrays)
+    return jaxprs.without_dead_code(rewrite(jaxpr, functools.partial(_read, {})))
