@@ -29,7 +29,7 @@ from dy2st.ir.passes.rerolling import reroll
 from dy2st.ir.passes.selects import select_arms, select_arms_for_a_gpu, select_masked_arms
 from dy2st.ir.passes.short_reductions import unroll_short_reductions
 from dy2st.ir.passes.signed_zeros import keep_added_zeros
-from dy2st.ir.passes.sines import as_stored_sine
+from dy2st.ir.passes.sines import as_faster_sine
 from dy2st.ir.passes.small_algebra import expand_small_algebra, expand_small_algebra_for_a_gpu
 from dy2st.ir.passes.stoppable import stoppable
 from dy2st.ir.passes.unused_slopes import drop_gates, gate_unused_slopes
@@ -91,7 +91,10 @@ PASSES: list[tuple[Pass, Use]] = [
     (unroll_short_reductions, Use.RUN_ON_CPU),
     (in_hot_spots(as_packed_sort), Use.RUN_ON_CPU),
     (in_hot_spots(as_extreme_in_lanes), Use.RUN_ON_CPU),
-    (in_hot_spots(as_stored_sine), Use.RUN_ON_CPU),
+    (
+        in_hot_spots(as_faster_sine, functools.partial(as_faster_sine, is_alone=True)),
+        Use.RUN_ON_CPU,
+    ),
     (expand_small_algebra, Use.RUN_ON_CPU),
     (expand_small_algebra_for_a_gpu, Use.RUN_ON_GPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),

@@ -21,6 +21,7 @@ from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, product_sizes, size_of
 from dy2st.ir.passes.loop_lowering import lower_loops_to_run
 from dy2st.ir.passes.writing_arms import is_large, updated_input
 from dy2st.ir.primitives.at_width import at_width_p
+from dy2st.ir.primitives.by_series import by_series_p
 from dy2st.ir.primitives.fence import fence_p
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, rewrite
@@ -62,7 +63,8 @@ def fits(equation: Equation) -> bool:
         return _product_fits(equation)
     if name in _REDUCTIONS:
         return size_of(equation.invars[0]) <= MAX_REDUCED
-    return name in _BY_RESULT and all(size_of(var) <= _MAX_ELEMENTS for var in equation.outvars)
+    is_by_result = name in _BY_RESULT or equation.primitive is by_series_p
+    return is_by_result and all(size_of(var) <= _MAX_ELEMENTS for var in equation.outvars)
 
 
 def _product_fits(equation: Equation) -> bool:
@@ -122,8 +124,9 @@ _keeping_p.def_abstract_eval(lambda *operands, count: operands[:count])
 mlir.register_lowering(_keeping_p, lambda _, *operands, count: operands[:count])
 
 
-def _is_small_loop(equation: Equation) -> bool:
-    return equation.primitive.name in LOOPS and not equation.effects and fits(equation)
+def _is_worth_a_kernel(equation: Equation) -> bool:
+    """Even alone. A series would otherwise be compiled as four, in three times as long."""
+    return equation.primitive.name in LOOPS or equation.primitive is by_series_p
 
 
 def _may_join(equation: Equation) -> bool:
@@ -132,7 +135,7 @@ def _may_join(equation: Equation) -> bool:
     A part of a large array is left to XLA, which may compute only that part.
     """
     is_tiny = all(size_of(atom) <= _MAX_JOINED for atom in (*equation.invars, *equation.outvars))
-    return (is_tiny or equation.primitive.name in LOOPS) and not equation.effects and fits(equation)
+    return (is_tiny or _is_worth_a_kernel(equation)) and not equation.effects and fits(equation)
 
 
 def _runs(jaxpr: Jaxpr) -> Iterator[tuple[bool, list[Equation]]]:
@@ -179,7 +182,7 @@ def _fused(is_worth_it: Callable[[list[Equation]], bool], jaxpr: Jaxpr) -> Jaxpr
 
     def is_kernel(run: list[Equation]) -> bool:
         is_long = len(run) >= _FEWEST_JOINED
-        is_needed = len(run) > _LONGEST_KERNEL or any(map(_is_small_loop, run))
+        is_needed = len(run) > _LONGEST_KERNEL or any(map(_is_worth_a_kernel, run))
         return is_needed or (is_long and is_worth_it(run))
 
     def as_kernel(builder: Builder, equation: Equation) -> list[Atom] | None:

@@ -15,8 +15,8 @@ from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.rewriting import Builder, rewrite, value_of
 
 _SHARED = frozenset(
-    """add and broadcast_in_dim clamp convert_element_type dynamic_slice eq ge gt iota le lt max min
-    mul ne neg not or pad reduce_or reshape select_n slice squeeze sub xor""".split()
+    """add and broadcast_in_dim clamp convert_element_type cos dynamic_slice eq ge gt iota le lt max
+    min mul ne neg not or pad reduce_or reshape select_n sin slice squeeze sub xor""".split()
 )
 _COPYING = frozenset(
     """broadcast_in_dim convert_element_type dynamic_slice reduce_or reshape slice squeeze
