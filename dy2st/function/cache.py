@@ -28,7 +28,7 @@ from dy2st.ir.jax_compat import runs_now
 from dy2st.staging import slow_calls
 from dy2st.staging.bounded_lists import GROWTH, Overflow
 from dy2st.staging.effects import effects_reached, effects_to_skip
-from dy2st.staging.exits import Redo
+from dy2st.staging.exits import Doubt, Redo
 from dy2st.staging.records import FIRST_CAPACITY
 from dy2st.staging.trace import current
 from dy2st.state.call_values import Pin
@@ -98,6 +98,11 @@ class Cache:
     def _redo(self, cause: ConversionError, invocation: Invocation) -> Any:
         """Make a call in Python whose program met a value that it cannot compute with."""
         text = f"{self.name}: {cause}"
+        if isinstance(cause, Doubt):
+            result = invocation.run()  # If it raises, there is nothing to tell.
+            text += "\nSo such a call runs in Python."
+            self._when_left_to_python(Doubt, text, site_of(invocation.target))
+            return result
         with lock:  # The call stored nothing, so the same guards hold.
             program = next((e for e in self.entries if not e.failed_guards(invocation)), None)
         has_effects = isinstance(program, Program) and program.has_effects

@@ -10,10 +10,10 @@ from jax import lax
 from dy2st.errors import Site
 from dy2st.function import writes
 from dy2st.host.endings import Ending, Epilogue
-from dy2st.host.expressions import Output, Source, arrays_of, calling
+from dy2st.host.expressions import Form, Output, Source, arrays_of, calling
 from dy2st.ir.arrays import has_kind, select, zeros
 from dy2st.staging.bounded_lists import Overflow
-from dy2st.staging.exits import Exit, Raised, Redo
+from dy2st.staging.exits import Doubt, Exit, Raised, Redo
 from dy2st.staging.forms import FormBuilder
 from dy2st.staging.trace import Trace
 
@@ -33,7 +33,9 @@ def build_epilogue(
             return Ending(calling(Overflow, trace.options.capacity), [], raised_at, by_callback)
         forms = FormBuilder(trace, exit.state, forwarded)
         forms.joins_twins = True
-        return Ending(forms.of(exit.value), writes.writes_of(trace, forms), raised_at, by_callback)
+        doubt = _doubt(exit.value, raised_at or ()) if exit.kind in trace.errors.doubtful else None
+        result = forms.of(exit.value)
+        return Ending(result, writes.writes_of(trace, forms), raised_at, by_callback, doubt)
 
     *pending, last = exits
     codes = [lax.select(exit.taken, code, 0) for code, exit in enumerate(pending, 1)]
@@ -41,6 +43,11 @@ def build_epilogue(
     endings = [ending(exit, is_pending=True) for exit in pending]
     check_writes = functools.partial(writes.check_no_leak, site)
     return Epilogue(ending(last, is_pending=False), endings, code, check_writes)
+
+
+def _doubt(error: object, sites: tuple[Site, ...]) -> Form:
+    line = "".join(f"\n{site}" for site in sites[-1:])
+    return calling(Doubt, f"when compiled, this line raises {type(error).__name__}{line}")
 
 
 def outputs_of(epilogue: Epilogue) -> list[Any]:

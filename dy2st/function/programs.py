@@ -187,6 +187,7 @@ class Program(Entry):
         self.has_effects = any(entry.source is effects.TOKEN for entry in inputs)
         self.is_reversible = not options.donate_argnames and not _acts_on_the_outside(self.graph)
         """Whether a run that stored nothing has left no trace, but for its own prints."""
+        self._may_redo = self.is_reversible and not (self.has_effects or options.full_graph)
         self.is_reusable = not any(isinstance(c, Tracer) for c in self.graph.constants)
         run = self._jit(tracing, inputs, epilogue, compiled, is_sharded)
         self._collect_guards(tracing)
@@ -198,7 +199,7 @@ class Program(Entry):
             )
             self._array_guards.append(Guard(code, "the sharding", Aspect.VALUE))
         self.body = self._run_lines(tracing, run, epilogue)
-        self.body += fast_call.epilogue_lines(self.namespace, epilogue)
+        self.body += fast_call.epilogue_lines(self.namespace, epilogue, self._may_redo)
         self._used = [entry.source for entry in inputs]
         self._used += [*sources_of(epilogue.forms()), *trace.notes.host_sources]
         if self._unbounded:
@@ -293,11 +294,10 @@ class Program(Entry):
             lines = ["try:", f"    {run}", "except ValueError:"]
             lines += [f"    if {test}: raise", f"    raise {quote(Mismatch)} from None"]
         if library_errors.may_arise_in(self.graph, tracing.trace.notes):
-            may_redo = self.is_reversible and not (self.has_effects or self._options.full_graph)
             if jax.default_backend() != "cpu":  # There the error would come after the call.
                 lines.append(f"{quote(jax.block_until_ready)}([{outputs}])")
             lines = ["try:", *indented(lines), "except Exception as failure:"]
-            lines += [f"    {quote(library_errors.raise_for)}(failure, {may_redo})"]
+            lines += [f"    {quote(library_errors.raise_for)}(failure, {self._may_redo})"]
         if not self.has_effects:
             return lines
         codes, may_be_redone = self._redo_codes, tracing.trace.notes.may_be_redone

@@ -9,7 +9,7 @@ the original. Each of these calls is a real one: nothing runs twice.
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,12 +19,14 @@ from dy2st.function.programs import Program
 from dy2st.function.tracing import Invocation, Tracing
 from dy2st.host import fast_call
 from dy2st.host.fast_call import MISS, FastCall
-from dy2st.host.numbers import PLAIN_TYPES, like_an_array
+from dy2st.host.numbers import PLAIN_TYPES
+from dy2st.host.result_numbers import Finish, finish_like
 from dy2st.ir.jax_compat import is_eager
 from dy2st.ir.jaxprs import Equation, Jaxpr, equations, inner_jaxprs, product_sizes
 from dy2st.ir.placement import work_of
 from dy2st.ir.primitives.host_function import host_function_p
 from dy2st.ir.primitives.loop import Loop, loop_p
+from dy2st.staging.trace import Trace
 from dy2st.state.walk import parts_of, reachable
 from dy2st.values.protocol import Contents
 
@@ -58,7 +60,7 @@ def enter(
     inputs = [entry.real for entry in tracing.trace.shadows.inputs.values()]
     if not any(isinstance(real, jax.Array) for real in inputs):
         sizes = [real.nbytes for real in inputs if type(real) is np.ndarray]
-        program.call = _Race(program, on_loss, native_of, sizes)
+        program.call = _Race(program, tracing.trace, on_loss, native_of, sizes)
 
 
 class _Race:
@@ -67,6 +69,7 @@ class _Race:
     def __init__(
         self,
         program: Program,
+        trace: Trace,
         on_loss: Callable[[FastCall], FastCall],
         native_of: NativeOf | None,
         input_bytes: list[int],
@@ -74,15 +77,19 @@ class _Race:
         self.program, self.on_loss, self.compiled = program, on_loss, program.call
         self.native_of = native_of
         self.is_warm, self.takes_numpy = False, bool(input_bytes)
-        self.least_original = _SECONDS_PER_EQUATION * _equations_run(program.graph.jaxpr)
+        count = _equations_run(program.graph.jaxpr)
+        if trace.notes.imitates_python:
+            count = min(count, len(program.graph.jaxpr.eqns))
+        self.least_original = _SECONDS_PER_EQUATION * count
+        self.outside = {id(origin.real) for origin in trace.shadows.origins.values()}
         copies = sum(input_bytes) * _SECONDS_PER_BYTE
         self.head_start = 2 if copies > max(self.least_original, _NOTICED) else 0
         """Calls of the original, where the copies alone may take longer. Its first is cold."""
         if any(map(_is_a_large_product, equations(program.graph.jaxpr))):
             self.head_start = -1  # After one, BLAS's threads spin and halve the program's speed.
         self.cold_start = sum(input_bytes) * _COLD_SECONDS_PER_BYTE
-        self.numbers: list[bool] = []
-        """Which parts of the result are a program's numbers, as the original's must be too."""
+        self.with_numbers: Finish | None = None
+        """Gives the original's result the program's kind of numbers, if that has any."""
         self.ours: list[float] = []
         self.originals: list[float] = []
 
@@ -110,19 +117,21 @@ class _Race:
         return result
 
     def _is_fair(self, result: object) -> bool:
-        parts = _top_level(result)
+        parts = [*reachable([result], _items_of)]
         if not self.native_of:
-            self.numbers = [type(part) in PLAIN_TYPES for part in parts]
-            parts = [part for part in parts if type(part) not in PLAIN_TYPES]
-        leaves = [*reachable(parts, _items_of)]
-        uses_numpy = self.takes_numpy or any(isinstance(leaf, np.ndarray) for leaf in leaves)
-        return uses_numpy and all(map(_is_alike_either_way, leaves))
+            self.with_numbers = finish_like(result)
+            is_callers = not self.outside.isdisjoint(map(id, filter(_is_a_container, parts)))
+            if not (is_callers and self.with_numbers):  # Its items must be left as they are.
+                parts = [part for part in parts if type(part) not in PLAIN_TYPES]
+        uses_numpy = self.takes_numpy or any(isinstance(part, np.ndarray) for part in parts)
+        return uses_numpy and all(map(_is_alike_either_way, parts))
 
     @functools.cached_property
     def original(self) -> FastCall:
         namespace = self.program.namespace
-        run = functools.partial(_run_for_numbers, self.numbers) if any(self.numbers) else _run
-        body = [f"return {namespace.quote(run)}(target, args, kwargs)"]
+        run = f"{namespace.quote(_run)}(target, args, kwargs)"
+        run = f"{namespace.quote(self.with_numbers)}({run})" if self.with_numbers else run
+        body = [f"return {run}"]
         return fast_call.compile_call(namespace, self.program.steps, body, [])
 
     @functools.cached_property
@@ -152,22 +161,13 @@ def _run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return Invocation(target, args, kwargs).run()
 
 
-def _top_level(result: object) -> Sequence[object]:
-    return result if type(result) is tuple else [result]
+def _is_a_container(value: object) -> bool:
+    return isinstance(value, list | dict)
 
 
 def _items_of(value: object) -> Contents | None:
     """JAX's own walk fails on keys that cannot be sorted, and on a list that holds itself."""
     return parts_of(value) if isinstance(value, list | tuple | dict) else None
-
-
-def _run_for_numbers(numbers: list[bool], *call: Any) -> Any:
-    parts = _top_level(result := _run(*call))
-    if len(parts) != len(numbers):
-        return result
-    pairs = zip(parts, numbers, strict=True)
-    alike = [like_an_array(part) if is_number else part for part, is_number in pairs]
-    return tuple(alike) if type(result) is tuple else alike[0]
 
 
 def _is_alike_either_way(leaf: object) -> bool:

@@ -127,6 +127,7 @@ class Tracing:
             trace = self.trace = Trace(functools.partial(shadow_function, hooks), self.options)
             with _activated(trace):
                 last = trace.capture(lambda: Jump(NORMAL, self._call()))
+                trace.untracked.look(trace.root.start.time)
                 outputs, result = finish([*trace.region.exits, last])
             trace.lengths.add_guards(trace.shadows)
             results.append(result)

@@ -35,6 +35,8 @@ class Ending:
     """If the result is an exception to raise, the lines of its traceback."""
     by_callback: Form | None = None
     """The exception as the running program builds it under a caller's `jit` or `vmap`."""
+    doubt: Form | None = None
+    """What to raise in its place where Python can make the call again, as it may not raise."""
 
     def forms(self) -> list[Form]:
         return [self.result, *(f for w in self.writes for f in (w.holder, w.value, w.store))]

@@ -97,12 +97,14 @@ def _after_another_type(guard: Guard, variables: dict[str, object]) -> Guard:
     return guard
 
 
-def epilogue_lines(namespace: Namespace, epilogue: Epilogue) -> list[str]:
+def epilogue_lines(namespace: Namespace, epilogue: Epilogue, may_redo: bool) -> list[str]:
     """What follows the program's run, whose outputs are the variables `o0`, `o1`, ..."""
     outputs, quote = output_names(epilogue.arrays()), namespace.quote
 
     def finish(ending: Ending) -> list[str]:
         writer, writes = Writer(namespace, outputs), ending.writes
+        if ending.doubt and may_redo:
+            return [f"raise {writer.text(ending.doubt)}"]
         values = [f"w{index}" for index in range(len(writes))]
         forms = zip(["result", *values], [ending.result, *(w.value for w in writes)], strict=True)
         lines = [f"{name} = {writer.text(form)}" for name, form in forms]

@@ -66,12 +66,12 @@ class Complex(_LikeAnArray, complex):
 
 
 _OF_EACH_ARRAY = ("aval", "weak_type", "devices")
-_SUBCLASSES: dict[type, type] = {int: Int, float: Float, complex: Complex}
-PLAIN_TYPES: dict[type, type] = {subclass: kind for kind, subclass in _SUBCLASSES.items()}
+SUBCLASSES: dict[type, type] = {int: Int, float: Float, complex: Complex}
+PLAIN_TYPES: dict[type, type] = {subclass: kind for kind, subclass in SUBCLASSES.items()}
 
 
 def like_an_array(number: object) -> object:
-    return _SUBCLASSES[type(number)](number) if type(number) in _SUBCLASSES else number
+    return SUBCLASSES[type(number)](number) if type(number) in SUBCLASSES else number
 
 
 def plain(value: Any) -> Any:

@@ -16,7 +16,7 @@ class Numpy(PureLibrary):
         "fromfile tofile memmap dump seterr printoptions set_printoptions "
         "nditer nested_iters".split()
     )
-    takes_numbers = True
+    takes_numbers = has_open_objects = True
 
     def is_pure(self, function: object) -> bool:
         is_outside = module_of(function).startswith(("numpy.random", "numpy.lib._npyio_impl"))
@@ -31,7 +31,7 @@ class Scipy(PureLibrary):
         "rvs random random_array rand resample differential_evolution basinhopping dual_annealing "
         "bootstrap permutation_test monte_carlo_test kmeans kmeans2".split()
     )
-    has_stateful_objects = may_reach_outside = True
+    has_stateful_objects = has_open_objects = may_reach_outside = True
 
     def is_pure(self, function: object) -> bool:
         is_outside = module_of(function).startswith(("scipy.io", "scipy.stats._qmc"))

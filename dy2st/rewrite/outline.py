@@ -50,7 +50,7 @@ class Delegated:
 
 
 def _tests_identity(root: Node) -> bool:
-    """As `point is not best` does, and not `kind is None` or `type(x) is int`."""
+    """As `point is not best` and `found is False` do, unlike `kind is None` or `type(x) is int`."""
     inside = list(gast.walk(root))
     own = {node.id for node in inside if scopes.is_bound(node)}
 
@@ -58,8 +58,13 @@ def _tests_identity(root: Node) -> bool:
         is_plain = isinstance(side, gast.Name | gast.Subscript | gast.Attribute)
         return is_plain and bool(_mentioned([side]) & own)
 
+    def is_flag(left: Node, right: Node) -> bool:
+        is_assigned = getattr(left, "id", None) in own - set(scopes.parameter_names(root))
+        return is_assigned and isinstance(right, gast.Constant) and type(right.value) is bool
+
     return any(
-        is_variable(node.left) and is_variable(node.comparators[0])
+        (is_variable(node.left) and is_variable(node.comparators[0]))
+        or is_flag(node.left, node.comparators[0])
         for node in inside
         if isinstance(node, gast.Compare) and isinstance(node.ops[0], gast.Is | gast.IsNot)
     )

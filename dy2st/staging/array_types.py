@@ -17,8 +17,10 @@ from dy2st.ir.arrays import cast, placed_like, spec
 from dy2st.ir.jax_compat import Tracer
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.staging.plans import Forced
+from dy2st.state.provenance import package_of
 from dy2st.values.bounded_lists import BoundedList
 from dy2st.values.bounds import INT64, SMALL, WHOLE_IN_A_DOUBLE, Bounds, hull, widened
+from dy2st.values.numpy_arrays import fits_a_graph
 from dy2st.values.plain import NUMBERS
 from dy2st.values.scalars import Exact, FreeSize, Scalar, ScalarType, exact_dtype
 
@@ -41,7 +43,8 @@ def type_of(value: Any) -> Any:
     if isinstance(value, Scalar | jax.Array):
         return jax.typeof(array)
     if isinstance(value, np.ndarray):
-        return widths.type_of(value) if value.dtype.kind in "biufcV" else None
+        is_plain = package_of(type(value)) == "jax" or type(value) is np.ndarray  # JAX's constants.
+        return widths.type_of(value) if is_plain and _is_held_by_jax(value.dtype) else None
     kind = None if isinstance(value, BoundedList) else scalar_type_of(value)
     return spec((), exact_dtype(kind), weak=kind.eager_type in _PYTHON_ORDER[1:]) if kind else None
 
@@ -58,8 +61,13 @@ def scalar_type_of(value: Any) -> ScalarType | None:
         return ScalarType(int, Bounds(value, value)) if INT64.may_be(value) else None
     if type(value) is float:
         return ScalarType(float, is_short=_keeps_its_digits(value, np.dtype(np.float32)))
-    is_numpy = isinstance(value, np.generic) and value.dtype.kind in "biufcV"
+    is_numpy = isinstance(value, np.generic) and _is_held_by_jax(value.dtype)
     return ScalarType(type(value)) if is_numpy or type(value) in NUMBERS else None
+
+
+def _is_held_by_jax(dtype: np.dtype[Any]) -> bool:
+    """Its short numbers, such as `int4`, are of the kind that records are of."""
+    return fits_a_graph(dtype) or (dtype.kind == "V" and not issubclass(dtype.type, np.void))
 
 
 def common_type(values: Sequence[object], in_loop: bool = False) -> CommonType | None:

@@ -77,7 +77,11 @@ def as_one_graph(trace: Trace, compute: Callable[[], Any]) -> Any:
 
 def raise_if(trace: Trace, test: Any, error: Callable[[], BaseException]) -> None:
     def throw() -> None:
-        raise error()
+        try:
+            raise error()
+        except Exception as made:  # `error` may raise it itself.
+            trace.errors.intended[id(made)] = made
+            raise
 
     branch(trace, test, throw, lambda: None)
 

@@ -24,6 +24,10 @@ class Redo(Restart):
     """Python has to make this call. Where it cannot, this is the error that the user sees."""
 
 
+class Doubt(Redo):
+    """The program came to an error that eager mode may not have, which Python is to find out."""
+
+
 class Raised(NamedTuple):
     """The kind of an exit by an exception."""
 

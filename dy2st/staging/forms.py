@@ -40,7 +40,7 @@ from dy2st.values.choices import may_be_missing
 from dy2st.values.lazy import force, peek
 from dy2st.values.plain import PLAIN, OnlyWhileTracing
 from dy2st.values.protocol import Compound, Contents, StandIn
-from dy2st.values.scalars import FreeSize
+from dy2st.values.scalars import FreeSize, NumpyScalar
 
 _BOOKKEEPING = ("_abc_impl", "_fields", "_field_defaults", "_is_protocol")
 
@@ -160,6 +160,8 @@ class FormBuilder:
 
     def _was_chosen(self, value: object) -> bool:
         merges = self.trace.merges
+        if isinstance(value, NumpyScalar) and self.trace.notes.has_promoted_a_flag:
+            value = value.array
         return id(value) in merges.arrays or id(value) in merges.picked
 
     def _stand_in(self, value: StandIn) -> Form:

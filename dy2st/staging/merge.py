@@ -219,6 +219,8 @@ class Merge:
             return {SPOILED: Keep(refusal)}
         if any(len(contents) != len(keys) for contents in versions.values()):
             self.trace.shadows.guard_keys(obj)
+        if any(not _is_in_order(contents, keys) for contents in versions.values()):
+            self.trace.merges.reordered.add(type(obj))
         rows = self._stacked(versions, keys, path) if type(obj) is list else {}
         return {
             key: rows.get(key)
@@ -446,6 +448,8 @@ class Merge:
         is_lifted = any(isinstance(_unboxed(v), (*NUMBERS, Exact)) for v in values.values())
         dtype = eager_dtype(Forced(*found))
         is_promoted = any(eager_dtype(value) != dtype for value in values.values())
+        if dtype is not bool and any(eager_dtype(value) is bool for value in values.values()):
+            self.trace.notes.has_promoted_a_flag = True
         if (is_lifted or is_promoted) and not self._follows_arrays(values):
             reason = A_NUMBER if is_lifted else "an array's dtype"
             self._current.inexact = self._current.inexact or reason
@@ -515,6 +519,11 @@ def _unboxed(value: Any) -> Any:
 def same_contents(a: Contents, b: Contents) -> bool:
     is_alike = len(a) == len(b) and all(map(same, a.values(), b.values()))
     return is_alike and same_keys(list(a), list(b))
+
+
+def _is_in_order(contents: Contents, keys: list[Any]) -> bool:
+    own = [key for key in contents if type(key) is Attribute]
+    return not own[1:] or own == [key for key in keys if type(key) is Attribute and key in contents]
 
 
 def _common_keys(obj: Any, versions: list[Contents]) -> list[Any] | None:

@@ -17,6 +17,8 @@ from dy2st.state.libraries import OWN_PACKAGE
 from dy2st.state.provenance import library_in
 from dy2st.values.protocol import StandIn
 
+_OF_TYPES = (TypeError, ValueError, IndexError)
+
 
 class Errors:
     """The exceptions that one trace has met, and who may catch the next."""
@@ -26,6 +28,11 @@ class Errors:
         self.tracebacks: dict[int, tuple[BaseException, Raised]] = {}
         self.from_libraries: dict[int, BaseException] = {}
         """Those that code which is not converted raised, on tracers or on examples."""
+        self.intended: dict[int, object] = {}
+        """Those of a `raise` statement, or of a check on run-time values."""
+        self.doubtful: set[Hashable] = set()
+        """The kinds of the others that the trace's own types may have caused: an `int` that has
+        met `math.inf` is a float, and no index."""
         self.handlers = 0
         """How many `try` and `with` statements might catch an exception raised now."""
         self.speculating = 0
@@ -47,6 +54,8 @@ class Errors:
             self._register(error)
             sites = _distinct_frames([*stack_sites(), *traceback_sites(error.__traceback__)])
             self.tracebacks[id(error)] = error, Raised(type(error), sites)
+            if isinstance(error, _OF_TYPES) and id(error) not in self.intended:
+                self.doubtful.add(self.tracebacks[id(error)][1])
         return Jump(self.tracebacks[id(error)][1], error)
 
     def _register(self, error: BaseException | None) -> None:

@@ -71,6 +71,11 @@ class Notes:
 
     by_site: dict[Site, dict[str, None]] = field(default_factory=dict)
     has_loop: bool = False
+    imitates_python: bool = False
+    """Whether the graph has its own form of a dict, a heap, a stack or the like, whose many
+    operations stand for one that is quick in Python."""
+    has_promoted_a_flag: bool = False
+    """Whether a Python `bool` has become NumPy's or JAX's where paths met."""
     calls_jax: bool = False
     """Whether the user's code calls a library that is written for JAX."""
     calls_unlisted: bool = False
@@ -99,6 +104,8 @@ class Merges:
     """A number, from 1, for each outside object that was merged with others."""
     identities: dict[int, jax.Array | Lazy] = field(default_factory=dict)
     """For a merged object, a traced number: that of the outside object that it is, or 0."""
+    reordered: set[type] = field(default_factory=set)
+    """The classes of objects whose attributes the paths set in different orders."""
     has_guessed: bool = False
     """Whether a loop has used `may_guess`, where a larger graph would have needed no guess."""
 

@@ -60,6 +60,7 @@ def entering(trace: Trace, entered: Callable[[], Any] | None = None) -> Iterator
     if parent.depth >= MAX_NESTING:
         raise RecursionError
     _count_region(trace)
+    trace.untracked.look(parent.start.time)
     region = Region(parent, Snapshot(journal.now()), current_jax_trace(), entered)
     region.depth = parent.depth + 1
     outer_snapshots = journal.snapshots
@@ -68,6 +69,11 @@ def entering(trace: Trace, entered: Callable[[], Any] | None = None) -> Iterator
         journal.protect(cell)
     try:
         yield region
+    except BaseException:
+        trace.untracked.look(region.start.time, may_refuse=False)
+        raise
+    else:
+        trace.untracked.look(region.start.time)
     finally:
         trace.region, journal.snapshots = parent, outer_snapshots
 

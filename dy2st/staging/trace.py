@@ -23,6 +23,7 @@ from dy2st.staging.serials import Serials
 from dy2st.state.journal import Journal, Snapshot
 from dy2st.state.lengths import HostSizes
 from dy2st.state.shadows import ShadowFunction, Shadows
+from dy2st.state.untracked import Untracked
 from dy2st.values.operations import active
 
 current: Callable[[], "Trace | None"] = active.get
@@ -69,6 +70,7 @@ class Trace:
         )
         self.budget, self.notes, self.merges, self.hints = Budget(), Notes(), Merges(), Hints()
         self.calls, self.errors = Calls(), Errors(self.journal)
+        self.untracked = Untracked(self.journal)
         self.key_orders = KeyOrders(self.shadows, options.ordered_keys)
         self.serials = Serials(self.journal, options.serial_length, self._trips_at)
         self.generator_cells: list[CellType] = []
@@ -148,6 +150,7 @@ class Trace:
         """Make an exit pending. `taken` must already imply that no earlier one is."""
         self.errors.check_can_wait(exit.kind)
         region = self.region
+        self.untracked.look(region.start.time)
         region.exits.append(exit)
         region.alive = all_of([region.alive, lax.bitwise_not(exit.taken)])
         library_effects.mark(region.alive)
@@ -159,6 +162,9 @@ class Trace:
 
     def unpark(self, exits: Collection[Exit]) -> None:
         region = self.region
+        self.untracked.look(region.start.time)
+        for exit in exits:
+            self.untracked.check_unchanged(exit.state.time)
         region.exits = [exit for exit in region.exits if exit not in exits]
         region.alive = all_of([lax.bitwise_not(exit.taken) for exit in region.exits])
         library_effects.mark(region.alive)

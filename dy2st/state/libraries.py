@@ -54,6 +54,8 @@ class Library:
     """Whether those of its objects that have no adapter never change."""
     has_stateful_objects = False
     """Whether a call may change one of its objects that has no adapter, such as a cache."""
+    has_open_objects = False
+    """Whether those that have no adapter keep their state in attributes, which can be watched."""
     has_inert_bases = False
     """Whether a user's object stays just its attributes if it extends one of its classes."""
     may_reach_outside = False

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,7 +13,7 @@ from dy2st.ir import widths
 from dy2st.state.provenance import describe, is_users
 from dy2st.state.reads import Reads
 from dy2st.state.walk import reachable
-from dy2st.values.numpy_arrays import NumpyBuffer, UntrackedArray
+from dy2st.values.numpy_arrays import NumpyBuffer, UntrackedArray, fits_a_graph
 from dy2st.values.numpy_subclasses import NumpySubclass
 
 _PROTOCOLS = frozenset(
@@ -51,8 +50,7 @@ def numpy_shadow(
         return _instance(real, source, reads, shadow_of)
     if type(real) is not np.ndarray:
         return UntrackedArray(type(real), f"{source.label}, {describe(real)},")
-    is_number = real.dtype.kind in "biufc" or jnp.issubdtype(real.dtype, np.floating)
-    if not is_number or real.dtype.type in (np.longdouble, np.clongdouble):
+    if not fits_a_graph(real.dtype):
         reads.guard(Code("{}.dtype == {}", source, real.dtype), source.label, Aspect.TYPE)
         return UntrackedArray(np.ndarray, f"{source.label}, an array of {real.dtype},")
     for code in _guards(real, source):

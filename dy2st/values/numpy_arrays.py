@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,6 +24,16 @@ from dy2st.values.scalars import FreeSize
 
 view_data = operations.Operation(StandIn.concrete)
 """The elements that a `NumpyView` shows now."""
+
+
+def fits_a_graph(dtype: np.dtype[Any]) -> bool:
+    is_number = dtype.kind in "biufc" or jnp.issubdtype(dtype, np.floating)
+    return is_number and dtype.type not in (np.longdouble, np.clongdouble)
+
+
+def is_plain_array(value: object) -> bool:
+    """Whether it is an `ndarray` itself, of NumPy's own numbers."""
+    return type(value) is np.ndarray and value.dtype.kind in "biufc" and fits_a_graph(value.dtype)
 
 
 def example_shape(array: jax.Array) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """With default options, the original runs where it is faster. The clock here is made up."""
 
 import functools
+import heapq
 import itertools
 import sys
 import time
@@ -88,7 +89,10 @@ def test_a_while_can_lose_by_large_products_or_calls_to_the_host(monkeypatch, fu
     assert "NumPy is faster" in f.explain()
 
 
-@pytest.mark.parametrize("wrap", [lambda n: n, lambda n: (n, 1)])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda n: n, lambda n: (n, 1), lambda n: [n, n], lambda n: {"all": [(None, n)], "one": n}],
+)
 def test_numbers_have_the_same_type_whichever_way_wins(monkeypatch, wrap):
     timed(monkeypatch, 5.0, 1.0)
     f = dy2st.to_static(lambda x: wrap(float(x @ x)))
@@ -102,7 +106,6 @@ def test_numbers_have_the_same_type_whichever_way_wins(monkeypatch, wrap):
     [
         (product, {"full_graph": True}),
         (lambda a, x: jnp.dot(a, x), {}),
-        (lambda a, x: [float(x @ x)], {}),
         (long_loop, {}),
         (until_small, {}),
     ],
@@ -113,6 +116,37 @@ def test_some_programs_never_give_way(monkeypatch, function, options):
     for _ in range(9):
         f(np.eye(2), np.zeros(2))
     assert "NumPy is faster" not in f.explain()
+
+
+def test_a_list_of_the_callers_is_not_given_other_numbers(monkeypatch):
+    def logged(x, log):
+        log[0] = float(x @ x)
+        return log
+
+    timed(monkeypatch, 5.0, 1.0)
+    f, log = dy2st.to_static(logged), [0.0, 0.5]
+    assert [f(np.ones(2), log)[0] for _ in range(9)] == [2] * 9 and type(log[1]) is float
+
+
+def distinct(x):
+    seen = set()
+    for item in x:
+        seen.add(int(item))
+    return len(seen)
+
+
+def smallest(x):
+    heap = []
+    for item in x:
+        heapq.heappush(heap, float(item))
+    return heapq.heappop(heap)
+
+
+@pytest.mark.parametrize("function", [distinct, smallest])
+def test_a_program_with_its_own_form_of_a_container_is_timed(monkeypatch, function):
+    timed(monkeypatch, 1e-4, 1e-5)
+    f, x = dy2st.to_static(function), np.arange(3.0, 60)
+    assert [f(x) for _ in range(9)] == [function(x)] * 9 and "NumPy is faster" in f.explain()
 
 
 @pytest.mark.parametrize(("rows", "goes_first"), [(2, False), (2**11, True)])

@@ -19,8 +19,10 @@ from dy2st.runtime.objects.indexed import IndexedIterator
 from dy2st.staging.branches import land
 from dy2st.staging.exits import RETURN, Jump, Raised
 from dy2st.staging.trace import Trace
-from dy2st.state.provenance import is_users, library_of, package_of
+from dy2st.state.adapters.instances import instance_dict
+from dy2st.state.provenance import describe, is_users, library_of, package_of
 from dy2st.values import operations
+from dy2st.values.choices import may_be_missing
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
 from dy2st.values.plain import UNBOUND
@@ -173,6 +175,8 @@ def _call_getter(trace: Trace, getter: Any, args: Args, kwargs: Kwargs) -> Any:
 @handles(dir)
 def _dir(trace: Trace, value: object, /) -> Any:
     if not isinstance(value, StandIn | Tracer):
+        if any(map(may_be_missing, (instance_dict(value) or {}).values())):
+            raise Refusal(Reason.UNKNOWN_CONTENTS, describe(value))
         return DECLINED
     return tracking.new(dir(probes.example(trace, value)))
 

@@ -257,6 +257,10 @@ class Handover:
 
     def _atom(self, value: Any, holder: Holder) -> Any:
         trace = self.trace
+        owner = value.__self__ if isinstance(value, NATIVE_METHODS) else value
+        trace.untracked.use(
+            owner, keeps_it=self._library is not None and self._library.takes_arrays
+        )
         if isinstance(value, FunctionType) and is_users(value):
             return self.give(tracking.outside(trace, value, value.__name__), holder)
         if isinstance(value, FunctionType) and trace.journal.is_known(value):

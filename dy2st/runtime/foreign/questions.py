@@ -4,10 +4,11 @@ import functools
 import inspect
 import sys
 import typing
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 from dy2st.errors import Escape, Reason, Refusal
+from dy2st.rewrite.source import nested_code
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.queries import is_made_by_the_trace, query, real_of
 from dy2st.staging.exits import NORMAL
@@ -50,6 +51,10 @@ def _cached(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if may_be_library(package_of(function.__wrapped__)) and _has_sizes([*args, *kwargs.values()]):
         inner = tracking.outside(trace, function.__wrapped__, function.__name__)
         return operations.call(inner, args, kwargs)  # To a library the cache only saves time.
+    if _reads_a_change(trace, function, [*args, *kwargs.values()]):
+        if not _is_hit(trace, function, args, kwargs):
+            subject = f"{describe(function)}, which is cached and reads what this call has changed,"
+            raise Refusal(Reason.IMPURE_CALL, subject)
     may_be_skipped = trace.region.depth or trace.region.exits
     if may_be_skipped and not _is_hit(trace, function, args, kwargs):
         inner = tracking.outside(trace, function.__wrapped__, function.__name__)
@@ -57,6 +62,26 @@ def _cached(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
             subject = f"{describe(function)}, which is cached and is called on only some paths,"
             raise Refusal(Reason.IMPURE_CALL, subject)
     return query(trace, function, args, kwargs)
+
+
+def _reads_a_change(trace: Trace, function: Any, arguments: list[object]) -> bool:
+    """Whether its variables lead to something that has been written to. It would run on the real
+    objects, which are not yet."""
+    shadows, inner, saved = trace.shadows, function.__wrapped__, trace.root.start.saved
+    if not saved or type(inner) is not FunctionType:
+        return False
+    changed = {
+        k for k, (obj, old) in saved.items() if not same_contents(old, trace.journal.read(obj))
+    }
+    namespace = inner.__globals__
+    names = [name for code in nested_code(inner.__code__) for name in code.co_names]
+    variables = (shadows.variables.get((id(namespace), name)) for name in names)
+    if any(variable and id(variable.cell) in changed for variable in variables):
+        return True
+    reals = {id(shadows.origins[key].real) for key in changed if key in shadows.origins}
+    roots = [*(inner.__closure__ or ()), *map(namespace.get, names)]
+    roots += [real_of(trace, value) for value in arguments if shadows.is_outside(value)]
+    return bool(reals) and any(id(part) in reals for part in reachable(roots))
 
 
 def _has_sizes(values: list[object]) -> bool:

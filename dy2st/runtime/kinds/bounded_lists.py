@@ -174,7 +174,7 @@ def insert(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
 
 
 def pop(trace: Trace, values: list[Any], index: Any = -1) -> Any:
-    tail = whole(trace, values, may_promote=False)
+    tail, trace.notes.imitates_python = whole(trace, values, may_promote=False), True
     raise_if(trace, tail.length == 0, lambda: type(values)().pop())
     if type(index) is int and index == -1:
         store(trace, values, mapped(tail, lambda t: _like(t, t.buffer, t.length - 1)))

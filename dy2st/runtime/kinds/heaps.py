@@ -70,7 +70,7 @@ Move = Callable[[_Sifting, State, jax.Array], State]
 
 
 def _move(trace: Trace, heap: list[Any], move: Move) -> None:
-    keys = Keys(trace, keys_of(heap, None))
+    keys, trace.notes.imitates_python = Keys(trace, keys_of(heap, None)), True
     start = jnp.arange(len(keys.is_item), dtype=np.int32), jnp.asarray(False)
     order, met_tie = widths.compute(move, _Sifting(keys.vectors), start, keys.length)
     keys.give_up_on(met_tie)

@@ -18,6 +18,8 @@ from dy2st.runtime.kinds import floats, integers
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.direct import Direct
 from dy2st.staging.branches import branch_value, raise_if
+from dy2st.staging.rolling import MANY_ITEMS
+from dy2st.staging.scan_rows import ScanRow
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.bounds import Bounds
@@ -185,5 +187,15 @@ def _tolist(trace: Trace, value: Any) -> Any:
         return _as_item(trace, data)
     if data.size > _MAX_LIST:
         raise Refusal(Reason.TOO_LARGE, "the length of a list made by tolist()")
+    if data.ndim == 1 and len(data) >= MANY_ITEMS and data.dtype != np.uint64:
+        first = _as_item(
+            trace, widths.compute_as([data.dtype], lax.index_in_dim, data, 0, 0, False)
+        )
+        kind, kept = (
+            jax.typeof(first.array),
+            widths.compute_as([data.dtype], lax.stop_gradient, data),
+        )
+        stacked = cast(kept, kind.dtype, kind.weak_type)
+        return tracking.new([ScanRow(stacked, n, first.scalar_type) for n in range(len(data))])
     rows: list[jax.Array] = widths.compute_as([data.dtype], list, data)
     return tracking.new([_tolist(trace, row) for row in rows])

@@ -178,6 +178,8 @@ class _Call:
         everything = self.given, self.options
         traced = [leaf for leaf in leaves(everything) if isinstance(leaf, Traced)]
         others = [value for value in others_among(everything) if not is_distribution(value)]
+        for value in (getattr(self.function, "__self__", None), *leaves(everything)):
+            self.trace.untracked.use(value, keeps_it=bool(traced))
         has_objects = any(map(adapter_for, others)) or not is_plain_function(self.function)
         # This refuses an operand whose contents cannot be tracked, such as a sparse matrix.
         trial = Handover(self.trace, True)
@@ -230,6 +232,8 @@ class _Call:
             if id(array) in made and any(np.may_share_memory(p, made[id(array)]) for p in held):
                 subject = f"an array that {describe(type(result))} has kept"
                 self.trace.journal.unwritable[id(array)] = array, subject
+                for part in held:
+                    self.trace.untracked.borrow(part)
 
     def _staged(self) -> Any:
         self.trace.budget.operations += 1

@@ -23,7 +23,7 @@ from dy2st.staging.trace import Trace
 from dy2st.state.provenance import package_of
 from dy2st.values import operations
 from dy2st.values.lazy import force
-from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView
+from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView, is_plain_array
 from dy2st.values.operations import (
     DECLINED,
     OPERATORS,
@@ -66,7 +66,8 @@ def _binary(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
         return DECLINED
     if symbol in ("==", "!=") and (_is_never_equal(left, right) or _is_never_equal(right, left)):
         return OPERATORS[symbol](*probes.example(trace, (left, right)))
-    symbol = symbol if isinstance(left, NumpyArray) else not_in_place(symbol)
+    is_written = isinstance(left, NumpyArray | np.ndarray) and not is_plain_array(left)
+    symbol = symbol if is_written else not_in_place(symbol)
     if isinstance(left, jax.Array) or isinstance(right, jax.Array):
         return DECLINED if symbol == not_in_place(symbol) else _with_jax(trace, symbol, left, right)
     return call(trace, OPERATORS[symbol], (left, right), {})

@@ -55,7 +55,7 @@ class _Table:
     """One operation on a dict or a set, which may not be a table yet."""
 
     def __init__(self, trace: Trace, obj: Any) -> None:
-        self.trace, self.obj = trace, obj
+        self.trace, self.obj, trace.notes.imitates_python = trace, obj, True
         trace.journal.check(obj)
         trace.key_orders.need(obj)
         trace.shadows.guard_keys(obj)

@@ -11,6 +11,7 @@ from types import (
 from typing import Any
 
 import jax
+import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import Aspect, Code
@@ -36,6 +37,7 @@ from dy2st.values.operations import DECLINED, Rank
 from dy2st.values.plain import PLAIN, UNBOUND
 
 _DESCRIBING = (*functools.WRAPPER_ASSIGNMENTS, "__annotations__", "__code__", "__closure__")
+_BEHAVIOUR = ("__code__", "__defaults__", "__kwdefaults__")
 _CALLABLES = (FunctionType, functools.partial)
 """They count as unchanging, and their `__dict__` as a part with an identity of its own."""
 
@@ -175,9 +177,14 @@ def _atom_attribute(trace: Trace, obj: Any, name: str) -> Any:
         return bind(trace, entry, obj, cls)
     is_method = callable(entry) and not is_own
     is_outside = trace.shadows.is_outside(obj) or obj is jax.config
-    if is_method or not is_outside or compares_by_value(obj):
-        return getattr(obj, name)
-    return _queried(trace, obj, name)
+    if is_outside and not is_method and not compares_by_value(obj):
+        return _queried(trace, obj, name)
+    trace.untracked.use(obj)
+    value = getattr(obj, name)
+    if not isinstance(value, np.ndarray) or is_outside or not trace.untracked.has(obj):
+        return value
+    trace.untracked.note(value, obj)
+    return tracking.adopt(trace, value)
 
 
 def _queried(trace: Trace, obj: object, name: str) -> Any:
@@ -201,6 +208,8 @@ def _set_attribute(trace: Trace, obj: Any, name: str, value: Any) -> None:
         (setattr if given else delattr)(probes.example(trace, obj), name, *given)
     elif not adapter_for(obj) or isinstance(obj, FunctionType):
         is_new_function = isinstance(obj, FunctionType) and not trace.shadows.is_outside(obj)
+        if name in _BEHAVIOUR and (trace.region.depth or trace.region.exits):
+            is_new_function = False  # Its age is not known.
         if not is_new_function and trace.journal.birth(obj) < trace.region.start.time:
             raise Refusal(Reason.OPAQUE_OBJECT, f"{describe(obj)}, whose .{name} is assigned,")
         (setattr if given else delattr)(obj, name, *given)

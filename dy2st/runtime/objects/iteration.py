@@ -51,7 +51,17 @@ def _iterate(trace: Trace, value: Any) -> Iterator[Any]:
     elif trace.shadows.is_outside(value) and isinstance(value, Iterable):
         if not (isinstance(value, type) or compares_by_value(value)):
             raise Refusal(Reason.OPAQUE_OBJECT, describe(value))
+    elif trace.untracked.has(value):
+        return _untracked_items(trace, value)
     return map(force, iter(value))
+
+
+def _untracked_items(trace: Trace, value: Any) -> Iterator[Any]:
+    def taken(item: object) -> Any:
+        trace.untracked.use(value)
+        return tracking.adopt(trace, force(item))
+
+    return map(taken, iter(value))
 
 
 def has_lost_its_order(trace: Trace, value: object) -> bool:

@@ -15,6 +15,7 @@ from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.objects.direct import Direct
 from dy2st.staging.trace import Trace
 from dy2st.state import provenance
+from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.callables import cell_value
 from dy2st.state.libraries import OWN_PACKAGE
 from dy2st.state.provenance import is_users, library_of, package_of
@@ -66,8 +67,9 @@ def python_method(trace: Trace, obj: Any, name: str) -> Any:
         return None
     entry = lookup(trace, type(obj).__mro__, name)
     if isinstance(entry, WrapperDescriptorType | MethodDescriptorType):
-        # Under another name, as in `__getattr__ = dict.__getitem__`, it is the user's doing.
-        return MethodType(entry, obj) if entry.__name__ != name and is_users(type(obj)) else None
+        # Under another name, as in `__getattr__ = dict.__getitem__`, the class chose it.
+        is_chosen = entry.__name__ != name and (is_users(type(obj)) or adapter_for(obj))
+        return MethodType(entry, obj) if is_chosen else None
     if entry is UNBOUND or entry is None or isinstance(entry, BuiltinFunctionType):
         return None
     method = bind(trace, entry, obj, type(obj))

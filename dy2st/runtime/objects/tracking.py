@@ -24,7 +24,7 @@ from dy2st.values import operations
 from dy2st.values.bounded_lists import entries_of, tail_of
 from dy2st.values.choices import Choice, may_be_missing
 from dy2st.values.lazy import Lazy, force
-from dy2st.values.numpy_arrays import NumpyBuffer
+from dy2st.values.numpy_arrays import NumpyBuffer, is_plain_array
 from dy2st.values.plain import BUFFERS, PLAIN
 from dy2st.values.protocol import Contents, StandIn
 from dy2st.values.scalars import Exact, FreeSize, Scalar, with_free_sizes
@@ -48,13 +48,15 @@ def outside(trace: Trace, value: Any, label: str) -> Any:
 
 def touch(trace: Trace, obj: Any, in_any_order: bool = False) -> None:
     """The trace is about to depend on which keys `obj` has."""
-    obj = trace.journal.owners.get(id(obj), obj)
+    table, obj = obj, trace.journal.owners.get(id(obj), obj)
     trace.journal.check(obj)
+    if table is not obj and not in_any_order and type(obj) in trace.merges.reordered:
+        raise Refusal(Reason.UNKNOWN_CONTENTS, f"the __dict__ of {describe(obj)}")
     if not in_any_order:
         trace.key_orders.need(obj)
     trace.journal.last_read[id(obj)] = trace.journal.now()
     trace.shadows.guard_keys(obj, in_any_order)
-    has_gaps = isinstance(obj, dict) and any(map(may_be_missing, dict.values(obj)))
+    has_gaps = isinstance(table, dict) and any(map(may_be_missing, dict.values(table)))
     if has_gaps or tail_of(obj) is not None or entries_of(obj) is not None:
         raise Refusal(Reason.UNKNOWN_CONTENTS, describe(obj))
 
@@ -130,8 +132,15 @@ def adopt(trace: Trace, value: Any, boxes: bool = True) -> Any:
             return adopt(trace, value, boxes=False) if boxes else value
         for part in (instance_dict(value) or {}).values() if isinstance(value, Mapping) else ():
             trace.key_orders.need(part)  # No one would see it being used.
-        if boxes and type(value) is np.ndarray and value.dtype.kind in "biufc":
-            return new(NumpyBuffer.like(value, value))
+        if boxes and is_plain_array(value):
+            is_watched = trace.untracked.has(value)
+            return (
+                trace.untracked.stand_in(value)
+                if is_watched
+                else new(NumpyBuffer.like(value, value))
+            )
+        if not trace.shadows.is_outside(value):
+            trace.untracked.note(value)
         if _has_hidden_state(value) and not trace.shadows.is_outside(value):
             trace.journal.register(value)
         return with_free_sizes(value) if boxes else value

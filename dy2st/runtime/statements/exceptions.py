@@ -24,8 +24,9 @@ def exception(value: Any) -> Any:
     if trace and isinstance(value, StandIn):
         return probes.example(trace, value)  # For Python's own error.
     if trace and isinstance(value, type) and issubclass(value, BaseException):
-        return operations.call(value, (), {})
+        value = operations.call(value, (), {})
     if trace:
+        trace.errors.intended[id(value)] = value
         trace.errors.tracebacks.pop(id(value), None)
     return value
 

@@ -120,6 +120,7 @@ class _Recursion:
             finally:
                 self.loop = None
             self.has_looped = True
+            self.trace.notes.imitates_python |= self.needs_stack
             self.trace.note("recursion staged as while_loop: an array decides when it ends")
             return result
 
