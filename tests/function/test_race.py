@@ -145,7 +145,7 @@ def smallest(x):
 @pytest.mark.parametrize("function", [distinct, smallest])
 def test_a_program_with_its_own_form_of_a_container_is_timed(monkeypatch, function):
     timed(monkeypatch, 1e-4, 1e-5)
-    f, x = dy2st.to_static(function), np.arange(3.0, 60)
+    f, x = dy2st.to_static(function), np.arange(3.0, 300) % 50
     assert [f(x) for _ in range(9)] == [function(x)] * 9 and "NumPy is faster" in f.explain()
 
 

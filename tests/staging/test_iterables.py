@@ -10,7 +10,15 @@ import numpy as np
 import pytest
 
 import dy2st
-from tests.modes import Box, check_agrees, check_compiles, check_falls_back, outcome, primitives
+from tests.modes import (
+    Box,
+    assert_same,
+    check_agrees,
+    check_compiles,
+    check_falls_back,
+    outcome,
+    primitives,
+)
 
 INPUTS = [np.random.default_rng(seed).normal(size=(40, 3)).astype("f4") for seed in range(2)]
 TIMES = [k / 40 for k in range(40)]
@@ -544,3 +552,17 @@ def test_equal_ranges_stay_apart_after_a_branch():
         return span.start
 
     check_agrees(lambda static: [static(start)(jnp.array(x)) for x in (1, -1)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint8, np.int64, bool])
+def test_a_loop_over_tolist_is_rolled_and_its_items_are_pythons(dtype):
+    def rising(x):
+        items = x.tolist()
+        return [(a, b * 300) for a, b in zip(items, items[1:], strict=False) if a < b], items[-1]
+
+    static, sizes = dy2st.to_static(rising, full_graph=True), []
+    for length in (20, 60):
+        x = (np.arange(length) * 7 % 5).astype(dtype)
+        assert_same(rising(x), static(x))
+        sizes.append(len(primitives(dy2st.to_static(rising, full_graph=True), x)))
+    assert sizes[1] < 1.2 * sizes[0]

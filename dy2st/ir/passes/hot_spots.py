@@ -7,7 +7,7 @@ from dy2st.ir import jaxprs
 from dy2st.ir.arrays import has_kind
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
 from dy2st.ir.passes.kernels import LOOPS
-from dy2st.ir.passes.sines import is_long_trigonometry
+from dy2st.ir.passes.sines import is_long_function
 from dy2st.ir.rewriting import Builder, Pass, Rule, everywhere, rewrite
 
 _LONG, _SEARCHES = 2**12, ("argmax", "argmin", "sort")
@@ -20,7 +20,7 @@ def is_long(equation: Equation) -> bool:
         return has_kind(equation.invars[0].aval, "biu") and size_of(equation.invars[0]) >= _LONG
     if name in _SEARCHES:
         return size_of(equation.invars[0]) >= _LONG
-    return is_long_trigonometry(equation)
+    return is_long_function(equation)
 
 
 def _off_meshes(rule: Rule, builder: Builder, equation: Equation) -> Sequence[Atom] | None:

@@ -1,4 +1,4 @@
-"""A trigonometric function of a long array, which the CPU computes on many items at once.
+"""A sine, logarithm or the like of a long array, which the CPU computes on many items at once.
 
 It stays one equation until it is lowered, and has no rule for a transformation, so it is only for
 a program that is run as it is. An array with a huge item is left to the C library.
@@ -13,9 +13,9 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from dy2st.ir import trigonometry, widths
+from dy2st.ir import series, widths
 from dy2st.ir.primitives.fence import stored
-from dy2st.ir.trigonometry import LARGEST_ANGLE, LARGEST_SIDE, angle_of, other_side
+from dy2st.ir.series import LARGEST_ANGLE, LARGEST_SIDE, angle_of, other_side
 
 by_series_p = Primitive("dy2st_by_series")
 """Its parameters are the `function` that it stands for, by name, and that one's `result` type."""
@@ -23,9 +23,10 @@ by_series_p = Primitive("dy2st_by_series")
 _TINY = 2.0**-27
 """Below it, the functions that start as the identity equal their argument."""
 FORMS: dict[str, Callable[..., Any]] = {
-    "sin": trigonometry.sine,
-    "cos": functools.partial(trigonometry.sine, shift=1),
-    "tan": trigonometry.tangent,
+    "sin": series.sine,
+    "cos": functools.partial(series.sine, shift=1),
+    "tan": series.tangent,
+    "log": series.logarithm,
     "atan2": angle_of,
     "atan": lambda x, is_rough: angle_of(x, lax.full_like(x, 1), is_rough),
     "asin": lambda x, is_rough: angle_of(x, other_side(x), is_rough),
@@ -41,7 +42,7 @@ def _in_doubles(function: str, *operands: Any) -> Any:
     doubles = (lax.convert_element_type(operand, np.float64) for operand in operands)
     spread = (lax.broadcast_in_dim(double, shape, range(double.ndim)) for double in doubles)
     result = lax.convert_element_type(FORMS[function](*spread, x.dtype != np.float64), x.dtype)
-    is_odd = function not in ("cos", "acos", "atan2")
+    is_odd = function in ("sin", "tan", "asin", "atan")
     return lax.select(lax.abs(x) < _TINY, x, result) if is_odd else result
 
 

@@ -170,7 +170,9 @@ def _is_computed(item: Any) -> bool:
 
 @operations.by_position.rule((list, tuple), Rank.CONTAINER)
 def _by_position(trace: Trace, values: Any) -> Any:
-    return listed(trace, values) or DECLINED
+    first = values[0] if type(values) is list and values else None
+    is_a_vector = isinstance(first, ScanRow) and first.scalar_type  # As `tolist` gives.
+    return listed(trace, values, fewest=FEW_ROWS if is_a_vector else MANY_ITEMS) or DECLINED
 
 
 @operations.get_item.rule((list, tuple), Rank.BOUNDED + 1)

@@ -18,8 +18,7 @@ from dy2st.runtime.kinds import floats, integers
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.direct import Direct
 from dy2st.staging.branches import branch_value, raise_if
-from dy2st.staging.rolling import MANY_ITEMS
-from dy2st.staging.scan_rows import ScanRow
+from dy2st.staging.scan_rows import FEW_ROWS, ScanRow
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.bounds import Bounds
@@ -187,7 +186,7 @@ def _tolist(trace: Trace, value: Any) -> Any:
         return _as_item(trace, data)
     if data.size > _MAX_LIST:
         raise Refusal(Reason.TOO_LARGE, "the length of a list made by tolist()")
-    if data.ndim == 1 and len(data) >= MANY_ITEMS and data.dtype != np.uint64:
+    if data.ndim == 1 and len(data) >= FEW_ROWS and data.dtype != np.uint64:
         first = _as_item(
             trace, widths.compute_as([data.dtype], lax.index_in_dim, data, 0, 0, False)
         )

@@ -1,4 +1,4 @@
-"""Trigonometric functions of long arrays, which the CPU computes by series."""
+"""Trigonometric functions and logarithms of long arrays, which the CPU computes by series."""
 
 import itertools
 import math
@@ -59,6 +59,17 @@ def test_zeros_infinities_and_nans_are_numpys(name, dtype):
         finfo, is_number = np.finfo(dtype), ~np.isnan(want)
         np.testing.assert_allclose(got, want, rtol=3 * finfo.eps, atol=finfo.tiny)
         assert np.array_equal(np.signbit(got[is_number]), np.signbit(want[is_number]))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="needs a wider float")
+def test_a_logarithm_is_within_one_unit():
+    static = compiled("log")
+    for x in (RANDOM.uniform(0.4, 3, SIZE), np.exp(RANDOM.uniform(-700, 700, SIZE))):
+        want = np.log(x.astype(np.longdouble))
+        assert np.max(abs(static(x) - want) / np.spacing(abs(want).astype(float))) <= 1
+    edges = np.resize([0.0, -0.0, 1, np.e, np.inf, -np.inf, -1, np.nan], SIZE)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(static(edges), np.log(edges))
 
 
 def test_the_values_that_programs_test_for_are_exact():

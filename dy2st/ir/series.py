@@ -1,4 +1,4 @@
-"""Trigonometric functions of float64 arrays as plain arithmetic, which runs on many items at once.
+"""Elementary functions of float64 arrays as plain arithmetic, which runs on many items at once.
 
 Each reduces its argument to a short interval, and sums a power series there. A `Pair` keeps the
 bits that a rounding would lose, so that a result is within about one unit of the last place.
@@ -27,15 +27,15 @@ class Pair(NamedTuple):
     low: Array
 
 
-def _arctangent(ratio: Fraction) -> Fraction:
-    """Good to 200 bits, up to a half."""
-    return sum((-(ratio**2)) ** n * ratio / (2 * n + 1) for n in range(100)) + Fraction()
-
-
 @functools.cache
-def _angle(name: str) -> Fraction:
-    half = _arctangent(Fraction(1, 2))
-    return half if name == "of a half" else 2 * (half + _arctangent(Fraction(1, 3)))
+def _arctangent(ratio: Fraction, is_hyperbolic: bool = False) -> Fraction:
+    """Good to 200 bits, up to a half."""
+    step = ratio**2 if is_hyperbolic else -(ratio**2)
+    return sum((step**n * ratio / (2 * n + 1) for n in range(100)), Fraction())
+
+
+def _right_angle() -> Fraction:
+    return 2 * (_arctangent(Fraction(1, 2)) + _arctangent(Fraction(1, 3)))
 
 
 def _in_parts(value: Fraction, *bits: int) -> list[float]:
@@ -85,7 +85,7 @@ def _difference(large: Array, small: Array) -> Pair:
 
 def _turned(x: Array, is_rough: bool) -> tuple[Array, Pair, Pair]:
     """The nearest count of quarter turns, and the sine and cosine of what is left over."""
-    quarter = _angle("right")
+    quarter = _right_angle()
     turns = lax.floor(x * float(1 / quarter) + 0.5)
     first, second, third, last = _in_parts(quarter, *[_EXACT_BITS] * 3, 53)
     coarse = _difference(x - turns * first, turns * second)
@@ -137,12 +137,14 @@ def _is_negative(x: Array) -> Array:
 
 def angle_of(y: Array, x: Array, is_rough: bool) -> Array:
     """`arctan2`. The slope is measured from the nearest of 0, 1/2 and 1."""
-    right, nothing = _angle("right"), Pair(0.0, 0.0)
+    right, nothing = _right_angle(), Pair(0.0, 0.0)
     is_steep, is_left = lax.abs(y) > lax.abs(x), _is_negative(x)
     small, large = (_either(is_steep, lax.abs(a), lax.abs(b)) for a, b in ((x, y), (y, x)))
     is_past = [small > large * float(anchor) for anchor in (_FIRST_ANCHOR, _SECOND_ANCHOR)]
     slope = _either(is_past[1], 1.0, _either(is_past[0], 0.5, 0.0))
-    start = _constant(is_past[1], right / 2, _constant(is_past[0], _angle("of a half"), nothing))
+    start = _constant(
+        is_past[1], right / 2, _constant(is_past[0], _arctangent(Fraction(1, 2)), nothing)
+    )
     u = (small - slope * large) / _either(large == 0, 1.0, large + slope * small)
     rest = u + (u * (u * u) * _series(u * u, _arctangent_terms(8 if is_rough else 12)) + start.low)
     axis = _constant(is_steep, right, _constant(is_left, 2 * right, nothing))
@@ -155,3 +157,16 @@ def angle_of(y: Array, x: Array, is_rough: bool) -> Array:
 def other_side(x: Array) -> Array:
     """Of a right triangle whose longest side is 1."""
     return lax.sqrt((1 - x) * (1 + x))
+
+
+def logarithm(x: Array, is_rough: bool) -> Array:
+    """With `x = 2**power * (1 + f)`, the rest is twice the `arctanh` of `f / (2 + f)`."""
+    bits, lowest = lax.bitcast_convert_type(x, np.int64), np.sqrt(0.5).view(np.int64)
+    whole = (bits - lowest) >> 52
+    f = lax.bitcast_convert_type(bits - (whole << 52), np.float64) - 1
+    power, s, half_square = whole.astype(np.int32).astype(np.float64), f / (2 + f), f * f * 0.5
+    rest = s * s * _series(s * s, [2 / (2 * n + 3) for n in range(6 if is_rough else 10)])
+    high, low = _in_parts(2 * _arctangent(Fraction(1, 3), is_hyperbolic=True), _EXACT_BITS, 53)
+    value = power * high + (f - (half_square - (s * (half_square + rest) + power * low)))
+    edge = _either(x == 0, -math.inf, _either(x > 0, x, math.nan))
+    return _either((x > 0) & (x < math.inf), value, edge)
