@@ -1,6 +1,7 @@
 """One function's programs: finding the one that fits a call, or building it."""
 
 import collections
+import contextlib
 import functools
 import logging
 import warnings
@@ -20,7 +21,7 @@ from dy2st.function.programs import (
     with_pins,
 )
 from dy2st.function.retracing import Retracing
-from dy2st.function.stack_room import with_stack_room
+from dy2st.function.stack_room import deep_stack, with_stack_room
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host.expressions import Aspect, Guard
 from dy2st.host.fast_call import MISS
@@ -143,7 +144,8 @@ class Cache:
                     entry = self._build(invocation, min(failures, key=_distance, default=[]))
                 if isinstance(entry, EagerEntry):
                     stop()
-                result = with_stack_room(functools.partial(entry.call, target, args, kwargs))
+                with deep_stack() if isinstance(entry, Program) else contextlib.nullcontext():
+                    result = with_stack_room(functools.partial(entry.call, target, args, kwargs))
             if result is not MISS:
                 return result
             with lock:

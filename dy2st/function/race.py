@@ -81,7 +81,10 @@ class _Race:
         if trace.notes.imitates_python:
             count = min(count, len(program.graph.jaxpr.eqns))
         self.least_original = _SECONDS_PER_EQUATION * count
-        self.outside = {id(origin.real) for origin in trace.shadows.origins.values()}
+        self.outside = [
+            o.real for o in (*trace.shadows.origins.values(), *trace.shadows.records.values())
+        ]
+        """The caller's objects, until the first call has ended."""
         copies = sum(input_bytes) * _SECONDS_PER_BYTE
         self.head_start = 2 if copies > max(self.least_original, _NOTICED) else 0
         """Calls of the original, where the copies alone may take longer. Its first is cold."""
@@ -113,18 +116,23 @@ class _Race:
             self._judge()
         elif not self._is_fair(result):
             self.program.call = self.compiled
-        self.is_warm = True
+        self.is_warm, self.outside = True, []
         return result
 
     def _is_fair(self, result: object) -> bool:
         parts = [*reachable([result], _items_of)]
         if not self.native_of:
             self.with_numbers = finish_like(result)
-            is_callers = not self.outside.isdisjoint(map(id, filter(_is_a_container, parts)))
-            if not (is_callers and self.with_numbers):  # Its items must be left as they are.
+            if not (self.with_numbers and self._has_callers_part(parts)):
                 parts = [part for part in parts if type(part) not in PLAIN_TYPES]
         uses_numpy = self.takes_numpy or any(isinstance(part, np.ndarray) for part in parts)
         return uses_numpy and all(map(_is_alike_either_way, parts))
+
+    def _has_callers_part(self, parts: list[object]) -> bool:
+        """Such a container must keep its items, and a tuple its identity."""
+        held = [part for real in self.outside for part in (real, *(parts_of(real) or {}).values())]
+        containers = (part for part in parts if isinstance(part, list | tuple | dict) and part)
+        return not {*map(id, held)}.isdisjoint(map(id, containers))
 
     @functools.cached_property
     def original(self) -> FastCall:
@@ -159,10 +167,6 @@ class _Race:
 
 def _run(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return Invocation(target, args, kwargs).run()
-
-
-def _is_a_container(value: object) -> bool:
-    return isinstance(value, list | dict)
 
 
 def _items_of(value: object) -> Contents | None:

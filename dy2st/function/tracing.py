@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import inspect
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 from dy2st.errors import Escape, Reason, Refusal, Site
 from dy2st.function.attempts import are_alike, with_unlisted_packages
-from dy2st.function.stack_room import with_stack_room
+from dy2st.function.stack_room import deep_stack, with_stack_room
 from dy2st.host.expressions import Aspect, Code, Source
 from dy2st.ir.collector import collector_paused
 from dy2st.ir.graph import Graph
@@ -41,7 +40,6 @@ Finish = Callable[[list[Exit]], tuple[list[Any], T]]
 lock = threading.RLock()
 """Held while tracing, which patches classes and raises the recursion limit."""
 
-_EXTRA_FRAMES = 8000
 _MOST_ORDERED = 2
 
 
@@ -139,7 +137,7 @@ class Tracing:
             # Bounded arguments come from a graph that this one is about to be padded with.
             return graph if any(map(is_bounded, shapes)) else padded(graph, is_root=True)
 
-        with lock, _deep_stack(), collector_paused():
+        with lock, deep_stack(), collector_paused():
             try:
                 attempt = functools.partial(rolling.lifting_if_possible, whole)
                 graph = self._with_small_merges(
@@ -222,14 +220,3 @@ def _close_generators(trace: Trace) -> None:
         if type(generator) is GeneratorType:
             with contextlib.suppress(Exception, Escape):
                 generator.close()
-
-
-@contextlib.contextmanager
-def _deep_stack() -> Iterator[None]:
-    """A call in converted code takes several frames, and a staged branch a few dozen."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + _EXTRA_FRAMES)
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)

@@ -98,7 +98,7 @@ RECORDS = (
     _Module("typing", has_inert_bases=True, has_inert_objects=True),
     _Module("re dataclasses", has_inert_objects=True),
     _Module("contextlib", "redirect_stdout redirect_stderr chdir", has_inert_bases=True),
-    _Module("functools decimal", has_stateful_objects=True),
+    _Module("functools decimal", "setcontext", has_stateful_objects=True),
     _Module("statistics", may_reach_outside=True),
     _Module(
         "datetime _datetime",  # These read the clock, the local time zone or the locale.

@@ -148,6 +148,7 @@ class _Noted:
 
     def __init__(self, obj: Any, label: str) -> None:
         self.obj, self.label, self.parts = obj, label, _parts(obj) or {}
+        self._class = type(obj)
         self._keys, self._values = list(self.parts), list(self.parts.values())
 
     def is_unchanged(self) -> bool:
@@ -177,6 +178,12 @@ class _Noted:
             obj.__setstate__(pickle.loads(self.parts[0]))
         elif adapter := adapter_for(obj):
             adapter.write(obj, self.parts)
+        elif library_of(self._class).has_open_objects:
+            obj.__class__ = self._class  # A SciPy spline changes it.
+            for name in (_parts(obj) or {}).keys() - self.parts.keys():
+                object.__delattr__(obj, name)
+            for name, part in self.parts.items():
+                object.__setattr__(obj, name, part)
 
 
 def _can_change(obj: object) -> bool:

@@ -5,6 +5,9 @@ object of NumPy's or SciPy's holds. Such code runs for real while tracing, and s
 depend on a branch or to repeat in a loop. Its writes are found by comparing, and then refused.
 """
 
+import gc
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,19 +15,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dy2st.errors import Reason, Refusal
+from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import instance_dict
 from dy2st.state.journal import Journal
 from dy2st.state.provenance import describe, library_of
-from dy2st.values.numpy_arrays import NumpyBuffer
+from dy2st.state.walk import reachable
+from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView
+from dy2st.values.plain import PLAIN
+from dy2st.values.protocol import Contents
+
+_VIEWS = np.ndarray | np.void
+"""One record of an array is a view of it."""
+_MOST_PARTS = 2000
 
 
-def memory_of(array: NDArray[Any]) -> NDArray[Any]:
-    return memory_of(array.base) if isinstance(array.base, np.ndarray) else array
+def memory_of(array: Any) -> Any:
+    return memory_of(array.base) if isinstance(array.base, _VIEWS) else array
+
+
+def objects_in(value: object) -> list[object]:
+    """The items of an array of objects, but for plain values."""
+    items = value.flat if isinstance(value, np.ndarray) and value.dtype == object else ()
+    return [item for item in items if type(item) not in PLAIN]
+
+
+def kept_by(value: object) -> Iterator[object]:
+    """What one of NumPy's or SciPy's objects holds, also in fields that are written in C."""
+
+    def read(part: object) -> Contents | None:
+        is_open = type(part) in (tuple, list, dict) or library_of(type(part)).has_open_objects
+        return dict(enumerate([*gc.get_referents(part), *objects_in(part)])) if is_open else None
+
+    is_holder = library_of(type(value)).has_open_objects and not isinstance(value, np.generic)
+    return itertools.islice(reachable([value], read), 1, _MOST_PARTS if is_holder else 1)
+
+
+def what_is_kept(holder: object) -> str:
+    return f"a value that {describe(type(holder))} has kept"
 
 
 def _contents(array: NDArray[Any]) -> object:
     """The bytes of NumPy's strings of any length only say where they are."""
-    return np.asarray(array).tolist() if array.dtype.kind == "T" else np.asarray(array).tobytes()
+    plain = np.asarray(array)
+    return plain.shape, plain.tolist() if plain.dtype.kind == "T" else plain.tobytes()
 
 
 @dataclass(eq=False)
@@ -52,18 +85,21 @@ class _Watched:
         self.attributes = dict(instance_dict(self.obj) or {})
 
     def has_changed(self) -> bool:
-        """An attribute that was missing or None is taken for one that is worked out on demand."""
-        now = instance_dict(self.obj) or {}
-        if any(
-            now.get(name) is not old for name, old in self.attributes.items() if old is not None
-        ):
+        """An object's attribute that was missing or None is taken to be worked out on demand."""
+        now, is_array = instance_dict(self.obj) or {}, isinstance(self.obj, np.ndarray)
+        known = (
+            (name, old) for name, old in self.attributes.items() if is_array or old is not None
+        )
+        if any(now.get(name) is not old for name, old in known):
             return True
         return self.data is not None and self.contents != _contents(self.obj)
 
     def restore(self) -> None:
         if self.attributes:
             vars(self.obj).update(self.attributes)
-        if self.data is not None and self.obj.flags.writeable and self.obj.shape == self.data.shape:
+        if self.data is not None and self.obj.flags.writeable:
+            if self.obj.shape != self.data.shape:
+                self.obj.resize(self.data.shape, refcheck=False)
             np.asarray(self.obj)[...] = self.data
 
 
@@ -89,11 +125,20 @@ class Untracked:
         for part in held:
             self.note(part, value)
         watched.parts += [p for part in held if id(p := _subject(part)) in self._watched]
+        self._note_items(watched)
         if known:
             known.parts.append(value)
 
+    def _note_items(self, watched: _Watched) -> None:
+        """A library may have made the lists and arrays in an array of objects."""
+        for part in reachable(objects_in(watched.obj)):
+            if (adapter := adapter_for(part)) and adapter.mutable:
+                self._journal.register(part)
+            elif isinstance(part, np.ndarray):
+                self.note(part, watched.obj)
+
     def has(self, value: object) -> bool:
-        is_view = isinstance(value, np.ndarray) and id(memory_of(value)) in self._watched
+        is_view = isinstance(value, _VIEWS) and id(memory_of(value)) in self._watched
         return is_view or id(value) in self._watched
 
     def stand_in(self, view: NDArray[Any]) -> NumpyBuffer:
@@ -110,10 +155,18 @@ class Untracked:
             self._stand_ins[id(view)] = view, buffer
         return self._stand_ins[id(view)][1]
 
-    def borrow(self, array: NDArray[Any]) -> None:
-        self.note(array)
-        memory = self._watched[id(memory_of(array))]
-        memory.is_borrowed = memory.is_in_use = True
+    def note_kept(self, holder: object, given: Iterable[tuple[NumpyArray, Any]]) -> None:
+        """An object such as a `poly1d` keeps the real array that it was given for a stand-in, which
+        no later write to that would reach."""
+        held = [part for part in kept_by(holder) if isinstance(part, np.ndarray)]
+        for array, real in given if held else ():
+            while isinstance(array, NumpyView):
+                array = array.base
+            for part in (part for part in held if np.may_share_memory(part, real)):
+                self._journal.unwritable[id(array)] = array, what_is_kept(holder)
+                self.note(part)
+                memory = self._watched[id(memory_of(part))]
+                memory.is_borrowed = memory.is_in_use = True
 
     def use(self, value: object, keeps_it: bool = False) -> None:
         """Call before it is read. If the graph `keeps_it`, it must not change afterwards."""
@@ -132,7 +185,7 @@ class Untracked:
     def look(self, since: int, may_refuse: bool = True) -> None:
         """Find the changes. One to what is older than `since` is undone and refused."""
         refusals = []
-        for watched in self._watched.values():
+        for watched in [*self._watched.values()]:
             try:
                 self._look_at(watched, since)
             except Refusal as refusal:
@@ -150,6 +203,7 @@ class Untracked:
             raise _refusal(watched)
         watched.changed = max(self._looked, watched.born)
         watched.save()
+        self._note_items(watched)
 
     def check_unchanged(self, time: int) -> None:
         """For a path that left at that time, and now goes on."""
@@ -160,7 +214,7 @@ class Untracked:
 
 def _subject(value: object) -> Any:
     """What to watch for it. A view with no attributes is nothing but its memory."""
-    return memory_of(value) if isinstance(value, np.ndarray) and not instance_dict(value) else value
+    return memory_of(value) if isinstance(value, _VIEWS) and not instance_dict(value) else value
 
 
 def _refusal(watched: _Watched) -> Refusal:

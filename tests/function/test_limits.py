@@ -5,11 +5,12 @@ import sys
 import warnings
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import dy2st
 from dy2st.staging import regions as staged_regions
-from tests.modes import Box
+from tests.modes import Box, primitives
 
 HEADER = """
 import resource
@@ -159,3 +160,18 @@ def test_an_unrolled_loop_that_is_heading_past_the_limit_is_given_up_early(monke
     assert len(regions) < 100
     with warnings.catch_warnings(action="error"):
         assert dy2st.to_static(strided)(x, 60).tolist() == strided(x, 60).tolist()
+
+
+def test_long_lists_of_numbers_are_compared_without_a_branch_for_each():
+    static = dy2st.to_static(lambda x: (3.5 in list(x), list(x) == list(x + 0)), full_graph=True)
+    assert static(np.arange(120.0)) == (False, True)
+    assert "cond" not in primitives(static, np.arange(120.0))
+
+
+def test_branches_that_are_nested_deeply_get_through_the_passes():
+    def all_below(x, place=0):
+        return place == len(x) or (jnp.sort(x)[place] < 200 and all_below(x, place + 1))
+
+    limit = sys.getrecursionlimit()
+    assert dy2st.to_static(all_below, full_graph=True)(jnp.arange(110.0))
+    assert sys.getrecursionlimit() == limit

@@ -128,6 +128,19 @@ def test_a_list_of_the_callers_is_not_given_other_numbers(monkeypatch):
     assert [f(np.ones(2), log)[0] for _ in range(9)] == [2] * 9 and type(log[1]) is float
 
 
+def test_tuples_and_constants_in_a_result_stay_as_they_are(monkeypatch):
+    def best(x, state):
+        state.best = float(x[0]), 1
+        return state.best
+
+    timed(monkeypatch, 5.0, 1.0)
+    f, state, started = dy2st.to_static(best), Box(best=None), time.gmtime(0)
+    assert all(f(np.ones(2), state) is state.best for _ in range(9))
+    g = dy2st.to_static(lambda x: {"loss": (float(x[0]), 1), "steps": 3, "started": started})
+    reports = [g(np.ones(2)) for _ in range(9)]
+    assert all(type(r["steps"]) is int and r["started"] is started for r in reports)
+
+
 def distinct(x):
     seen = set()
     for item in x:

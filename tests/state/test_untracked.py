@@ -2,12 +2,14 @@
 
 import functools
 import math
+import types
 import warnings
 
 import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
+import scipy.stats
 
 import dy2st
 from tests.modes import Box, assert_same, check_compiles, outcome
@@ -35,6 +37,22 @@ MEMORIES = {
     "mask": (lambda: np.ma.array([1.0, 2]), lambda a: assign(a, 0, np.ma.masked), np.ma.sum),
     "matrix": (lambda: np.matrix([[1.0, 2]]), add_in_place, lambda a: float(a.sum())),
     "its view": (lambda: np.matrix([[1.0]]), lambda a: assign(a.A, 0, 9), lambda a: float(a.sum())),
+    "fill": (lambda: np.ma.masked_all(2), lambda a: np.ma.set_fill_value(a, 3), np.ma.filled),
+    "ragged": (
+        lambda: np.array([np.zeros(2), np.zeros(3)], object),
+        lambda rows: assign(rows[0], 0, 7),
+        lambda rows: rows[0] * 1,
+    ),
+    "lists": (
+        lambda: np.char.split(np.array(["a b", "c"])),
+        lambda words: words[0].append("d"),
+        lambda words: len(words[0]),
+    ),
+    "solution": (
+        lambda: scipy.optimize.lsq_linear(np.eye(2), [1.0, -1.0]),
+        lambda found: assign(found.x, 1, 0),
+        lambda found: found.x * 1,
+    ),
     "polynomial": (lambda: np.poly1d([1.0, 2]), lambda p: assign(p, 4, 7), lambda p: p(1.0)),
     "bounds": (
         lambda: scipy.optimize.Bounds(np.zeros(2), np.ones(2)),
@@ -208,9 +226,39 @@ def never_set(x):
     return found is False
 
 
+def kept_by_a_distribution(x):
+    mean = np.zeros(2)
+    frozen = scipy.stats.norm(mean)
+    mean += x[0]
+    return frozen.mean()
+
+
+def one_record(x):
+    records = np.zeros(2, RECORD)
+    first = records[0]
+    records["time"][0] = 5
+    return first["time"]
+
+
+def keys_taken_earlier(x):
+    table = {"a": 1, "b": 2}
+    keys, shown = table.keys(), types.MappingProxyType(table)
+    if x[0] < 0:
+        del table["b"]
+    return "b" in keys, len(shown), sorted(keys)
+
+
+def counted_in_a_list(x):
+    return f"{np.sum([item > 2 for item in x])} of {np.prod([int(v) for v in x if v > 0])}"
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        kept_by_a_distribution,
+        one_record,
+        keys_taken_earlier,
+        counted_in_a_list,
         written_after_it_was_used,
         chosen_matrix,
         long_count,
@@ -231,3 +279,22 @@ def test_an_error_that_only_the_program_has_is_reported():
     static = dy2st.to_static(first_negative)
     with pytest.warns(dy2st.FallbackWarning, match="raises IndexError"):
         assert static(np.array([1.0, -2.0])) == (-2, [0])
+
+
+def test_the_callers_scipy_object_is_changed_once():
+    def widen(density, x):
+        density.set_bandwidth(density.factor * 2)
+        return x
+
+    density = scipy.stats.gaussian_kde([0, 1, 2, 4.0])
+    before = density.factor
+    with pytest.warns(dy2st.FallbackWarning):
+        dy2st.to_static(widen)(density, np.ones(2))
+    assert density.factor == 2 * before
+
+
+def test_text_follows_numpys_print_options():
+    static = dy2st.to_static(lambda x: np.array2string(np.ones(1) / 3), full_graph=True)
+    assert static(np.ones(1)) == "[0.33333333]"
+    with np.printoptions(precision=2):
+        assert static(np.ones(1)) == "[0.33]"

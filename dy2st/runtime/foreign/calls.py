@@ -51,9 +51,11 @@ def call_foreign(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any
 
 
 def _registers_outside(trace: Trace, function: object) -> bool:
-    """Whether it adds a variant to a `functools.singledispatch` function of the caller's."""
+    """Whether it adds a variant to a `functools.singledispatch` function of the caller's, or on
+    only some paths."""
     name = function.__code__.co_qualname if type(function) is FunctionType else ""
-    return name == "singledispatch.<locals>.register" and trace.shadows.is_outside(function)
+    is_older = trace.shadows.is_outside(function) or bool(trace.region.depth)
+    return name == "singledispatch.<locals>.register" and is_older
 
 
 def _variant(trace: Trace, function: FunctionType, argument: object) -> object:

@@ -44,6 +44,10 @@ class _Outcome(NamedTuple):
 
 def with_originals(handover: Handover, result: Any, args: Args, kwargs: Kwargs) -> Any:
     """The result with the stand-ins back in it. So are the objects that the call changed."""
+    if id(result) in handover.constants:
+        return handover.constants[id(result)][0]
+    if handover.constants:
+        handover.trace.untracked.note_kept(result, handover.constants.values())
     trace, (function, _), lent = handover.trace, handover.call, handover.originals
     if library_of(function).converts_numpy(function):
         lent = {key: pair for key, pair in lent.items() if not isinstance(pair[1], NumpyArray)}

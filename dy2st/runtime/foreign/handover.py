@@ -98,6 +98,8 @@ class Handover:
         self._surroundings: Surroundings | None = None
         self.originals: dict[int, tuple[Any, Any]] = {}
         """By id, each tracer that it was given for a stand-in, with that stand-in."""
+        self.constants: dict[int, tuple[NumpyArray, Any]] = {}
+        """By the id of each real array that NumPy or SciPy was given, its stand-in and itself."""
         self.changed: dict[int, object] = {}
         """By id, the objects that it wrote to."""
         self._has_hidden_arguments = False
@@ -199,6 +201,8 @@ class Handover:
             if isinstance(original, Scalar):
                 self.trace.calls.lent[id(array)] = array, original
             current_watch().follow(array)
+        elif isinstance(original, NumpyArray) and self._library and self._library.has_open_objects:
+            self.constants[id(array)] = original, array
         return array
 
     def passed_on(self, value: Any) -> Any:
@@ -258,6 +262,7 @@ class Handover:
     def _atom(self, value: Any, holder: Holder) -> Any:
         trace = self.trace
         owner = value.__self__ if isinstance(value, NATIVE_METHODS) else value
+        tracking.use(trace, owner)
         trace.untracked.use(
             owner, keeps_it=self._library is not None and self._library.takes_arrays
         )

@@ -19,6 +19,7 @@ from dy2st.staging.branches import raise_if
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.scan_rows import runs_of_rows
 from dy2st.staging.trace import Trace
+from dy2st.state.provenance import package_of
 from dy2st.values import operations
 from dy2st.values.bounded_lists import tail_of
 from dy2st.values.choices import Choice
@@ -109,7 +110,7 @@ operations.get_item.rule(JoinedOrEmpty, Rank.CHOICE + 1, FIRST_TWO)(
 
 @operations.call.rule(JoinedOrEmpty, Rank.OBJECT + 1, operator.itemgetter(1))
 def _for_a_library(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    if not purity.takes_arrays(function):
+    if not (purity.takes_arrays(function) or package_of(function) in ("numpy", "scipy")):
         return DECLINED
     return _unless_empty(operations.call)(trace, function, args, kwargs)
 

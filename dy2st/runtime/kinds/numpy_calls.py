@@ -53,6 +53,7 @@ from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.call_values import ExactPerCall, Pin
 from dy2st.state.provenance import describe, is_boxed, library_of
+from dy2st.state.untracked import objects_in, what_is_kept
 from dy2st.state.walk import reachable
 from dy2st.values.choices import Choice
 from dy2st.values.deferred import Deferred
@@ -220,20 +221,21 @@ class _Call:
             if isinstance(array, NumpyBuffer) and after is not array.data and after is not None:
                 if (after := after.astype(array.data.dtype)).tobytes() != array.data.tobytes():
                     store(self.trace, array, after)
+        if type(result) is str:
+            options = Code("{}() == {}", np.get_printoptions, np.get_printoptions())
+            self.trace.shadows.reads.guard(options, "np.printoptions", Aspect.VALUE)
         self._note_sharing(result, made)
         return self._taken_in(result, None, made)
 
     def _note_sharing(self, result: object, made: dict[int, Any]) -> None:
-        """An object such as a `poly1d` keeps the copy that it was given, which no write reaches."""
-        parts = getattr(result, "__dict__", {}).values() if not isinstance(result, type) else ()
-        held = [part for part in parts if isinstance(part, np.ndarray)]
-        for operand, _ in self.operands.arrays.values() if held else ():
-            array = _with_bases(operand)[-1]
-            if id(array) in made and any(np.may_share_memory(p, made[id(array)]) for p in held):
-                subject = f"an array that {describe(type(result))} has kept"
-                self.trace.journal.unwritable[id(array)] = array, subject
-                for part in held:
-                    self.trace.untracked.borrow(part)
+        """Its result may keep one of the copies that it was given for arrays and lists."""
+        bases = (_with_bases(array)[-1] for array, _ in self.operands.arrays.values())
+        self.trace.untracked.note_kept(result, ((b, made[id(b)]) for b in bases if id(b) in made))
+        kept = {*map(id, reachable(objects_in(result)))}
+        for given in reachable([self.args, self.kwargs]) if kept else ():
+            if id(copy := made.get(id(given), given)) in kept and adapter_for(copy):
+                for one in (given, copy):
+                    self.trace.journal.unwritable[id(one)] = one, what_is_kept(result)
 
     def _staged(self) -> Any:
         self.trace.budget.operations += 1

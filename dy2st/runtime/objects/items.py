@@ -172,6 +172,7 @@ def store(trace: Trace, obj: Any, index: Any, value: Any = UNBOUND) -> None:
 @operations.contains.rule(object, Rank.OBJECT)
 def _contains(trace: Trace, container: Any, item: Any) -> Any:
     item = size_as_number(item)
+    tracking.use(trace, container, in_any_order=True)
     if method := python_method(trace, container, "__contains__"):
         return as_bool(operations.call(method, (item,), {}))
     if isinstance(container, str | bytes):
@@ -202,14 +203,17 @@ def _contains(trace: Trace, container: Any, item: Any) -> Any:
     if any(value is item for value in values) or not values:
         return bool(values)
     array = item.array if isinstance(item, Scalar) else item
-    if isinstance(array, Tracer) and array.size == 1 and all(type(v) in NUMBERS for v in values):
+    are_numbers = all(type(value) in NUMBERS or isinstance(value, Scalar) for value in values)
+    is_one_number = type(item) in NUMBERS or (isinstance(array, Tracer) and array.size == 1)
+    if are_numbers and is_one_number:
         tests = [operations.truth(operations.binary("==", item, value)) for value in values]
-        return as_bool(functools.reduce(operator.or_, tests))
+        return any(test is True for test in tests) or as_bool(functools.reduce(operator.or_, tests))
     return either(*(functools.partial(operations.binary, "==", v, item) for v in values))
 
 
 @operations.length.rule(object, Rank.OBJECT)
 def _length(trace: Trace, value: Any) -> Any:
+    tracking.use(trace, value, in_any_order=True)
     if method := python_method(trace, value, "__len__"):
         return operations.call(method, (), {})
     if adapter_for(value):

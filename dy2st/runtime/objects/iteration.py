@@ -29,6 +29,7 @@ from dy2st.values.protocol import StandIn
 def _iterate(trace: Trace, value: Any) -> Iterator[Any]:
     if type(value) in PLAIN or type(value) is tuple:
         return iter(value)  # type: ignore[no-any-return]
+    tracking.use(trace, value)
     if method := python_method(trace, value, "__iter__"):
         result = operations.call(method, (), {})
         if python_method(trace, result, "__next__") and adapter_for(result):

@@ -1,6 +1,7 @@
 """Truth, and the expressions that evaluate only some of their operands."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ Thunk = Callable[[], Any]
 def _truth(trace: Trace, value: Any) -> Any:
     if type(value) in PLAIN:
         return bool(value)
+    tracking.use(trace, value, in_any_order=True)
     if adapter_for(value):
         for name in ("__bool__", "__len__"):
             if method := python_method(trace, value, name):
@@ -94,6 +96,13 @@ def _truths(operands: Sequence[Thunk]) -> list[Thunk]:
 
 def both(*operands: Thunk) -> Any:
     return _until(False, _truths(operands), are_bools=True)
+
+
+def all_at_once(*operands: Thunk) -> Any:
+    """`both`, for operands that have no effects. It needs no branch for each."""
+    tests = [operations.truth(operand()) for operand in operands]
+    may_hold = all(test is not False for test in tests)
+    return may_hold and as_bool(functools.reduce(operator.and_, tests))
 
 
 def either(*operands: Thunk) -> Any:

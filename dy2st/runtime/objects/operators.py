@@ -14,7 +14,7 @@ from dy2st.host.expressions import Aspect, Code
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.foreign import library
 from dy2st.runtime.objects import tracking
-from dy2st.runtime.objects.logic import both, not_
+from dy2st.runtime.objects.logic import all_at_once, both, not_
 from dy2st.runtime.objects.lookups import python_method
 from dy2st.staging.trace import Trace, current
 from dy2st.staging.trips import ExactPerTrip
@@ -33,7 +33,7 @@ from dy2st.values.operations import (
     Rank,
     not_in_place,
 )
-from dy2st.values.plain import PLAIN
+from dy2st.values.plain import NUMBERS, PLAIN
 from dy2st.values.protocol import StandIn
 from dy2st.values.scalars import Exact, Number, NumpyScalar, Scalar, is_exact
 
@@ -152,7 +152,9 @@ def _on_containers(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
         left, right = (tracking.opened(trace, side) for side in (left, right))
         pairs = [pair for pair in zip(left, right, strict=False) if pair[0] is not pair[1]]
         tests = [functools.partial(binary, "==", *pair) for pair in pairs]
-        equal = len(left) == len(right) and both(*tests, lambda: True)
+        are_numbers = all(isinstance(item, (Scalar, *NUMBERS)) for pair in pairs for item in pair)
+        join = all_at_once if are_numbers else both
+        equal = len(left) == len(right) and join(*tests, lambda: True)
         return equal if symbol == "==" else not_(equal)
     return library.call_library(trace, OPERATORS[symbol], (left, right), {}, numeric=False)
 

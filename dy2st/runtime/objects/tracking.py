@@ -1,10 +1,11 @@
 """Keeping the journal and the guards informed about objects that converted code handles."""
 
 import enum
+import gc
 import operator
 from collections.abc import Hashable, Iterator, Mapping, MappingView
 from contextlib import ExitStack
-from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import jax
@@ -29,6 +30,8 @@ from dy2st.values.plain import BUFFERS, PLAIN
 from dy2st.values.protocol import Contents, StandIn
 from dy2st.values.scalars import Exact, FreeSize, Scalar, with_free_sizes
 
+_KEYS: type = type({}.keys())
+_DICT_VIEWS: tuple[type, ...] = (_KEYS, type({}.values()), type({}.items()), MappingProxyType)
 _GETTERS = (operator.itemgetter, operator.attrgetter)
 _NEVER_OWN = (type, enum.Enum, jax.Array, Tracer, StandIn, np.finfo, np.iinfo, *_GETTERS)
 """What cannot change, or is followed in another way."""
@@ -72,6 +75,14 @@ def opened(trace: Trace, obj: Any, in_any_order: bool = False) -> Any:
     return obj
 
 
+def use(trace: Trace, value: object, in_any_order: bool = False) -> None:
+    """Call before Python's own code reads a value that may show another's contents."""
+    if isinstance(value, _DICT_VIEWS):
+        for shown in filter(trace.journal.is_known, gc.get_referents(value)):
+            (touch if isinstance(value, _KEYS) else opened)(trace, shown, in_any_order)
+    trace.untracked.use(value)
+
+
 def key(value: Any) -> Any:
     """A value that is about to be hashed."""
     trace = current()
@@ -113,6 +124,7 @@ def adopt(trace: Trace, value: Any, boxes: bool = True) -> Any:
 
     Unless `boxes`, NumPy arrays and sizes stay as they are, as they do in a library's own objects.
     """
+    buffers: dict[int, NumpyBuffer] = {}
 
     def read(value: object) -> Contents | None:
         is_opaque = isinstance(value, Tracer | StandIn | type | FunctionType | CellType)
@@ -133,12 +145,11 @@ def adopt(trace: Trace, value: Any, boxes: bool = True) -> Any:
         for part in (instance_dict(value) or {}).values() if isinstance(value, Mapping) else ():
             trace.key_orders.need(part)  # No one would see it being used.
         if boxes and is_plain_array(value):
-            is_watched = trace.untracked.has(value)
-            return (
-                trace.untracked.stand_in(value)
-                if is_watched
-                else new(NumpyBuffer.like(value, value))
-            )
+            if trace.untracked.has(value):
+                return trace.untracked.stand_in(value)
+            if id(value) not in buffers:
+                buffers[id(value)] = new(NumpyBuffer.like(value, value))
+            return buffers[id(value)]
         if not trace.shadows.is_outside(value):
             trace.untracked.note(value)
         if _has_hidden_state(value) and not trace.shadows.is_outside(value):
