@@ -3,13 +3,14 @@
 import functools
 import math
 import operator
+import os
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
-from jax.extend import core, linear_util
+from jax.extend import core, linear_util, source_info_util
 from jax.interpreters import partial_eval
 
 T = TypeVar("T")
@@ -27,6 +28,10 @@ _NAMELESS = jax.api_util.debug_info("to_static", lambda: None, (), {})._replace(
 )
 
 _JAXPR_TYPES = core.Jaxpr, core.ClosedJaxpr
+_HOLDERS = frozenset((*_JAXPR_TYPES, tuple))
+
+# Profiles and JAX's errors then name the user's line, and there are fewer frames to lower.
+source_info_util.register_exclusion(os.path.dirname(os.path.dirname(__file__)) + os.sep)
 
 
 def record(
@@ -133,19 +138,27 @@ def variables(atoms: Sequence[Atom]) -> list[Atom]:
 
 
 def inner_jaxprs(equation: Equation) -> Iterator[Jaxpr]:
-    return iter(core.jaxprs_in_params(equation.params))
+    return iter(core.jaxprs_in_params(equation.params) if _may_hold_jaxprs(equation) else ())
+
+
+def _may_hold_jaxprs(equation: Equation) -> bool:
+    """A quick no, for the many plain operations that each pass goes by."""
+    return not _HOLDERS.isdisjoint(map(type, equation.params.values()))
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[Equation]:
     """Those of nested graphs too."""
     for equation in jaxpr.eqns:
         yield equation
-        for inner in inner_jaxprs(equation):
+        for inner in inner_jaxprs(equation) if equation.params else ():
             yield from equations(inner)
 
 
 def with_inner(equation: Equation, change: Callable[[Jaxpr], Jaxpr]) -> Equation:
     """Apply `change` to each jaxpr in the equation. It must keep their inputs and outputs."""
+
+    if not _may_hold_jaxprs(equation) or not any(map(_holds_jaxprs, equation.params.values())):
+        return equation
 
     def changed(value: Any) -> Any:
         if isinstance(value, core.Jaxpr):
@@ -158,8 +171,6 @@ def with_inner(equation: Equation, change: Callable[[Jaxpr], Jaxpr]) -> Equation
             return value if _are_same(items, value) else items
         return value
 
-    if not any(map(_holds_jaxprs, equation.params.values())):
-        return equation
     if equation.primitive.name == "shard_map":
         change = functools.partial(_as_each_shard, equation, change)
     params = {name: changed(value) for name, value in equation.params.items()}

@@ -49,7 +49,8 @@ def function_tree(code: CodeType, namespace: Mapping[str, Any]) -> Node:
 
 def run_passes(root: Node) -> Node:
     """Rewrite the control flow of a function and of those inside it."""
-    for rewrite in PASSES:
+    present = {type(node) for node in nodes.walk(root)}
+    for rewrite in (p for p in PASSES if not p.needs or not present.isdisjoint(p.needs)):
         for function in list(scopes.functions_in(root)):
             rewrite(function).run()
     return root

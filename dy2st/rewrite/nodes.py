@@ -93,6 +93,13 @@ def children(node: Node) -> list[Node]:
     return found
 
 
+def walk(root: Node) -> list[Node]:
+    found = [root]
+    for node in found:
+        found += children(node)
+    return found
+
+
 def duplicate(node: Any) -> Any:
     """A deep copy, with the positions and with what passes have noted on the nodes."""
     if isinstance(node, list):

@@ -160,6 +160,9 @@ def escaping_jumps(statement: Node) -> set[type]:
 class ScopeTransformer(gast.NodeTransformer):  # type: ignore[misc]
     """Rewrites the body of one function and leaves the bodies nested in it alone."""
 
+    needs: tuple[type, ...] = ()
+    """If given, it does nothing to code that has none of these nodes."""
+
     def __init__(self, function: Node) -> None:
         self.function = function
 

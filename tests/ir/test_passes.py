@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+import dy2st
 from dy2st.ir import control, jaxprs, passes, widths
 from dy2st.ir.arrays import cast, spec
 from dy2st.ir.graph import Graph
@@ -168,3 +169,11 @@ def test_a_librarys_effect_follows_its_mark():
     jitted = jax.jit(graph_of(function, np.int32(0)))
     jitted(np.int32(-1)), jitted(np.int32(2)), jax.effects_barrier()
     assert sorted(seen) == [-10, 2, 20]
+
+
+def test_a_profile_names_the_users_line():
+    def halved(x):
+        return jnp.tanh(x) / 2
+
+    text = jax.jit(dy2st.to_static(halved)).lower(1.0).as_text(debug_info=True)
+    assert "test_passes.py" in text and "runtime/foreign" not in text

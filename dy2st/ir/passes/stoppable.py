@@ -18,12 +18,15 @@ from dy2st.ir.arrays import cast, spec
 from dy2st.ir.interrupts import PAGE_SIZE
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
 from dy2st.ir.passes.kernels import is_plain_arithmetic
+from dy2st.ir.placement import work_of
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, called_body, constants_of, rewrite
 
 PAGE = spec((PAGE_SIZE,), np.uint8)
 _TINY, _BURST = 64, 4096
 """A loop of so few operations on scalars looks at the page only once in so many trips."""
+_SOON = 2**26
+"""Elements, which take well under a second."""
 
 
 def _is_unbounded(equation: Equation) -> bool:
@@ -138,14 +141,19 @@ def _burst(loop: Loop, *inputs: Any) -> list[Any]:
     return [lax.eq(made, burst), *carries]
 
 
+def _ends_soon(loop: Loop) -> bool:
+    """Once its inner loops stop. It begins them again on each trip that is left."""
+    is_fixed = type(loop.length) is int
+    return is_fixed and loop.length * work_of(loop.body, trips_if_unknown=_BURST)[1] <= _SOON
+
+
 def _loop(loop: Loop, page: Atom) -> Loop:
     body, builder = stoppable(loop.body), Builder()
     *inputs, inner_page = body.invars
     again, *outputs = body.outvars
     if is_tiny := loop.count is None and _is_tiny(body):
         again, *outputs = builder.emit(functools.partial(_burst, loop), inputs)
-    # A counted loop looks too, or it would begin its inner loops again on each trip that is left.
-    if not loop.rows:
+    if not (loop.rows or _ends_soon(loop)):
         [again] = builder.emit_pure(_goes_on, inner_page, loop.index, again)
     equations = builder.equations if is_tiny else [*body.eqns, *builder.equations]
     body = jaxprs.build([inner_page, *inputs], [again, *outputs], equations, body)

@@ -79,6 +79,8 @@ def _has_call(node: Node) -> bool:
 class Comprehensions(scopes.ScopeTransformer):
     """Defines each such function just before the statement that holds the comprehension."""
 
+    needs = (gast.ListComp, gast.GeneratorExp)
+
     def run(self) -> None:
         self.hoisted: list[Node] = []
         if not isinstance(self.function, gast.Lambda):

@@ -56,6 +56,8 @@ class _Emitting(scopes.ScopeTransformer):
 class Generators(scopes.ScopeTransformer):
     """Asked for its second form, the generator yields that with its own arguments."""
 
+    needs = (gast.Yield, gast.YieldFrom)
+
     def run(self) -> None:
         function = self.function
         if type(function) is not gast.FunctionDef or not scopes.suspends(function.body):

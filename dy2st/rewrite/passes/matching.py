@@ -9,6 +9,8 @@ from dy2st.rewrite.nodes import Node, at, constant, runtime_call, thunk, tuple_o
 class Matching(scopes.ScopeTransformer):
     """Turns a `match` into a chain of `if`, with its patterns as objects."""
 
+    needs = (gast.Match,)
+
     def visit_Match(self, node: Node) -> list[Node]:
         self.generic_visit(node)
         subject = nodes.generated_name("subject", node)

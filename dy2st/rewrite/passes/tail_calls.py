@@ -9,6 +9,8 @@ from dy2st.rewrite.nodes import Node
 class TailCalls(scopes.ScopeTransformer):
     """Whether `f` is the function itself is known only when it runs."""
 
+    needs = (gast.Call,)
+
     def visit_Return(self, node: Node) -> Node:
         self._mark(node.value)
         return node
