@@ -27,6 +27,7 @@ DEFAULT_PARTS = [
     "tables",
     "slices",
     "searches",
+    "long_arrays",
     "interrupts",
     "unnoticed",
 ]
