@@ -90,6 +90,10 @@ def common_type(values: Sequence[object], in_loop: bool = False) -> CommonType |
     return CommonType(array_type, None if arrays else ScalarType(dtype.type))
 
 
+def is_python_type(kind: ScalarType | None) -> bool:
+    return bool(kind and kind.is_python)
+
+
 def eager_dtype(value: object) -> object:
     kind = scalar_type_of(value)
     return kind.eager_type if kind and kind.is_python else type_of(value).dtype

@@ -160,8 +160,8 @@ class FormBuilder:
 
     def _was_chosen(self, value: object) -> bool:
         merges = self.trace.merges
-        if isinstance(value, NumpyScalar) and self.trace.notes.has_promoted_a_flag:
-            value = value.array
+        if isinstance(value, NumpyScalar) and value.dtype == bool:
+            return merges.may_be_pythons(value)
         return id(value) in merges.arrays or id(value) in merges.picked
 
     def _stand_in(self, value: StandIn) -> Form:

@@ -26,6 +26,7 @@ from dy2st.staging.array_types import (
     common_type,
     eager_dtype,
     is_key,
+    is_python_type,
     scalar_type_of,
     type_of,
 )
@@ -448,8 +449,6 @@ class Merge:
         is_lifted = any(isinstance(_unboxed(v), (*NUMBERS, Exact)) for v in values.values())
         dtype = eager_dtype(Forced(*found))
         is_promoted = any(eager_dtype(value) != dtype for value in values.values())
-        if dtype is not bool and any(eager_dtype(value) is bool for value in values.values()):
-            self.trace.notes.has_promoted_a_flag = True
         if (is_lifted or is_promoted) and not self._follows_arrays(values):
             reason = A_NUMBER if is_lifted else "an array's dtype"
             self._current.inexact = self._current.inexact or reason
@@ -460,7 +459,12 @@ class Merge:
                 unboxed[exit] = length_along(exit, original(value.size))
         shapes = {exit: type_of(value).shape for exit, value in values.items()}
         if len(set(shapes.values())) == 1 and not is_bounded(found.array.shape):
-            return Take(self._fill_slot(path, found.array, unboxed), found.scalar)
+            was_pythons = not is_python_type(found.scalar) and any(
+                is_python_type(scalar_type_of(value)) or self.trace.merges.may_be_pythons(value)
+                for value in values.values()
+            )
+            slot = self._fill_slot(path, found.array, unboxed)
+            return Take(slot, found.scalar, None, was_pythons)
         shape, rooms = self._sizes.merged(path, shapes)
         kind = found.array.update(shape=rooms)
         buffers = {e: as_buffer(v, self._is_inner(e, v), kind) for e, v in unboxed.items()}

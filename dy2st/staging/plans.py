@@ -94,6 +94,8 @@ class Take(NamedTuple):
     scalar_type: ScalarType | None = None
     shape: tuple[Dim | NewSize, ...] | None = None
     """If the slot holds only the buffer of a bounded array, the shape of that."""
+    was_pythons: bool = False
+    """Whether along some path it is a Python number, which has been promoted."""
 
 
 class Derived(NamedTuple):
@@ -185,6 +187,8 @@ class Plan:
             if isinstance(merged, Take):
                 array = outputs[merged.slot] if merged.shape is None else bounded(merged)
                 trace.merges.arrays[id(array)] = array
+                if merged.was_pythons:
+                    trace.merges.promoted.add(id(array))
                 return standing_for(merged.scalar_type, array)
             if isinstance(merged, Derived):
                 array = trace.merges.arrays[id(outputs[merged.slot])] = outputs[merged.slot]
@@ -248,7 +252,7 @@ class Plan:
                 value = peek(merged.value)
                 return repr(value) if type(value) in PLAIN else type(value)
             if isinstance(merged, Take | Derived):
-                return tuple(merged)
+                return merged[:3]
             if isinstance(merged, OneOf):
                 return [of(merged.tag), *map(of, merged.options)]
             if merged in numbering:

@@ -13,6 +13,7 @@ from dy2st.host.expressions import Source
 from dy2st.ir.primitives.host_call import Order
 from dy2st.state.lengths import LengthHistory
 from dy2st.values.lazy import Lazy
+from dy2st.values.scalars import Scalar
 
 FIRST_CAPACITY = 64
 """How many items a list that grows in a loop has room for, until it has overflowed."""
@@ -74,8 +75,6 @@ class Notes:
     imitates_python: bool = False
     """Whether the graph has its own form of a dict, a heap, a stack or the like, whose many
     operations stand for one that is quick in Python."""
-    has_promoted_a_flag: bool = False
-    """Whether a Python `bool` has become NumPy's or JAX's where paths met."""
     calls_jax: bool = False
     """Whether the user's code calls a library that is written for JAX."""
     calls_unlisted: bool = False
@@ -104,10 +103,16 @@ class Merges:
     """A number, from 1, for each outside object that was merged with others."""
     identities: dict[int, jax.Array | Lazy] = field(default_factory=dict)
     """For a merged object, a traced number: that of the outside object that it is, or 0."""
+    promoted: set[int] = field(default_factory=set)
+    """Those of `arrays` that in eager mode may be Python numbers, as a total that starts at 0."""
     reordered: set[type] = field(default_factory=set)
     """The classes of objects whose attributes the paths set in different orders."""
     has_guessed: bool = False
     """Whether a loop has used `may_guess`, where a larger graph would have needed no guess."""
+
+    def may_be_pythons(self, value: object) -> bool:
+        """Whether it stands for NumPy's or JAX's number, but is Python's on some path."""
+        return id(value.array if isinstance(value, Scalar) else value) in self.promoted
 
 
 @dataclass

@@ -43,7 +43,7 @@ Fills = Sequence[Fill | None]
 """None stands for the operands' own examples, which hold zeros."""
 QUICK: Fills = (None, *_FILLS)
 VARIED: Fills = (_from_zero, *_FILLS)
-"""Without floats that are all zero, about which LAPACK may complain on the terminal."""
+"""Without arrays that are all zero, about which LAPACK may complain on the terminal."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,12 @@ def trials(
                     and not isinstance(leaf.example, slice)
                     and not isinstance(leaf, Sized)
                 ):
-                    chosen = _from_zero if _may_be_pivots(function, args, leaf) else fill
-                    given[id(leaf)] = _holding(leaf.example, chosen(np.shape(leaf.example), rng))
+                    values = fill(np.shape(leaf.example), rng)
+                    if _may_be_pivots(function, args, leaf):
+                        values = np.zeros_like(values)
+                    elif leaf.data.dtype.kind in "iu" and not np.trunc(values).any():
+                        values = values.round()
+                    given[id(leaf)] = _holding(leaf.example, values)
         yield _attempt(function, args, kwargs, given)
 
 

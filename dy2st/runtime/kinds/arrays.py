@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.ir import widths
@@ -26,7 +27,7 @@ from dy2st.staging.trips import ExactPerTrip, int_bounds
 from dy2st.values import operations
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED, Rank
-from dy2st.values.scalars import Scalar, with_free_sizes
+from dy2st.values.scalars import Exact, Scalar, size_as_number, with_free_sizes
 
 _ARRAYS = (Tracer, jax.Array)
 
@@ -80,6 +81,10 @@ def _integer_power(trace: Trace, symbol: str, base: Any, exponent: Any) -> Any:
     """Eager mode reads a lone exponent as a Python integer, which leaves the base its dtype."""
     if symbol not in ("**", "**=") or not (isinstance(base, Tracer) and has_kind(base, "iu")):
         return DECLINED
+    exponent = size_as_number(exponent)
+    if isinstance(exponent, Exact) and issubclass(exponent.eager_type, int | np.integer):
+        if operations.truth(operations.binary("<", exponent, 0)) is not False:
+            return operations.binary(symbol, base, exponent.concrete())  # For JAX's own error.
     count = exponent.array if isinstance(exponent, Scalar) else exponent
     is_lone = isinstance(count, Tracer) and has_kind(count, "iu") and not count.shape
     if not (is_lone and is_outside_transformations(trace) and trace.has_values()):

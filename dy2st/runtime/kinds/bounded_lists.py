@@ -35,7 +35,15 @@ from dy2st.values.bounded_lists import BoundedList, BoundedRecords, tail_of
 from dy2st.values.lazy import force, same
 from dy2st.values.operations import DECLINED, Args, Kwargs, Operation, Rank
 from dy2st.values.plain import NUMBERS, PLAIN, UNBOUND
-from dy2st.values.scalars import Scalar, as_count, as_index, as_number, size_as_number, staged
+from dy2st.values.scalars import (
+    NumpyScalar,
+    Scalar,
+    as_count,
+    as_index,
+    as_number,
+    size_as_number,
+    staged,
+)
 
 _TABLE_LENGTH = 32
 
@@ -299,10 +307,10 @@ def total(trace: Trace, values: list[Any]) -> Any:
         return as_number(widths.compute(items.sum, 0, np.dtype(kind)))
     if tail.buffer.dtype == bool and kind and items.ndim > 1:
         raise refusal()
+    if tail.buffer.dtype == bool and kind:
+        return NumpyScalar(widths.compute(items.sum, 0, np.int64), np.dtype(np.int64))
     if tail.buffer.dtype == bool:
-        return (
-            as_number(items.sum(0)) if kind else cast(trues := items.sum(0), trues.dtype, weak=True)
-        )
+        return cast(trues := items.sum(0), trues.dtype, weak=True)
     return as_item(trace, tail, _on(tail, lambda _: items.sum(0, items.dtype)))
 
 

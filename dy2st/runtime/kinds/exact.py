@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dy2st.runtime.objects import probes, text
+from dy2st.runtime.objects import probes, text, tracking
 from dy2st.runtime.objects.direct import with_keywords
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip, apply_exactly
@@ -45,7 +45,8 @@ def _on_text(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
 def _binary(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
     if not (is_exact(left) and is_exact(right)):
         return DECLINED
-    return apply_exactly(OPERATORS[not_in_place(symbol)], [left, right])
+    result = apply_exactly(OPERATORS[not_in_place(symbol)], [left, right])
+    return tracking.adopt(trace, result) if type(result) is np.ndarray else result
 
 
 @operations.unary.rule(Exact, Rank.EXACT)
@@ -74,7 +75,8 @@ def _scalar_function(trace: Trace, function: Any, args: Args, kwargs: Kwargs) ->
     is_scalar_code = library_of(function).takes_numbers and not isinstance(function, type)
     if not (is_scalar_code and all(map(is_exact, values))):
         return DECLINED
-    return apply_exactly(functools.partial(with_keywords, function, tuple(kwargs)), values)
+    result = apply_exactly(functools.partial(with_keywords, function, tuple(kwargs)), values)
+    return tracking.adopt(trace, result)  # It may be an array, as of `np.full(3, prior)`.
 
 
 @operations.get_attribute.rule(_ON_HOST, Rank.EXACT)

@@ -50,6 +50,7 @@ from dy2st.staging.branches import raise_if
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.reshaping import buffers_behind
 from dy2st.staging.trace import Trace
+from dy2st.staging.trips import apply_exactly
 from dy2st.state.adapters import adapter_for
 from dy2st.state.call_values import ExactPerCall, Pin
 from dy2st.state.provenance import describe, is_boxed, library_of
@@ -61,7 +62,7 @@ from dy2st.values.lazy import force
 from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView
 from dy2st.values.operations import Args, Kwargs
 from dy2st.values.plain import BUFFERS, NUMBERS
-from dy2st.values.scalars import Exact, NumpyScalar, Scalar, as_number
+from dy2st.values.scalars import Exact, FreeSize, NumpyScalar, Scalar, as_number, staged
 
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
 
@@ -191,7 +192,7 @@ class _Call:
         are_sizes = not self.operands.arrays and all(isinstance(leaf, Sized) for leaf in traced)
         are_sizes &= not any(map(is_boxed, others))
         if are_sizes and (self.function is np.prod or not self.operands.renaming.given()):
-            return self._in_library()  # NumPy can add and multiply sizes as objects.
+            return self._on_sizes()
         if traced and not has_objects:
             return self._staged()
         if any(not isinstance(leaf.example, jax.Array) for leaf in traced):
@@ -202,6 +203,16 @@ class _Call:
         if any(isinstance(value, Tracer) for value in reachable([result])):
             raise self._refusal()  # A callback's result came through as JAX would take it.
         return result
+
+    def _on_sizes(self) -> Any:
+        """NumPy can add and multiply them as objects. A saved model needs a size for the result."""
+        result = self._in_library()
+        if not isinstance(result, FreeSize) or self.trace.options.is_for_saving:
+            return result
+        exact = result.as_exact()
+        if exact is None:
+            return NumpyScalar(cast(staged(result), np.int64, weak=False), np.dtype(np.int64))
+        return apply_exactly(np.int64, [exact])
 
     def _in_library(self) -> Any:
         return library.call_library(self.trace, self.function, self.args, self.kwargs)

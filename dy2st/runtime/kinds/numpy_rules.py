@@ -19,6 +19,7 @@ from dy2st.runtime.kinds.numpy_operands import store
 from dy2st.runtime.objects import probes, text
 from dy2st.runtime.objects.direct import Direct
 from dy2st.runtime.objects.indexed import Rows
+from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Trace
 from dy2st.state.provenance import package_of
 from dy2st.values import operations
@@ -34,7 +35,16 @@ from dy2st.values.operations import (
     not_in_place,
 )
 from dy2st.values.plain import UNBOUND
-from dy2st.values.scalars import Exact, NumpyScalar, Scalar, as_number, is_exact, with_free_sizes
+from dy2st.values.scalars import (
+    Exact,
+    NumpyScalar,
+    Scalar,
+    as_number,
+    is_exact,
+    is_python_number,
+    staged,
+    with_free_sizes,
+)
 
 _STAND_INS = NumpyArray | NumpyScalar
 _BY_FUNCTION: dict[str, Any] = {
@@ -70,7 +80,18 @@ def _binary(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
     symbol = symbol if is_written else not_in_place(symbol)
     if isinstance(left, jax.Array) or isinstance(right, jax.Array):
         return DECLINED if symbol == not_in_place(symbol) else _with_jax(trace, symbol, left, right)
+    may_be_pythons = (is_python_number(v) or trace.merges.may_be_pythons(v) for v in (left, right))
+    if symbol in ("/", "//", "%") and all(may_be_pythons):
+        _leave_zero_to_python(trace, right)
     return call(trace, OPERATORS[symbol], (left, right), {})
+
+
+def _leave_zero_to_python(trace: Trace, divisor: object) -> None:
+    """Python raises where NumPy gives NaN or an infinity."""
+    is_zero = operations.truth(operations.binary("==", divisor, 0))
+    if is_zero is not False:
+        test = jax.numpy.asarray(True) if is_zero is True else staged(is_zero)
+        redo_in_python_if(trace, test, "divides by zero what may be a Python number or NumPy's")
 
 
 def _is_never_equal(value: object, other: object) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.ir.arrays import has_kind
@@ -140,6 +141,8 @@ def _set_item(trace: Trace, obj: Any, index: Any, value: Any) -> None:
         operations.call(method, (index, *given), {})
     elif isinstance(obj, dict | list | deque):
         store(trace, obj, index, value)
+    elif isinstance(obj, np.ndarray) and not trace.untracked.has(obj):  # Its age is not known.
+        raise Refusal(Reason.OPAQUE_OBJECT, f"{describe(obj)}, which is written to,")
     else:
         function = operator.setitem if given else operator.delitem
         library.call_library(trace, function, (obj, index, *given), {}, numeric=False)

@@ -169,12 +169,7 @@ def _is(trace: Trace, left: Any, right: Any) -> Any:
             and (other.eager_type if isinstance(other, Exact | Number) else type(other)) is bool
         ):
             return binary("==", value, other)
-        array = value.array if isinstance(value, Scalar) else value
-        if (
-            type(other) is bool
-            and trace.notes.has_promoted_a_flag
-            and id(array) in trace.merges.arrays
-        ):
+        if type(other) is bool and trace.merges.may_be_pythons(value):
             raise Refusal(Reason.NEEDS_VALUE, "`is` on a flag that a branch or loop chose")
     if {type(left), type(right)} <= {ExactPerTrip, int, float}:  # Python shares small integers.
         return operator.is_(*(v.concrete() if isinstance(v, Exact) else v for v in (left, right)))

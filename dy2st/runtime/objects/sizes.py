@@ -36,6 +36,7 @@ _EXACT_ON_SIZES: dict[Callable[..., Any], Callable[..., Dim]] = {
     operator.neg: operator.neg,
     operator.index: lambda size: size,
     int: lambda size: size,
+    np.int64: lambda size: size,
 }
 
 

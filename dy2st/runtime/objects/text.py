@@ -6,7 +6,7 @@ from typing import Any
 from dy2st.errors import Reason, Refusal
 from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.foreign import library
-from dy2st.runtime.objects import probes
+from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.lookups import python_method
 from dy2st.staging.effects import frozen
 from dy2st.staging.trace import Trace, current
@@ -66,7 +66,7 @@ def on_host(
 ) -> Any:
     """Apply a pure function now if its arguments are known, and else when the program has run."""
     if all(map(is_exact, args)):
-        return apply_exactly(function, args)
+        return tracking.adopt(trace, apply_exactly(function, args))  # `split` gives a list.
     result = deferred(trace, function, args, kind)
     if not _is_unknown(trace, result.args):
         return library.call_library(trace, function, tuple(args), {}, numeric=False)
