@@ -80,8 +80,9 @@ def _binary(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
     symbol = symbol if is_written else not_in_place(symbol)
     if isinstance(left, jax.Array) or isinstance(right, jax.Array):
         return DECLINED if symbol == not_in_place(symbol) else _with_jax(trace, symbol, left, right)
-    may_be_pythons = (is_python_number(v) or trace.merges.may_be_pythons(v) for v in (left, right))
-    if symbol in ("/", "//", "%") and all(may_be_pythons):
+    if symbol in ("/", "//", "%") and all(
+        is_python_number(value) or trace.merges.may_be_pythons(value) for value in (left, right)
+    ):
         _leave_zero_to_python(trace, right)
     return call(trace, OPERATORS[symbol], (left, right), {})
 

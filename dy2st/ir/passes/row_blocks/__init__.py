@@ -35,8 +35,13 @@ _MOST_BLOCKS = 2**11
 _MOST_PASSES = 3
 """Over one array. For more, a copy of it costs less."""
 _INDEX, _FLAG = spec((), np.int32), spec((), bool)
-_JOINS = {"add": lax.add, "and": lax.bitwise_and, "max": lax.max, "min": lax.min}
-_JOINS["or"] = lax.bitwise_or
+_JOINS = {
+    "add": lax.add,
+    "and": lax.bitwise_and,
+    "or": lax.bitwise_or,
+    "max": lax.max,
+    "min": lax.min,
+}
 
 
 def in_row_blocks(jaxpr: Jaxpr, arrays: Sequence[Atom]) -> Jaxpr:

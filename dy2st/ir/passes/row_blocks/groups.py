@@ -11,6 +11,7 @@ from dy2st.ir.passes.row_blocks.axes import REDUCING, VIEWS, Axes, axes_of
 
 LARGE = 2**19
 """Bytes."""
+_MANY_ITEMS = 2**19
 
 
 def bytes_of(atom: Atom) -> float:
@@ -51,6 +52,9 @@ def _candidates(jaxpr: Jaxpr, arrays: list[Atom], count: int) -> Group:
             return along[operand] == axis
         return operand not in late and operand not in unstored
 
+    def waits_for_the_loop(var: Atom) -> bool:
+        return var in late or (var in along and var not in group.views)
+
     for equation in jaxpr.eqns:
         read = jaxprs.variables(equation.invars)
         first = next((var for var in read if var in along), None)
@@ -64,16 +68,18 @@ def _candidates(jaxpr: Jaxpr, arrays: list[Atom], count: int) -> Group:
             along[result] = axes.result
             if equation.primitive.name in VIEWS and first in group.views:
                 group.views.add(result)
-        elif equation.effects or any(v in late or v in along.keys() - group.views for v in read):
+        elif equation.effects or any(map(waits_for_the_loop, read)):
             late.update(equation.outvars)
         elif not _is_spread(equation):
             # XLA might have fused it into its reader, but would store it for a loop.
-            unstored.update(v for v in equation.outvars if v not in along and size_of(v) >= LARGE)
+            large = (var for var in equation.outvars if size_of(var) >= _MANY_ITEMS)
+            unstored.update(var for var in large if var not in along)
     return group
 
 
 def _is_spread(equation: Equation) -> bool:
-    return equation.primitive is lax.broadcast_in_dim_p and size_of(equation.invars[0]) < LARGE
+    is_broadcast = equation.primitive is lax.broadcast_in_dim_p
+    return is_broadcast and size_of(equation.invars[0]) < _MANY_ITEMS
 
 
 def _is_compact(equation: Equation, axes: Axes) -> bool:
@@ -90,7 +96,8 @@ def _useful(group: Group) -> list[tuple[Equation, Axes]]:
     )
     ends = []
     for equation in equations:
-        read = (var for var in jaxprs.variables(equation.invars) if var in needed - group.views)
+        operands = jaxprs.variables(equation.invars)
+        read = (var for var in operands if var in needed and var not in group.views)
         if equation.outvars[0] in needed or any(bytes_of(var) >= LARGE for var in read):
             needed.add(equation.outvars[0])
             ends.append(equation)
