@@ -1,5 +1,6 @@
 """A decorated function's own cache, which warns of what it cannot compile, and explains itself."""
 
+import functools
 from typing import Any
 
 from dy2st.errors import ConversionError, FallbackWarning, Reason, Refusal, Site
@@ -7,15 +8,18 @@ from dy2st.function import race
 from dy2st.function.cache import MAX_PROGRAMS, Cache, Run, logger
 from dy2st.function.pieces import MOST_REGIONS
 from dy2st.function.programs import Entry, Options, Program
-from dy2st.function.shortcut import Shortcut
+from dy2st.function.shortcut import Shortcut, steps_on_arguments
 from dy2st.function.splitting import Splitter
 from dy2st.function.tracing import Tracing
+from dy2st.host.expressions import Step
 from dy2st.host.fast_call import FastCall
 from dy2st.ir.jax_compat import runs_now
 from dy2st.ir.jaxprs import Jaxpr
 
 _OF_THE_LINE_ITSELF = (Reason.NEEDS_VALUE, Reason.IMPURE_CALL)
 """A piece can be refused for other reasons only because the function was divided there."""
+_MANY_STEPS = 50
+"""Of a call's guards. They take longer than a `Shortcut` does."""
 
 
 class FunctionCache(Cache):
@@ -31,12 +35,16 @@ class FunctionCache(Cache):
         program = Program(tracing, self.options)
         self._site = program.site
         if self.options == Options(self.options.input_spec):
-            race.enter(program, tracing, self._when_slower)
+            steps = steps_on_arguments(program, tracing)
+            race.enter(program, tracing.trace, functools.partial(self._when_slower, steps))
         return program
 
-    def _when_slower(self, original: FastCall) -> FastCall:
-        self.history.append("runs in Python for such calls: NumPy is faster than their program")
-        return original
+    def _when_slower(self, argument_steps: list[Step], lost: race.Race) -> FastCall:
+        event = f"runs in Python for such calls: {lost.rival} is faster than their program"
+        self.history.append(event)
+        if lost.with_numbers or len(lost.program.steps) < len(argument_steps) + _MANY_STEPS:
+            return lost.original
+        return Shortcut(lost.original, lost.program.namespace, argument_steps, self)
 
     def _when_refused(self, refusal: Refusal) -> Run:
         text, refusal = f"{self.name}: {refusal}", refusal.detached()
@@ -55,7 +63,7 @@ class FunctionCache(Cache):
 
     def _refused(self, tracing: Tracing, run: Run, is_lenient: bool) -> Entry:
         entry = super()._refused(tracing, run, is_lenient)
-        entry.call = Shortcut(entry, tracing, self)
+        entry.call = Shortcut(entry.call, entry.namespace, steps_on_arguments(entry, tracing), self)
         return entry
 
     def _when_raising(self, refusal: Refusal) -> Run:

@@ -10,6 +10,7 @@ from dy2st.function.cache import Cache
 from dy2st.function.programs import EagerEntry, Entry, Options, Program
 from dy2st.function.tracing import Invocation, Tracing
 from dy2st.host.expressions import Guard
+from dy2st.host.fast_call import FastCall
 from dy2st.ir.jax_compat import is_eager
 
 MAX_BUILDS = 4
@@ -30,8 +31,11 @@ class LeftToPython(Exception):
         self.why, self.refusal = refusal.cause if refusal else why, refusal
 
 
-def _lost(*_: Any) -> NoReturn:
-    raise LeftToPython("NumPy is faster")
+def _when_slower(lost: race.Race) -> FastCall:
+    def leave(*_: Any) -> NoReturn:
+        raise LeftToPython(f"{lost.rival} is faster")
+
+    return leave
 
 
 class PieceCache(Cache):
@@ -86,7 +90,7 @@ class PieceCache(Cache):
         cost = 1 if self._whole.options.full_graph else cost  # As between a generator's yields.
         self._has_loop |= trace.notes.has_loop
         if trace.notes.has_loop or len(program.graph.jaxpr.eqns) >= cost:
-            race.enter(program, tracing, lambda _: _lost, self._native_of)
+            race.enter(program, trace, _when_slower, self._native_of)
             return program
         if self.trace_count or (trace.notes.by_site and not guards):
             return EagerEntry(tracing, self._idle, lenient=self._builds > 1)

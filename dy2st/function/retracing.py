@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-MAX_BUILDS_IN_A_ROW = 8
+MAX_BUILDS_IN_A_ROW, MAX_BUILDS_FOR_ANY_CAUSE = 8, 16
 _PYTHON_TIME_PER_BUILD = 10
 """As a multiple of the time that the last build took."""
 
@@ -31,7 +31,7 @@ class Retracing:
     def __init__(self) -> None:
         self.cause = ""
         """Why the last program was needed. Its builder sets this."""
-        self._builds: collections.deque[_Build] = collections.deque(maxlen=MAX_BUILDS_IN_A_ROW)
+        self._builds: collections.deque[_Build] = collections.deque(maxlen=MAX_BUILDS_FOR_ANY_CAUSE)
         self._seconds_owed = 0.0
         self._has_settled = False
 
@@ -42,7 +42,7 @@ class Retracing:
 
     @property
     def is_constant(self) -> bool:
-        """Whether builds for one cause have been taking most of the time."""
+        """Whether builds have been taking most of the time."""
         return self._has_settled
 
     @contextlib.contextmanager
@@ -63,6 +63,10 @@ class Retracing:
             self._seconds_owed -= clock() - start
 
     def _takes_most_of_the_time(self) -> bool:
-        builds = self._builds
-        is_one_cause = len(builds) == MAX_BUILDS_IN_A_ROW and len({b.cause for b in builds}) == 1
-        return is_one_cause and 2 * sum(b.seconds for b in builds) > clock() - builds[0].start
+        builds = [*self._builds]
+        latest = builds[-MAX_BUILDS_IN_A_ROW:]
+        if len(latest) == MAX_BUILDS_IN_A_ROW and len({b.cause for b in latest}) == 1:
+            builds = latest
+        elif len(builds) < MAX_BUILDS_FOR_ANY_CAUSE:
+            return False
+        return 2 * sum(b.seconds for b in builds) > clock() - builds[0].start

@@ -1,4 +1,4 @@
-"""Going straight to the original, where a refused function's short calls compile nothing.
+"""Going straight to the original, where a function's short calls compile nothing.
 
 Their guards, and the search for pieces, could take half as long as they do. So after a few such
 calls in a row, most calls check only their own arguments. The original is right for any call, so
@@ -13,8 +13,9 @@ from dy2st.function.cache import Cache
 from dy2st.function.programs import Entry
 from dy2st.function.tracing import Tracing
 from dy2st.host import fast_call
-from dy2st.host.expressions import sources_of
-from dy2st.host.fast_call import MISS
+from dy2st.host.codegen import Namespace
+from dy2st.host.expressions import Step, sources_of
+from dy2st.host.fast_call import MISS, FastCall
 from dy2st.ir.jax_compat import is_eager
 
 FIRST_STREAK, UNCHECKED_CALLS = 4, 15
@@ -24,14 +25,19 @@ _MUCH_LONGER = 4
 clock: Callable[[], float] = time.perf_counter
 
 
-class Shortcut:
-    """Takes the place of the entry's call."""
+def steps_on_arguments(entry: Entry, tracing: Tracing) -> list[Step]:
+    arguments = set(tracing.arguments.values())
+    return [step for step in entry.steps if arguments.issuperset(sources_of([step.code]))]
 
-    def __init__(self, entry: Entry, tracing: Tracing, cache: Cache) -> None:
-        self.cache, self.checked = cache, entry.call
-        arguments = set(tracing.arguments.values())
-        steps = [step for step in entry.steps if arguments.issuperset(sources_of([step.code]))]
-        self.has_like_arguments = fast_call.compile_call(entry.namespace, steps, ["return"], [])
+
+class Shortcut:
+    """Takes the place of an entry's call, which is `checked`."""
+
+    def __init__(
+        self, checked: FastCall, namespace: Namespace, argument_steps: list[Step], cache: Cache
+    ) -> None:
+        self.cache, self.checked = cache, checked
+        self.has_like_arguments = fast_call.compile_call(namespace, argument_steps, ["return"], [])
         self.streak, self.needed, self.unchecked, self.seconds = 0, FIRST_STREAK, 0, 0.0
 
     def __call__(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -6,7 +6,8 @@ notice when the original starts to run in the program's place.
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from dy2st.host.numbers import PLAIN_TYPES, SUBCLASSES, like_an_array
@@ -38,10 +39,21 @@ def _like_any(examples: Sequence[Any], depth: int) -> Finish | None:
     has_numbers = any(type(one) in PLAIN_TYPES for one in examples)
     if not (of_item or of_part):
         return like_an_array if has_numbers else None
+    return _Parts(of_item, of_part, has_numbers)
 
-    def finish(value: Any) -> Any:
+
+@dataclass
+class _Parts:
+    """Finishes a container: each of its items alike, and its named or numbered parts."""
+
+    of_item: Finish | None
+    of_part: dict[int | str, Finish]
+    may_be_number: bool
+
+    def __call__(self, value: Any) -> Any:
+        of_item, of_part = self.of_item, self.of_part
         if of_item and isinstance(value, list):
-            list.__setitem__(value, slice(None), [*map(_quickest(of_item, value), value)])
+            list.__setitem__(value, slice(None), [*_finish_all(of_item, value)])
         elif isinstance(value, dict):
             for key, item in [*value.items()]:
                 if change := of_part.get(key) if type(key) is str else of_item:
@@ -51,15 +63,21 @@ def _like_any(examples: Sequence[Any], depth: int) -> Finish | None:
             return (
                 value if all(map(operator.is_, parts, value)) else tuple.__new__(type(value), parts)
             )
-        return like_an_array(value) if has_numbers else value
-
-    return finish
+        return like_an_array(value) if self.may_be_number else value
 
 
 def _is_a_plain_tuple(value: object) -> bool:
     return type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_fields"))
 
 
-def _quickest(of_item: Finish, items: list[Any]) -> Finish:
-    kinds = {*map(type, items)} if of_item is like_an_array else set()
-    return SUBCLASSES.get(kinds.pop(), of_item) if len(kinds) == 1 else of_item
+def _finish_all(finish: Finish, items: Sequence[Any]) -> Iterable[Any]:
+    """Like numbers, and like tuples of them by columns, need no call of Python's for each."""
+    [kind, *others] = {*map(type, items)} or [None]
+    if finish is like_an_array and not others:
+        return map(SUBCLASSES.get(kind, finish), items)
+    if type(finish) is _Parts and kind is tuple and not others and len({*map(len, items)}) == 1:
+        of_part, columns = finish.of_part, [*enumerate(zip(*items, strict=True))]
+        if any(n in of_part and type(column[0]) in SUBCLASSES for n, column in columns):
+            changed = (_finish_all(of_part[n], c) if n in of_part else c for n, c in columns)
+            return zip(*changed, strict=True)
+    return map(finish, items)

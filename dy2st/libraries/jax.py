@@ -32,6 +32,10 @@ class Jax(ArrayLibrary):
             return module.startswith("jax.") and not module.startswith(_TREES)
         return super().computes(function) and not module.startswith(_TREES)
 
+    def is_one_operation(self, function: object) -> bool:
+        is_method = self.public_name(function) is not None
+        return is_method or getattr(function, "__module__", None) in ("jax.numpy", "jax.lax")
+
     def converts_numpy(self, function: object) -> bool:
         return module_of(function).startswith(ARRAY_MODULES[0]) or self.keeps_its_trace(function)
 

@@ -77,6 +77,9 @@ class Notes:
     operations stand for one that is quick in Python."""
     calls_jax: bool = False
     """Whether the user's code calls a library that is written for JAX."""
+    jax_operations: float = 0
+    """How many JAX would dispatch in eager mode. Infinite if loops or a library hide how many."""
+    stages_numpy: bool = False
     calls_unlisted: bool = False
     """Whether it calls one of which dy2st has no record."""
     raises_by_callback: bool = False

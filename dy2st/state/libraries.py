@@ -89,6 +89,10 @@ class Library:
         moves = getattr(function, "__name__", "") in ("__init__", "__setattr__", "replace")
         return self.takes_arrays and not moves and not isinstance(function, type)
 
+    def is_one_operation(self, function: object) -> bool:
+        """Whether eager mode runs it about as quickly as a program would, as `jnp.tanh`."""
+        return False
+
     def converts_numpy(self, function: object) -> bool:
         """Whether it is known never to give back a NumPy array that it was given."""
         return False

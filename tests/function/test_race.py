@@ -15,7 +15,7 @@ import pytest
 import dy2st
 from dy2st.function import race, retracing, shortcut
 from dy2st.function.splitting import Splitter
-from tests.modes import Box
+from tests.modes import Box, assert_same
 
 
 def product(a, x):
@@ -24,39 +24,98 @@ def product(a, x):
 
 
 def timed(monkeypatch, ours, original):
-    """The calls after the first take these times in turn."""
-    spans = itertools.cycle([0, ours, 0, original])
-    ticks = itertools.chain([0], itertools.accumulate(spans))
-    monkeypatch.setattr(race, "clock", lambda: next(ticks))
+    """The seconds that each way takes: a number, or one for each heat with the last repeated."""
+    ours, original = (
+        itertools.chain(heats, itertools.repeat(heats[-1]))
+        for heats in map(np.atleast_1d, (ours, original))
+    )
+    turns, run, now = [], race._run, [0.0]
+
+    def run_original(*args):
+        turns[-1] = "original"
+        return run(*args)
+
+    def clock():
+        if sys._getframe(1).f_locals["self"].is_warm:
+            if "result" not in sys._getframe(1).f_locals:
+                turns.append("program")
+            else:
+                now[0] += next(ours if turns[-1] == "program" else original)
+        return now[0]
+
+    monkeypatch.setattr(race, "_run", run_original)
+    monkeypatch.setattr(race, "clock", clock)
+    return turns
 
 
 @pytest.mark.parametrize(("ours", "loses"), [(5.0, True), (1.1, True), (0.9, False), (0.1, False)])
 def test_the_faster_way_is_kept(monkeypatch, ours, loses):
     timed(monkeypatch, ours, 1.0)
     f, a, x = dy2st.to_static(product), np.eye(2), np.zeros(2)
-    assert [f(a, x)[0] for _ in range(9)] == list(range(1, 10))
+    assert [f(a, x)[0] for _ in range(12)] == list(range(1, 13))
     assert ("NumPy is faster" in f.explain()) == loses
     assert f(np.eye(3), np.zeros(3)).shape == (3,) and f.trace_count == 2
 
 
 def test_one_unlucky_run_of_the_original_does_not_decide(monkeypatch):
-    spans = itertools.chain([0, 3.0, 0, 30.0], itertools.cycle([0, 3.0, 0, 1.0]))
-    ticks = itertools.chain([0], itertools.accumulate(spans))
-    monkeypatch.setattr(race, "clock", lambda: next(ticks))
+    timed(monkeypatch, 3.0, [30.0, 1.0])
     f, a, x = dy2st.to_static(product), np.eye(2), np.zeros(2)
-    assert [f(a, x)[0] for _ in range(9)] == list(range(1, 10))
+    assert [f(a, x)[0] for _ in range(12)] == list(range(1, 13))
     assert "NumPy is faster" in f.explain()
 
 
 def test_the_original_gets_time_to_warm_its_memory(monkeypatch):
-    originals = [0.09, 0.07, 0.08, 0.07, 0.002, 0.002]
-    turns = [(0, originals[0]), *((0, original, 0, 0.01) for original in originals[1:])]
-    spans = itertools.chain.from_iterable(turns)
-    ticks = itertools.chain([0], itertools.accumulate(spans))
-    monkeypatch.setattr(race, "clock", lambda: next(ticks))
+    timed(monkeypatch, 0.01, [0.09, 0.07, 0.08, 0.07, 0.08, 0.07, 0.002])
     f, a = dy2st.to_static(lambda a: a[0] * 2), np.ones((2**11, 2**11))
     assert [f(a)[0] for _ in range(14)] == [2] * 14
     assert "NumPy is faster" in f.explain()
+
+
+def test_each_way_has_several_turns_in_a_row(monkeypatch):
+    turns = timed(monkeypatch, 1.2, 1.0)
+    f = dy2st.to_static(product)
+    for _ in range(20):
+        f(np.eye(2), np.zeros(2))
+    assert [len([*run]) for _, run in itertools.groupby(turns)] == [2, 3, 2, 2]
+
+
+def root(a):
+    x = a
+    for _ in range(30):
+        x = (x + a / x) / 2
+    return x
+
+
+def test_a_program_on_pythons_numbers_alone_can_lose(monkeypatch):
+    timed(monkeypatch, 5.0, 1.0)
+    f, numbers = dy2st.to_static(root), [n + 0.5 for n in range(9)]
+    assert [*map(f, numbers)] == [*map(root, numbers)] and "Python is faster" in f.explain()
+
+
+@pytest.mark.parametrize(
+    ("function", "loses"),
+    [
+        (lambda x: np.sort(np.asarray(x)), True),
+        (lambda x: jnp.tanh(np.sort(np.asarray(x))) * 2, True),
+        (lambda x: jnp.tanh(np.sort(np.asarray(x))) * 2 + jnp.cos(x) - 1, False),
+        (lambda x: jax.nn.softmax(np.sort(np.asarray(x))), False),
+        (lambda x: jnp.sort(x), False),
+    ],
+)
+def test_a_program_that_takes_jax_arrays_can_lose_to_numpy(monkeypatch, function, loses):
+    timed(monkeypatch, 5.0, 1.0)
+    f, x = dy2st.to_static(function), jnp.array([3.0, 1.0, 2.0])
+    for _ in range(9):
+        assert_same(function(x), f(x))
+    assert ("NumPy is faster" in f.explain()) == loses
+
+
+def test_a_loser_with_many_guards_is_seldom_checked(monkeypatch):
+    timed(monkeypatch, 5.0, 1.0)
+    monkeypatch.setattr(shortcut, "clock", functools.partial(next, itertools.count(0, 0.001)))
+    f = dy2st.to_static(lambda items: sum(item * item for item in items))
+    assert [f([n + 0.5] * 100) for n in range(40)] == [100 * (n + 0.5) ** 2 for n in range(40)]
+    assert f._cache.eager_calls >= 25 and f([jnp.ones(2)]).tolist() == [1, 1]
 
 
 def long_loop(a, x):
@@ -91,7 +150,14 @@ def test_a_while_can_lose_by_large_products_or_calls_to_the_host(monkeypatch, fu
 
 @pytest.mark.parametrize(
     "wrap",
-    [lambda n: n, lambda n: (n, 1), lambda n: [n, n], lambda n: {"all": [(None, n)], "one": n}],
+    [
+        lambda n: n,
+        lambda n: (n, 1),
+        lambda n: [n, n],
+        lambda n: [(n, "a", [n])] * 2,
+        lambda n: [(n,), (n, n)],
+        lambda n: {"all": [(None, n)], "one": n},
+    ],
 )
 def test_numbers_have_the_same_type_whichever_way_wins(monkeypatch, wrap):
     timed(monkeypatch, 5.0, 1.0)

@@ -80,6 +80,17 @@ def test_a_function_that_keeps_retracing_settles_and_warns_once(monkeypatch):
     assert dy2st.compare(f, "n0", jnp.array(1)).compiled
 
 
+def test_a_function_settles_though_each_trace_has_another_cause(monkeypatch):
+    f = dy2st.to_static(lambda names, x: ("".join(names), x + 1))
+    monkeypatch.setattr(dy2st.function.retracing, "clock", lambda: float(f.trace_count))
+    names = ["a"] * 40
+    with pytest.warns(dy2st.FallbackWarning, match="nearly every call") as caught:
+        for n in range(40):
+            names[n] = "b"
+            assert f(names, jnp.array(n)) == ("".join(names), n + 1)
+    assert len(caught) == 1 and f.trace_count == dy2st.function.retracing.MAX_BUILDS_FOR_ANY_CAUSE
+
+
 def test_the_cache_is_bounded_and_warns_once_with_the_guard():
     f = dy2st.to_static(lambda name: name.upper(), full_graph=True)
     with pytest.warns(UserWarning, match="name has another value") as caught:

@@ -1,6 +1,7 @@
 """Calling code that is not converted, and telling whose fault its errors are."""
 
 import functools
+import math
 import operator
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -70,6 +71,7 @@ def call_library(
             given = [route(at, arg) for at, arg in enumerate(given)]
             keywords = {name: route(name, arg) for name, arg in keywords.items()}
         trace.budget.operations += handover.has_tracers or numeric
+        trace.notes.jax_operations += _jax_operations(handover, function)
         if trace.budget.operations > MAX_OPERATIONS:
             raise Refusal(Reason.TOO_LARGE, "the number of operations in the unrolled program")
         trace.calls.handover, operations = handover, trace.budget.operations
@@ -123,6 +125,14 @@ def call_library(
     if failed is not handover.callback_error:
         trace.errors.from_libraries[id(explained)] = explained
     raise explained from None
+
+
+def _jax_operations(handover: Handover, function: object) -> float:
+    library = library_of(function)
+    if not (handover.numeric and (handover.has_tracers or library.takes_arrays)):
+        return 0
+    is_one = library.is_standard or library.is_one_operation(function)
+    return 1 if is_one and not (handover.has_callbacks or handover.trace.region.depth) else math.inf
 
 
 def _needs_arrays(handover: Handover, operations: int | None) -> bool:

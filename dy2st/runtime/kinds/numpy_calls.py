@@ -250,6 +250,7 @@ class _Call:
 
     def _staged(self) -> Any:
         self.trace.budget.operations += 1
+        self.trace.notes.stages_numpy = True
         try:
             outcome = self._outcome()
         except LeftToJax:
