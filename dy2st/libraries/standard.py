@@ -91,14 +91,14 @@ RECORDS = (
     _Module("math cmath operator _operator", takes_numbers=True),
     _Module(
         "_abc bisect _bisect _collections _collections_abc copy copyreg _decimal enum fractions "
-        "_functools heapq _heapq itertools numbers _sre reprlib string textwrap _typing unicodedata"
+        "_functools heapq _heapq itertools numbers reprlib string textwrap _typing unicodedata"
     ),
     _Module("typing_extensions", is_steady=True),
     _Module("abc", has_inert_bases=True),
     _Module("typing", has_inert_bases=True, has_inert_objects=True),
     _Module("re dataclasses", has_inert_objects=True),
     _Module("contextlib", "redirect_stdout redirect_stderr chdir", has_inert_bases=True),
-    _Module("functools decimal", "setcontext", has_stateful_objects=True),
+    _Module("functools decimal _sre", "setcontext", has_stateful_objects=True),
     _Module("statistics", may_reach_outside=True),
     _Module(
         "datetime _datetime",  # These read the clock, the local time zone or the locale.

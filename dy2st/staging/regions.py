@@ -14,7 +14,7 @@ from dy2st.ir.jax_compat import Tracer, current_jax_trace, owner_of
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.primitives.bounded import length
 from dy2st.ir.sizes.size import Size, original
-from dy2st.staging.exits import Exit, Jump
+from dy2st.staging.exits import Exit, Jump, Raised
 from dy2st.staging.padding import padded
 from dy2st.staging.scan_rows import FEW_ROWS, ScanRow, is_stackable
 from dy2st.staging.slow_calls import note_region
@@ -204,6 +204,14 @@ def _own_tracers(region: Region, leaving: Sequence[Any]) -> dict[int, jax.Array]
             if type(size := original(size)) is Size and size not in region.lengths:
                 region.lengths[size] = length(size)
     return found
+
+
+def is_on_every_path(trace: Trace, obj: object) -> bool:
+    """Whether each path that has `obj` comes to this point, so that a change need not be undone."""
+    exits = trace.region.exits
+    starts = [e.state.time for e in exits if trace.errors.handlers or type(e.kind) is not Raised]
+    starts += [trace.region.start.time] if trace.region.depth else []
+    return trace.journal.birth(obj) >= max(starts, default=0)
 
 
 def advance(trace: Trace, iterator: Any, subject: str) -> None:

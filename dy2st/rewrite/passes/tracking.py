@@ -82,6 +82,8 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
             node.body = self._all(node.body)
             return node
         self._header(node)
+        if not getattr(node, "is_root", False):
+            node.decorator_list.append(nodes.runtime("new"))
         if not scopes.inspects_its_frame(node):
             with self._scope(node):
                 self._function_body(node)
@@ -123,7 +125,7 @@ class Tracking(gast.NodeTransformer):  # type: ignore[misc]
             with self._scope(node):
                 body = self.visit(node.body)
             node.body = body if is_tied else runtime_call("lambda_body", thunk(body))
-        return node
+        return at(node, runtime_call("new", node))
 
     def visit_ClassDef(self, node: Node) -> Node:
         self._header(node)

@@ -52,7 +52,7 @@ def _isinstance(trace: Trace, value: object, kinds: Any, /) -> bool:
     if any(_has_own_test(kind, value) for kind in members):
         return _by_a_librarys_test(trace, value, kinds)
     try:
-        return issubclass(_type(trace, value), kinds)
+        return _issubclass(trace, _type(trace, value), kinds)
     except TypeError:  # As for a protocol with attributes, which only an instance can be held to.
         return isinstance(probes.example(trace, value), kinds)
 
@@ -105,7 +105,10 @@ def _issubclass(trace: Trace, cls: Any, kinds: Any, /) -> bool:
 def _guard_unregistered(trace: Trace, cls: type, kinds: Any) -> bool:
     """A no turns into a yes when the class is registered with an abstract one."""
     for kind in kinds if type(kinds) is tuple else get_args(kinds) or [kinds]:
-        is_open = type(kind) is ABCMeta and (is_users(kind) or is_users(cls))
+        # One that is made by calling `ABCMeta` gets that module's name.
+        is_open = isinstance(kind, ABCMeta) and (
+            is_users(kind) or is_users(cls) or kind.__module__ == "abc"
+        )
         if is_open and not trace.journal.birth(cls) and not trace.journal.birth(kind):
             code = Code("not issubclass({}, {})", cls, kind)
             trace.shadows.reads.guard(code, cls.__name__, Aspect.TYPE)

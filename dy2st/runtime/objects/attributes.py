@@ -15,6 +15,7 @@ import numpy as np
 
 from dy2st.errors import Reason, Refusal
 from dy2st.host.expressions import Aspect, Code
+from dy2st.rewrite.build import is_rewritten
 from dy2st.runtime.objects import probes, tracking, variables
 from dy2st.runtime.objects.lookups import (
     NATIVE_STORAGE,
@@ -24,6 +25,7 @@ from dy2st.runtime.objects.lookups import (
     python_method,
 )
 from dy2st.runtime.objects.queries import query
+from dy2st.staging.regions import is_on_every_path
 from dy2st.staging.trace import Trace, current
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.callables import cell_value, set_cell
@@ -37,7 +39,6 @@ from dy2st.values.operations import DECLINED, Rank
 from dy2st.values.plain import PLAIN, UNBOUND
 
 _DESCRIBING = (*functools.WRAPPER_ASSIGNMENTS, "__annotations__", "__code__", "__closure__")
-_BEHAVIOUR = ("__code__", "__defaults__", "__kwdefaults__")
 _CALLABLES = (FunctionType, functools.partial)
 """They count as unchanging, and their `__dict__` as a part with an identity of its own."""
 
@@ -63,6 +64,8 @@ def _get_attribute(trace: Trace, obj: Any, name: str) -> Any:
 def _function_attribute(trace: Trace, function: Any, name: str) -> Any:
     """What describes the caller's function is the real one's, and not its rewritten shadow's."""
     origin = trace.shadows.origins.get(id(function))
+    if origin is None and name == "__closure__" and is_rewritten(function.__code__):
+        raise Refusal(Reason.OPAQUE_OBJECT, f"the closure of {describe(function)}")
     if origin is None or name not in _DESCRIBING:
         return DECLINED
     value = getattr(origin.real, name)
@@ -207,16 +210,19 @@ def _set_attribute(trace: Trace, obj: Any, name: str, value: Any) -> None:
     elif isinstance(obj, jax.Array) or type(obj) in PLAIN:
         (setattr if given else delattr)(probes.example(trace, obj), name, *given)
     elif not adapter_for(obj) or isinstance(obj, FunctionType):
-        is_new_function = isinstance(obj, FunctionType) and not trace.shadows.is_outside(obj)
-        if name in _BEHAVIOUR and (trace.region.depth or trace.region.exits):
-            is_new_function = False  # Its age is not known.
-        if not is_new_function and trace.journal.birth(obj) < trace.region.start.time:
-            raise Refusal(Reason.OPAQUE_OBJECT, f"{describe(obj)}, whose .{name} is assigned,")
+        before_lasting_write(trace, obj, name)
         (setattr if given else delattr)(obj, name, *given)
     elif hook := python_method(trace, obj, "__setattr__" if given else "__delattr__"):
         operations.call(hook, (name, *given), {})
     else:
         set_object_attribute(trace, obj, name, value)
+
+
+def before_lasting_write(trace: Trace, obj: object, name: str) -> None:
+    """For an attribute that the journal cannot put back."""
+    is_new_function = isinstance(obj, FunctionType) and not trace.shadows.is_outside(obj)
+    if not ((is_new_function or trace.journal.birth(obj)) and is_on_every_path(trace, obj)):
+        raise Refusal(Reason.OPAQUE_OBJECT, f"{describe(obj)}, whose .{name} is assigned,")
 
 
 def set_object_attribute(trace: Trace, obj: Any, name: str, value: Any = UNBOUND) -> None:
