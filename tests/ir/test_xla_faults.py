@@ -75,3 +75,31 @@ def test_keeping_nans_leaves_gradients_as_they_are():
         return (jnp.maximum(x, 0) ** 2).mean() + x.max() + jnp.minimum(x, 0.5).min(0).sum()
 
     check_compiles(lambda static: jax.grad(static(loss))(jnp.array(POINTS[:2000]).round(1)))
+
+
+@pytest.mark.parametrize("make", [np.asarray, jnp.asarray])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_bytes_wrap_and_casts_round_beside_a_long_reduction(make, dtype):
+    def measures(a, b, x):
+        errors = [abs(x.astype(kind) - x).mean() for kind in (a.dtype, np.float32)]
+        errors.append(abs(jnp.asarray(x).astype(jnp.bfloat16) - jnp.asarray(x)).mean())
+        means = ((a - b) ** 2).mean(), (a // 10 * 10).mean(), (-a).mean(), a.astype(np.int8).mean()
+        return *errors, *means, (a + b).max(0), a.sum(0, dtype=a.dtype)
+
+    rng = np.random.default_rng(0)
+    args = *rng.integers(0, 256, (2, 80, 80)).astype(dtype), rng.uniform(0, 120, (80, 80))
+    check_compiles(lambda static: static(measures)(*map(make, args)))
+
+
+@pytest.mark.parametrize("matrix", [[[1, 2], [3, 6]], [[1, 5], [3, 15]], [[1, 2], [3, 7]]])
+def test_a_small_singular_matrix_is_found_in_a_loop(matrix):
+    def solved(matrices):
+        x, failures = np.ones(2), 0
+        for one in matrices:
+            try:
+                x = np.tanh(np.linalg.solve(one, x))
+            except np.linalg.LinAlgError:
+                failures += 1
+        return x, failures
+
+    check_compiles(lambda static: static(solved)(np.array([matrix] * 20, float)))

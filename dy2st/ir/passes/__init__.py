@@ -19,6 +19,7 @@ from dy2st.ir.passes.lent_inputs import read_loans_in_place
 from dy2st.ir.passes.loop_lowering import lower_loops, lower_loops_to_run
 from dy2st.ir.passes.lost_nans import keep_nans
 from dy2st.ir.passes.moved_items import finish_moved_items
+from dy2st.ir.passes.narrow_types import keep_narrow_types
 from dy2st.ir.passes.nested_slices import read_from_the_source
 from dy2st.ir.passes.packed_sorts import as_packed_sort
 from dy2st.ir.passes.point_scatters import update_slices
@@ -100,6 +101,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
     (keep_added_zeros, _ALWAYS),
     (avoid_faults, _ALWAYS),
+    (keep_narrow_types, _ALWAYS),
     (keep_nans, _ALWAYS),
     (finish_moved_items, _ALWAYS),
     (read_before_writing, Use.RUN_ON_CPU),

@@ -17,7 +17,7 @@ from jax import lax
 from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, inner_jaxprs, product_sizes
 from dy2st.ir.passes.kernels import CALLS, fits
-from dy2st.ir.primitives.fence import stored
+from dy2st.ir.primitives.fence import stored, unfused
 from dy2st.ir.primitives.loop import loop_p
 from dy2st.ir.rewriting import Builder, Pass, constants_of, everywhere
 
@@ -40,16 +40,21 @@ def _product(equation: Equation, left: Any, right: Any) -> list[Any]:
 
 
 def _lu(_: Equation, matrix: Any) -> list[Any]:
+    """It rounds as OpenBLAS does, which decides whether a singular matrix has a pivot of 0.
+
+    That multiplies by a pivot's inverse, and takes the rounded products off an item as one sum.
+    """
     places = np.arange(len(matrix), dtype=np.int32)
-    order, pivots = jnp.asarray(places), []
+    rows, order, sums, pivots = places[:, None], jnp.asarray(places), jnp.zeros_like(matrix), []
     for k in range(len(matrix)):
-        pivot = lax.argmax(abs(matrix[k:, k]), 0, np.int32) + np.int32(k)
-        matrix, order = _swapped(matrix, k, pivot), _swapped(order[:, None], k, pivot)[:, 0]
+        pivot = lax.argmax(abs(matrix[k:, k] - sums[k:, k]), 0, np.int32) + np.int32(k)
+        matrix, sums = _swapped(matrix, k, pivot), _swapped(sums, k, pivot)
+        order, rest = _swapped(order[:, None], k, pivot)[:, 0], matrix - sums
         # A singular matrix has a column of zeros here, which is left as it is.
-        factors = (matrix[:, k] / jnp.where(matrix[k, k] == 0, 1, matrix[k, k]))[:, None]
-        reduced = jnp.where(places > k, matrix - factors * matrix[k], matrix)
-        reduced = jnp.where(places == k, factors, reduced)
-        matrix = jnp.where(places[:, None] > k, reduced, matrix)
+        factors = (rest[:, k] * (1 / jnp.where(rest[k, k] == 0, 1, rest[k, k])))[:, None]
+        matrix = jnp.where((rows == k) & (places >= k), rest, matrix)
+        matrix = jnp.where((rows > k) & (places == k), factors, matrix)
+        sums += unfused(factors * rest[k])
         pivots.append(pivot)
     return [matrix, jnp.stack(pivots), order]
 

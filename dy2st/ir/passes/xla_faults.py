@@ -70,7 +70,7 @@ def _cropped(equation: Equation, array: Any, value: Any) -> list[Any]:
     return [lax.slice(padded, starts.tolist(), (starts + equation.outvars[0].aval.shape).tolist())]
 
 
-def _after_rounding(equation: Equation, x: Any) -> list[Any]:
+def after_rounding(equation: Equation, x: Any) -> list[Any]:
     """XLA takes `log(exp(x))` for `x` and `sqrt(x * x)` for `abs(x)`, even where those overflow."""
     limits = jnp.finfo(x.dtype)
     x = lax.reduce_precision(x, limits.nexp, limits.nmant)
@@ -100,7 +100,7 @@ def _steer(nested: Collection[Atom], builder: Builder, equation: Equation) -> li
         )
     elif name in _UNDONE and (maker := builder.maker(equation.invars[0])):
         is_real = jnp.issubdtype(equation.invars[0].aval.dtype, jnp.floating)
-        form = _after_rounding if is_real and maker.primitive.name in _UNDONE[name] else None
+        form = after_rounding if is_real and maker.primitive.name in _UNDONE[name] else None
     if form is None or np.inf in map(size_of, (equation.invars[0], equation.outvars[0])):
         return None
     return builder.replace(equation, functools.partial(form, equation))

@@ -1,0 +1,64 @@
+"""Keeping arithmetic on bytes, and casts that round, from the library that makes long reductions.
+
+On the CPU, XLA hands that library the operations around a reduction too. It takes bytes for
+quantized real numbers, which saturate and round, and it skips a cast that another undoes. It has
+no 32-bit integers, so here bytes are computed in those.
+"""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from dy2st.ir import jaxprs
+from dy2st.ir.jaxprs import Atom, Equation
+from dy2st.ir.passes.xla_faults import after_rounding
+from dy2st.ir.rewriting import Builder, everywhere
+
+_BYTES = np.dtype(np.int8), np.dtype(np.uint8)
+_ARITHMETIC = frozenset("abs add cumsum div integer_pow mul neg reduce_sum sign square sub".split())
+
+
+def _in_words(equation: Equation, *operands: Any) -> list[Any]:
+    """Without the mask, XLA would see that the casts are needless."""
+    words = equation.primitive.bind(*(x.astype(np.int32) for x in operands), **equation.params)
+    return [lax.bitwise_and(words, np.int32(0xFF))]
+
+
+def _to_bytes(dtype: np.dtype[Any], x: Any) -> list[Any]:
+    """A float saturates, as in XLA's own cast."""
+    words, limits = x.astype(np.int32), np.iinfo(dtype)
+    is_float = jnp.issubdtype(x.dtype, jnp.floating)
+    return [lax.clamp(np.int32(limits.min), words, np.int32(limits.max)) if is_float else words]
+
+
+def _width_change(equation: Equation | None) -> int:
+    """In bytes, for a cast from one float to another."""
+    if not equation or equation.primitive is not lax.convert_element_type_p:
+        return 0
+    before, after = (t.dtype for t in jaxprs.types_of([*equation.invars, *equation.outvars]))
+    are_floats = jnp.issubdtype(before, jnp.floating) and jnp.issubdtype(after, jnp.floating)
+    return int(after.itemsize - before.itemsize) if are_floats else 0
+
+
+def _rule(builder: Builder, equation: Equation) -> list[Atom] | None:
+    is_cast = equation.primitive is lax.convert_element_type_p
+    if not is_cast and equation.primitive.name not in _ARITHMETIC:
+        return None
+    source, dtype = equation.invars[0], equation.outvars[0].aval.dtype
+    if dtype not in _BYTES:
+        is_undone = _width_change(equation) > 0 > _width_change(builder.maker(source))
+        is_undone = is_undone and source.aval.dtype.name in ("bfloat16", "float32")
+        form = functools.partial(after_rounding, equation) if is_undone else None
+    elif not is_cast:
+        form = functools.partial(_in_words, equation)
+    else:
+        kind = source.aval.dtype
+        is_at_risk = kind != dtype and (kind in _BYTES or jnp.issubdtype(kind, jnp.floating))
+        form = functools.partial(_to_bytes, dtype) if is_at_risk else None
+    return form and builder.replace(equation, form)
+
+
+keep_narrow_types = everywhere(_rule)
