@@ -27,7 +27,8 @@ from dy2st.staging.exits import NORMAL, Exit, Jump
 from dy2st.staging.inner_gradients import recording_if_needed
 from dy2st.staging.key_orders import OrderMatters
 from dy2st.staging.padding import padded
-from dy2st.staging.records import TraceOptions
+from dy2st.staging.promotions import PromotionMatters
+from dy2st.staging.records import Promotion, TraceOptions
 from dy2st.staging.reshaping import without_pile_ups
 from dy2st.staging.serials import IdentityMatters
 from dy2st.staging.trace import Trace
@@ -40,7 +41,7 @@ Finish = Callable[[list[Exit]], tuple[list[Any], T]]
 lock = threading.RLock()
 """Held while tracing, which patches classes and raises the recursion limit."""
 
-_MOST_ORDERED = 2
+_MOST_ORDERED, _MOST_SENTINELS = 2, 4
 
 
 @dataclass
@@ -153,7 +154,7 @@ class Tracing:
         return graph, results[-1]
 
     def _with_small_merges(self, attempt: Callable[[], Graph]) -> Graph:
-        """Objects are merged into one copy, unless their order or identity is found to matter."""
+        """Objects become one copy, and numbers one type, unless that is found to matter."""
         options = self.options
         while True:
             try:
@@ -164,13 +165,21 @@ class Tracing:
                 options.ordered_keys = None if is_last else ordered | {found.keys}
             except IdentityMatters as found:
                 options.serial_length = found.length
+            except PromotionMatters as found:
+                is_endless = len(options.sentinels) >= _MOST_SENTINELS
+                options.promotion = Promotion.UNAVOIDABLE if is_endless else Promotion.AVOIDED
+                if found.sentinel is not None:
+                    options.sentinels[id(found.sentinel)] = found.sentinel
             except Refusal as refusal:
                 has_guessed = self.trace.merges.has_guessed or self.trace.key_orders.merged
                 is_alias = refusal.reason is Reason.UNCERTAIN_ALIAS
                 may_be_guess = is_alias or isinstance(refusal, rolling.Miscounted)
-                if not (may_be_guess and has_guessed and options.may_guess):
+                if may_be_guess and has_guessed and options.may_guess:
+                    options.may_guess, options.ordered_keys = False, None
+                elif options.promotion is Promotion.AVOIDED:
+                    options.promotion = Promotion.UNAVOIDABLE
+                else:
                     raise
-                options.may_guess, options.ordered_keys = False, None
 
     def _call(self) -> Any:
         trace, invocation = self.trace, self.invocation

@@ -72,7 +72,7 @@ def _is_a_plain_tuple(value: object) -> bool:
 
 def _finish_all(finish: Finish, items: Sequence[Any]) -> Iterable[Any]:
     """Like numbers, and like tuples of them by columns, need no call of Python's for each."""
-    [kind, *others] = {*map(type, items)} or [None]
+    [kind, *others] = {*map(type, items)} or {object}
     if finish is like_an_array and not others:
         return map(SUBCLASSES.get(kind, finish), items)
     if type(finish) is _Parts and kind is tuple and not others and len({*map(len, items)}) == 1:

@@ -7,7 +7,7 @@ two forms: rewritten for a trace, and native, in which it calls the pieces insid
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 import gast
@@ -49,8 +49,18 @@ class Delegated:
     """The delegate is given the callee, and returns what to call instead."""
 
 
-def _tests_identity(root: Node) -> bool:
-    """As `point is not best` and `found is False` do, unlike `kind is None` or `type(x) is int`."""
+def _named(node: Node, namespace: Mapping[str, Any]) -> object:
+    """The global, or the attribute of a module, that an expression such as `np.nan` names."""
+    if (
+        isinstance(node, gast.Attribute)
+        and type(owner := _named(node.value, namespace)) is ModuleType
+    ):
+        return vars(owner).get(node.attr)
+    return namespace.get(node.id) if isinstance(node, gast.Name) else None
+
+
+def _tests_identity(root: Node, namespace: Mapping[str, Any]) -> bool:
+    """As `point is not best` and `root is np.nan` do, unlike `kind is None` or `type(x) is int`."""
     inside = list(gast.walk(root))
     own = {node.id for node in inside if scopes.is_bound(node)}
 
@@ -58,13 +68,9 @@ def _tests_identity(root: Node) -> bool:
         is_plain = isinstance(side, gast.Name | gast.Subscript | gast.Attribute)
         return is_plain and bool(_mentioned([side]) & own)
 
-    def is_flag(left: Node, right: Node) -> bool:
-        is_assigned = getattr(left, "id", None) in own - set(scopes.parameter_names(root))
-        return is_assigned and isinstance(right, gast.Constant) and type(right.value) is bool
-
     return any(
         (is_variable(node.left) and is_variable(node.comparators[0]))
-        or is_flag(node.left, node.comparators[0])
+        or type(_named(node.comparators[0], namespace)) is float
         for node in inside
         if isinstance(node, gast.Compare) and isinstance(node.ops[0], gast.Is | gast.IsNot)
     )
@@ -79,7 +85,7 @@ class Outline:
             raise NotRewritable("is a coroutine")
         self._locals = scopes.local_names(self.root)
         self._globals = sorted(scopes.declared_names(self.root, gast.Global))
-        self.tests_identity = _tests_identity(self.root)
+        self.tests_identity = _tests_identity(self.root, namespace)
         _Movable(self.root, "__class__" in code.co_freevars).run()
         mark_dead_names(self.root)
         self._originals = {_identity(inner): inner for inner in nested_code(code)}

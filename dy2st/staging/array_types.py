@@ -5,7 +5,7 @@ common type, and a merge keeps them apart in a `Choice`.
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -90,10 +90,6 @@ def common_type(values: Sequence[object], in_loop: bool = False) -> CommonType |
     return CommonType(array_type, None if arrays else ScalarType(dtype.type))
 
 
-def is_python_type(kind: ScalarType | None) -> bool:
-    return bool(kind and kind.is_python)
-
-
 def eager_dtype(value: object) -> object:
     kind = scalar_type_of(value)
     return kind.eager_type if kind and kind.is_python else type_of(value).dtype
@@ -120,6 +116,20 @@ def apart_by_type(classes: list[Any], values: Sequence[object]) -> list[Any]:
 
     pairs = zip(classes, values, strict=True)
     return [(*each, shown_type(value)) if each[0] == "array" else each for each, value in pairs]
+
+
+def numbers_apart(
+    classes: list[Any], values: Sequence[object], sentinels: Container[int]
+) -> list[Any]:
+    """The same for a trace that promotes no number. `sentinels` has the ids of some floats."""
+
+    def apart(each: Any, value: object) -> Any:
+        if id(value) in sentinels:
+            return "atom", float, id(value)
+        return (*each, kind.eager_type) if (kind := scalar_type_of(value)) else each
+
+    pairs = zip(classes, values, strict=True)
+    return [apart(each, value) if each[0] == "array" else each for each, value in pairs]
 
 
 def _are_all_wide(types: Sequence[ArrayType]) -> bool:

@@ -27,6 +27,7 @@ from dy2st.host.streams import STREAM_TYPES
 from dy2st.ir.jax_compat import Tracer, is_eager
 from dy2st.ir.primitives.bounded import buffer_of, length
 from dy2st.ir.sizes.size import Size, is_bounded
+from dy2st.staging import promotions
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Attribute
@@ -40,7 +41,7 @@ from dy2st.values.choices import may_be_missing
 from dy2st.values.lazy import force, peek
 from dy2st.values.plain import PLAIN, OnlyWhileTracing
 from dy2st.values.protocol import Compound, Contents, StandIn
-from dy2st.values.scalars import FreeSize, NumpyScalar
+from dy2st.values.scalars import FreeSize, Number, Scalar, python_type
 
 _BOOKKEEPING = ("_abc_impl", "_fields", "_field_defaults", "_is_protocol")
 
@@ -88,6 +89,8 @@ class FormBuilder:
             raise Refusal(Reason.UNCERTAIN_ALIAS, "an item of a list that arrays grow or reorder")
         if self.trace.options.tests_identity and self._was_chosen(value):
             raise Refusal(Reason.UNCERTAIN_ALIAS, "an operand of `is`")
+        if self.trace.merges.former_types(value):
+            self._check_promotion(value)
         if isinstance(value, Tracer):
             array = self.array(value)
             return Applied(conversions.known, array) if self.is_plain else array
@@ -154,14 +157,25 @@ class FormBuilder:
             return origin.source
         return shadows.atoms[id(value)][1] if id(value) in shadows.atoms else None
 
+    def _check_promotion(self, number: Any) -> None:
+        """A result may stay promoted, unless it was a flag. So may text that reads the same."""
+        kind = python_type((number.array if isinstance(number, Scalar) else number).dtype)
+
+        def is_seen(former: type) -> bool:
+            is_telling = former is bool or (self.is_plain and former is int)
+            return self.is_piece or (is_telling and former is not kind)
+
+        if not promotions.need_eager_type(self.trace, number, is_seen) and self.is_piece:
+            raise Refusal(Reason.NEEDS_VALUE, "a number whose type a branch or loop chose")
+
     def _holds_copies(self, value: object) -> bool:
         is_list = isinstance(value, BoundedList) and value.has_mutable_items
         return is_list or id(value) in self.trace.journal.taken_out
 
     def _was_chosen(self, value: object) -> bool:
         merges = self.trace.merges
-        if isinstance(value, NumpyScalar) and value.dtype == bool:
-            return merges.may_be_pythons(value)
+        if isinstance(value, Number) and value.eager_type is float:
+            return id(value.array) in merges.arrays
         return id(value) in merges.arrays or id(value) in merges.picked
 
     def _stand_in(self, value: StandIn) -> Form:

@@ -26,7 +26,7 @@ from dy2st.staging.array_types import (
     common_type,
     eager_dtype,
     is_key,
-    is_python_type,
+    numbers_apart,
     scalar_type_of,
     type_of,
 )
@@ -46,7 +46,8 @@ from dy2st.staging.plans import (
     Slot,
     Take,
 )
-from dy2st.staging.records import FIRST_CAPACITY
+from dy2st.staging.promotions import former_types
+from dy2st.staging.records import FIRST_CAPACITY, Promotion
 from dy2st.staging.reshaping import Shapes
 from dy2st.staging.scan_rows import ScanRow
 from dy2st.staging.serials import Serials
@@ -149,7 +150,7 @@ class Merge:
         if part.shape is not None or part.slot != _slot_key(path, type_of(value)):
             return None
         self.slots[part.slot].values.update(dict.fromkeys(exits, value))
-        return Take(part.slot, scalar_type_of(value))
+        return Take(part.slot, scalar_type_of(value), None, self.trace.merges.former_types(value))
 
     def _plan(self, group: list[Exit], dead: Collection[int]) -> Plan:
         plan = self._current = Plan()
@@ -295,6 +296,8 @@ class Merge:
         kinds = self._joining_shapes(options, [self._kind(option) for option in options])
         apart = apart_unless_held if may_promote else apart_by_type
         kinds = apart(kinds, [option.value for option in options])
+        if self.trace.options.promotion is Promotion.AVOIDED:
+            kinds = numbers_apart(kinds, [o.value for o in options], self.trace.options.sentinels)
         joins_all = rolling.choices().joins_objects
         young = {
             kind
@@ -459,12 +462,10 @@ class Merge:
                 unboxed[exit] = length_along(exit, original(value.size))
         shapes = {exit: type_of(value).shape for exit, value in values.items()}
         if len(set(shapes.values())) == 1 and not is_bounded(found.array.shape):
-            was_pythons = not is_python_type(found.scalar) and any(
-                is_python_type(scalar_type_of(value)) or self.trace.merges.may_be_pythons(value)
-                for value in values.values()
-            )
             slot = self._fill_slot(path, found.array, unboxed)
-            return Take(slot, found.scalar, None, was_pythons)
+            return Take(
+                slot, found.scalar, None, former_types(self.trace, values.values(), found.scalar)
+            )
         shape, rooms = self._sizes.merged(path, shapes)
         kind = found.array.update(shape=rooms)
         buffers = {e: as_buffer(v, self._is_inner(e, v), kind) for e, v in unboxed.items()}

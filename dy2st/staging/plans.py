@@ -94,8 +94,8 @@ class Take(NamedTuple):
     scalar_type: ScalarType | None = None
     shape: tuple[Dim | NewSize, ...] | None = None
     """If the slot holds only the buffer of a bounded array, the shape of that."""
-    was_pythons: bool = False
-    """Whether along some path it is a Python number, which has been promoted."""
+    former_types: frozenset[type] = frozenset()
+    """Those that it has along some paths, if it is a number that has been promoted."""
 
 
 class Derived(NamedTuple):
@@ -187,8 +187,7 @@ class Plan:
             if isinstance(merged, Take):
                 array = outputs[merged.slot] if merged.shape is None else bounded(merged)
                 trace.merges.arrays[id(array)] = array
-                if merged.was_pythons:
-                    trace.merges.promoted.add(id(array))
+                trace.merges.note_promoted(array, merged.former_types)
                 return standing_for(merged.scalar_type, array)
             if isinstance(merged, Derived):
                 array = trace.merges.arrays[id(outputs[merged.slot])] = outputs[merged.slot]

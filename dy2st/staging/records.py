@@ -1,5 +1,6 @@
 """What a trace is asked to do, and what it keeps count of as it goes."""
 
+import enum
 from collections import Counter
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
@@ -13,10 +14,20 @@ from dy2st.host.expressions import Source
 from dy2st.ir.primitives.host_call import Order
 from dy2st.state.lengths import LengthHistory
 from dy2st.values.lazy import Lazy
-from dy2st.values.scalars import Scalar
+from dy2st.values.plain import NUMBERS
+from dy2st.values.scalars import Number, Scalar
 
 FIRST_CAPACITY = 64
 """How many items a list that grows in a loop has room for, until it has overflowed."""
+
+
+class Promotion(enum.Enum):
+    """Whether numbers of different types that meet become one. See `promotions.py`."""
+
+    FREE = enum.auto()
+    AVOIDED = enum.auto()
+    UNAVOIDABLE = enum.auto()
+    """The trace that avoided it was refused."""
 
 
 @dataclass
@@ -48,6 +59,9 @@ class TraceOptions:
     """The keys of the dicts whose order has been found to matter. None stands for all."""
     serial_length: int = 0
     """How many numbers make an object's serial. 0 until it is found to need one."""
+    promotion: Promotion = Promotion.FREE
+    sentinels: dict[int, float] = field(default_factory=dict)
+    """By id, the floats that are not merged with others while promotion is avoided."""
 
     @property
     def is_for_saving(self) -> bool:
@@ -106,16 +120,25 @@ class Merges:
     """A number, from 1, for each outside object that was merged with others."""
     identities: dict[int, jax.Array | Lazy] = field(default_factory=dict)
     """For a merged object, a traced number: that of the outside object that it is, or 0."""
-    promoted: set[int] = field(default_factory=set)
-    """Those of `arrays` that in eager mode may be Python numbers, as a total that starts at 0."""
+    promoted: dict[int, tuple[object, frozenset[type]]] = field(default_factory=dict)
+    """Arrays with the other types that they may have in eager mode, as a total that starts at 0."""
     reordered: set[type] = field(default_factory=set)
     """The classes of objects whose attributes the paths set in different orders."""
     has_guessed: bool = False
     """Whether a loop has used `may_guess`, where a larger graph would have needed no guess."""
 
+    def former_types(self, value: object) -> frozenset[type]:
+        key = id(value.array if isinstance(value, Scalar) else value)
+        return self.promoted[key][1] if key in self.promoted else frozenset()
+
+    def note_promoted(self, value: object, former_types: frozenset[type]) -> None:
+        array = value.array if isinstance(value, Scalar) else value
+        if former_types:
+            self.promoted[id(array)] = array, former_types
+
     def may_be_pythons(self, value: object) -> bool:
         """Whether it stands for NumPy's or JAX's number, but is Python's on some path."""
-        return id(value.array if isinstance(value, Scalar) else value) in self.promoted
+        return not isinstance(value, Number) and not self.former_types(value).isdisjoint(NUMBERS)
 
 
 @dataclass

@@ -58,7 +58,7 @@ def _rule(builder: Builder, equation: Equation) -> list[Atom] | None:
         kind = source.aval.dtype
         is_at_risk = kind != dtype and (kind in _BYTES or jnp.issubdtype(kind, jnp.floating))
         form = functools.partial(_to_bytes, dtype) if is_at_risk else None
-    return form and builder.replace(equation, form)
+    return builder.replace(equation, form) if form else None
 
 
 keep_narrow_types = everywhere(_rule)

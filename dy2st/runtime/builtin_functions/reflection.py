@@ -16,6 +16,7 @@ from dy2st.ir.jax_compat import Tracer
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.indexed import IndexedIterator
+from dy2st.staging import promotions
 from dy2st.staging.branches import land
 from dy2st.staging.exits import RETURN, Jump, Raised
 from dy2st.staging.trace import Trace
@@ -31,7 +32,12 @@ from dy2st.values.scalars import NumpyScalar
 
 
 @handles(type)
-def _type(trace: Trace, value: object, /) -> type:
+def _exact_type(trace: Trace, value: object, /) -> type:
+    promotions.need_eager_type(trace, value, lambda _: True)
+    return _type(value)
+
+
+def _type(value: object) -> type:
     cls = value.eager_type if isinstance(value, StandIn | IndexedIterator) else type(value)
     return _array_class() if issubclass(cls, Tracer) or cls is jax.Array else cls
 
@@ -52,7 +58,9 @@ def _isinstance(trace: Trace, value: object, kinds: Any, /) -> bool:
     if any(_has_own_test(kind, value) for kind in members):
         return _by_a_librarys_test(trace, value, kinds)
     try:
-        return _issubclass(trace, _type(trace, value), kinds)
+        holds: bool = _issubclass(trace, _type(value), kinds)
+        promotions.need_eager_type(trace, value, lambda former: issubclass(former, kinds) != holds)
+        return holds
     except TypeError:  # As for a protocol with attributes, which only an instance can be held to.
         return isinstance(probes.example(trace, value), kinds)
 

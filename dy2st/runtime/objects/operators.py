@@ -16,8 +16,9 @@ from dy2st.runtime.foreign import library
 from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.logic import all_at_once, both, not_
 from dy2st.runtime.objects.lookups import python_method
+from dy2st.staging import promotions
 from dy2st.staging.trace import Trace, current
-from dy2st.staging.trips import ExactPerTrip
+from dy2st.staging.trips import ExactPerTrip, apply_exactly
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
 from dy2st.state.provenance import is_boxed, is_users
@@ -38,6 +39,7 @@ from dy2st.values.protocol import StandIn
 from dy2st.values.scalars import Exact, Number, NumpyScalar, Scalar, is_exact
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_SHARED_INTEGERS = range(-5, 257)
 _CONTAINERS = (list, tuple, dict)
 
 
@@ -46,9 +48,11 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     if type(left) in PLAIN and type(right) in PLAIN:
         return OPERATORS[symbol](left, right)
     result = operations.binary(symbol, left, right)
-    if symbol[0] in "+-" and isinstance(right, Tracer | NumpyScalar):
-        if trace := current():
+    if trace := current():
+        if symbol[0] in "+-" and isinstance(right, Tracer | NumpyScalar):
             trace.merges.sums[id(result)] = result
+        if trace.merges.promoted and symbol in METHOD_NAMES:
+            promotions.follow(trace, OPERATORS[symbol], result, left, right)
     return result
 
 
@@ -169,8 +173,8 @@ def _is(trace: Trace, left: Any, right: Any) -> Any:
             and (other.eager_type if isinstance(other, Exact | Number) else type(other)) is bool
         ):
             return binary("==", value, other)
-        if type(other) is bool and trace.merges.may_be_pythons(value):
-            raise Refusal(Reason.NEEDS_VALUE, "`is` on a flag that a branch or loop chose")
+        if type(other) in NUMBERS and isinstance(value, Tracer | Scalar | Exact):
+            return _is_the_number(trace, value, other)
     if {type(left), type(right)} <= {ExactPerTrip, int, float}:  # Python shares small integers.
         return operator.is_(*(v.concrete() if isinstance(v, Exact) else v for v in (left, right)))
     if isinstance(left, Scalar) and isinstance(right, Scalar):
@@ -194,6 +198,25 @@ def _is(trace: Trace, left: Any, right: Any) -> Any:
         trace.shadows.observe_identity(left)
         trace.shadows.observe_identity(right)
     return False
+
+
+def _is_the_number(trace: Trace, value: Any, number: Any) -> Any:
+    """As in `found is False` and `root is np.nan`."""
+    if isinstance(value, Exact):
+        return apply_exactly(operator.is_, (value, number))
+    if type(number) is float:
+        is_known = promotions.is_told_from(trace, value, number)
+    else:
+        is_known = promotions.need_eager_type(trace, value, lambda kind: kind is type(number))
+    if not is_known:
+        raise Refusal(Reason.NEEDS_VALUE, "`is` on a number that a branch or loop chose")
+    is_shared = type(number) is int and number in _SHARED_INTEGERS
+    return (
+        is_shared
+        and isinstance(value, Number)
+        and value.eager_type is int
+        and binary("==", value, number)
+    )
 
 
 @operations.unary.rule(object, Rank.OBJECT)

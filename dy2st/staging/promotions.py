@@ -1,0 +1,71 @@
+"""Tracing again without promotion, where something would see it.
+
+After `best = 0 if empty else 0.5`, one float stands for both. Arithmetic hardly notices, but
+`best is False`, `isinstance(best, int)`, a print, or the Python after a piece does. Then numbers of
+different types are kept apart in a `Choice`, and so is a float that `is` asks for, like `np.nan`.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable
+
+from dy2st.errors import Escape
+from dy2st.ir.jax_compat import Tracer
+from dy2st.staging.array_types import scalar_type_of
+from dy2st.staging.records import Promotion
+from dy2st.staging.trace import Trace
+from dy2st.values.plain import NUMBERS
+from dy2st.values.scalars import Number, Scalar, ScalarType
+
+
+class PromotionMatters(Escape):
+    """The trace must keep numbers of different types apart, and the `sentinel` from all others."""
+
+    def __init__(self, sentinel: float | None = None) -> None:
+        self.sentinel = sentinel
+
+
+def former_types(trace: Trace, values: Iterable[object], now: ScalarType | None) -> frozenset[type]:
+    """The other types of number that a merge of these values has along some path."""
+    found = set[type]()
+    for value in values:
+        kind = scalar_type_of(value)
+        found.update(trace.merges.former_types(value), [kind.eager_type] if kind else [])
+    return frozenset(found - {now and now.eager_type})
+
+
+def follow(
+    trace: Trace, operator: Callable[..., object], result: object, *operands: object
+) -> None:
+    """What Python's own numbers would have made of promoted operands, the result may be too."""
+    if not (isinstance(result, Scalar | Tracer) and any(map(trace.merges.former_types, operands))):
+        return
+    options = (former_types(trace, [operand], None) & {*NUMBERS} for operand in operands)
+    found = set[type]()
+    for kinds in itertools.product(*options):
+        with contextlib.suppress(TypeError):
+            found.add(type(operator(*(kind(1) for kind in kinds))))
+    now = scalar_type_of(result)
+    trace.merges.note_promoted(result, frozenset(found - {now and now.eager_type}))
+
+
+def need_eager_type(trace: Trace, value: object, is_seen: Callable[[type], bool]) -> bool:
+    """`is_seen` tells which of its former types would show. Returns False if one does anyway."""
+    if not any(map(is_seen, trace.merges.former_types(value))):
+        return True
+    if trace.options.promotion is Promotion.FREE:
+        raise PromotionMatters
+    return False
+
+
+def is_told_from(trace: Trace, value: object, sentinel: float) -> bool:
+    """Whether `value` is sure not to be that very float."""
+    is_float = isinstance(value, Number) and value.eager_type is float
+    is_chosen = isinstance(value, Number) and id(value.array) in trace.merges.arrays
+    if not ((is_float and is_chosen) or float in trace.merges.former_types(value)):
+        return True
+    if trace.options.promotion is Promotion.UNAVOIDABLE:
+        return False
+    if id(sentinel) not in trace.options.sentinels:
+        raise PromotionMatters(sentinel)
+    return True

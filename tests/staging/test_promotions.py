@@ -1,0 +1,113 @@
+"""Numbers that paths promote keep their own types where something would see the change."""
+
+import json
+import math
+import time
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dy2st
+from tests.modes import check_compiles, check_falls_back, outcome
+
+INPUTS = [np.linspace(-1, top, 40) for top in (1, 3, 0, 5)]
+MISSING = -1.0
+
+
+def find(x, otherwise):
+    for index, item in enumerate(x):
+        if item > 2:
+            return index
+    return otherwise
+
+
+def is_false(x):
+    return "none" if find(x, False) is False else "found"
+
+
+def is_zero(x):
+    zero = 0
+    return find(x, 0) is zero
+
+
+def is_a_sentinel(x):
+    root = np.nan if x[-1] < 2 else float(x[-1]) ** 0.5
+    return root is np.nan, find(x, MISSING) is MISSING
+
+
+def is_still_infinite(x):
+    least = math.inf
+    for item in x:
+        if item > 2:
+            least = min(least, item)
+    return None if least is math.inf else least
+
+
+def types(x):
+    found = find(x, 0.5)
+    return isinstance(found, int), type(found) is float
+
+
+def shown(x):
+    print(find(x, math.inf), [find(x, False)])
+    return f"{find(x, 0.5)}"
+
+
+def returned_flag(x):
+    return find(x, False)
+
+
+@pytest.mark.parametrize("make", [np.asarray, jnp.asarray])
+@pytest.mark.parametrize(
+    "function", [is_false, is_zero, is_a_sentinel, is_still_infinite, types, shown, returned_flag]
+)
+def test_it_compiles_with_them_kept_apart(function, make):
+    check_compiles(lambda static: [*map(static(function), map(make, INPUTS))])
+
+
+def test_a_changing_number_that_is_a_sentinel():
+    def scenario(static):
+        f = static(lambda x, scale: x * (0.0 if scale is np.nan else scale))
+        return [f(np.ones(2), scale) for scale in (np.nan, 1.5, np.nan, 2.5, float("nan"))]
+
+    check_compiles(scenario)
+
+
+def as_an_index(x):
+    first = math.inf
+    for index, item in enumerate(x):
+        first = min(first, index) if item > 0 else first
+    time.time()
+    return x[first] if first < math.inf else None
+
+
+def as_json(x):
+    total = 0
+    for item in x.astype(int):
+        total += item if item > 2 else 0
+    time.time()
+    return outcome(json.dumps, total)
+
+
+def asked_in_python(x):
+    root = np.nan
+    for item in x:
+        root = float(item) if item > 2 else root
+    return time.time() > 0 and root is np.nan
+
+
+@pytest.mark.parametrize("function", [as_an_index, as_json, asked_in_python])
+def test_python_goes_on_from_a_piece_with_the_eager_type(function):
+    check_falls_back(lambda static: [*map(static(function), INPUTS)])
+
+
+def test_a_flag_that_met_a_boolean_array_needs_no_tag():
+    @dy2st.to_static(full_graph=True)
+    def f(x):
+        is_done = False
+        if x > 0:
+            is_done = x > 1
+        return is_done
+
+    assert len(f.jaxpr(jnp.ones(())).out_avals) == 1
