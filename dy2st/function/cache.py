@@ -25,6 +25,7 @@ from dy2st.function.stack_room import deep_stack, with_stack_room
 from dy2st.function.tracing import Invocation, Tracing, lock, site_of
 from dy2st.host.expressions import Aspect, Guard
 from dy2st.host.fast_call import MISS
+from dy2st.ir.collector import collector_paused
 from dy2st.ir.jax_compat import runs_now
 from dy2st.staging import slow_calls
 from dy2st.staging.bounded_lists import GROWTH, Overflow
@@ -86,14 +87,14 @@ class Cache:
                     pass
             return self._find_or_build(target, args, kwargs)
         except Redo as redo:
-            error: ConversionError = redo
+            error: ConversionError = redo.with_traceback(None)  # Or this frame would hold itself.
         except Overflow as overflow:
-            error = overflow
+            error = overflow.with_traceback(None)
         try:
             if isinstance(error, Overflow):
                 return self._call_with_more_room(target, args, kwargs)
         except Redo as redo:
-            error = redo
+            error = redo.with_traceback(None)
         return self._redo(error, Invocation(target, args, kwargs))
 
     def _redo(self, cause: ConversionError, invocation: Invocation) -> Any:
@@ -195,6 +196,7 @@ class Cache:
             finally:
                 effects_to_skip.reset(reset)
 
+    @collector_paused()
     def _build(self, invocation: Invocation, failed: list[Guard], reason: str = "") -> Entry:
         guard = f"{failed[0].label} {failed[0].aspect.value}" if failed else "the first call"
         cause = reason or guard

@@ -11,12 +11,14 @@ from dy2st.function.programs import EagerEntry, Entry, Options, Program
 from dy2st.function.tracing import Invocation, Tracing
 from dy2st.host.expressions import Guard
 from dy2st.host.fast_call import FastCall
+from dy2st.ir.collector import collector_paused
 from dy2st.ir.jax_compat import is_eager
 
 MAX_BUILDS = 4
 MAX_BUILDS_WITH_LOOP = 8
 MOST_REGIONS = 4000
 """A function with more arms and loop bodies would take a minute or more to compile."""
+_MISSES_PER_HIT = 32
 _MAX_IDLE_CALLS = 100
 """How long a piece that has branches is watched for a path that is worth compiling."""
 
@@ -51,12 +53,13 @@ class PieceCache(Cache):
         super().__init__(f"a piece of {whole.name}", options)
         self._whole, self.notes = whole, whole.notes
         self._native_of = native_of
-        self._builds = self._idle_calls = 0
+        self._builds = self._idle_calls = self._hits = self._misses = 0
         self._has_loop, self._tests_identity = False, tests_identity
 
     def run(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_eager():
-            result = super().run(target, args, kwargs)
+            builds, result = self._builds, super().run(target, args, kwargs)
+            self._hits += builds == self._builds
             self._whole.pieces_run += 1
             return result
         # Under `grad`, tracers reach variables and objects just as the Python around puts them.
@@ -69,13 +72,20 @@ class PieceCache(Cache):
     def _before_build(self) -> None:
         if self._builds >= (MAX_BUILDS_WITH_LOOP if self._has_loop else MAX_BUILDS):
             # A loop gains so much that its programs are worth looking through on each call.
-            raise LeftToPython("" if self._has_loop else "its shapes or values keep changing")
+            self._misses += 1
+            goes_on = self._has_loop and self._misses <= _MISSES_PER_HIT * (self._hits + 1)
+            raise LeftToPython("" if goes_on else "its shapes or values keep changing")
 
     def _build(self, invocation: Invocation, failed: list[Guard], reason: str = "") -> Entry:
         self._builds += not reason
-        entry = super()._build(invocation, failed, reason)
-        self._whole.trace_count += isinstance(entry, Program)
-        return entry
+        with collector_paused():
+            try:
+                entry = super()._build(invocation, failed, reason)
+                self._whole.trace_count += isinstance(entry, Program)
+                return entry
+            except LeftToPython as left:  # Its traceback would keep the trace from being freed.
+                why, refusal = left.why, left.refusal and left.refusal.detached()
+        raise LeftToPython(why, refusal)
 
     def _program(self, tracing: Tracing) -> Entry:
         tracing.options.is_piece, tracing.options.tests_identity = True, self._tests_identity

@@ -104,9 +104,8 @@ class _Function:
             try:
                 return cache.run(function, args, kwargs)
             except LeftToPython as left:
-                outcome = left
-            if outcome.why:
-                self.give_up(function, outcome)
+                if left.why:
+                    self.give_up(function, left)
         return self.in_python(function)(*args, **kwargs)
 
     def in_python(self, function: FunctionType) -> Any:
@@ -198,7 +197,8 @@ class _Function:
         lines = range(statement.lineno, max(last, statement.lineno) + 1)
         self.in_python_because[lines] = f"it holds line {line}" if is_around else cause
         for call in outline.own_calls(statement):
-            self.delegated.calls[call] = self._add(functools.partial(self._route, call))
+            if not self.outline.may_read_its_caller(call):
+                self.delegated.calls[call] = self._add(functools.partial(self._route, call))
         for block in blocks:
             self._make_pieces(block, line, cause)
 
@@ -254,10 +254,9 @@ class _CompiledPiece:
                 traced = FunctionType(self._traced, namespace, None, None, (self._runtime, *cells))
                 return cache.run(traced, (), {})
             except LeftToPython as left:
-                outcome = left
-            if outcome.why:
-                owner.retire(self.piece, outcome)
-                self.cache = None
+                if left.why:
+                    owner.retire(self.piece, left)
+                    self.cache = None
         return self._run_native(owner.native(self.piece), namespace, cells)
 
     def _native_of(self, traced: FunctionType) -> Callable[[], Any]:

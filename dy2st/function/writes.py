@@ -95,6 +95,8 @@ def _object_writes(forms: FormBuilder, origin: Origin, contents: Contents) -> li
 
     if isinstance(origin.shadow, NumpyBuffer):
         return _array_writes(forms, origin, contents["data"])
+    if forms.is_piece and isinstance(origin.real, set):  # Other steps would leave another order.
+        raise Refusal(Reason.UNKNOWN_CONTENTS, "the order of a set")
     old_items, items = ([k for k in c if type(k) is not Attribute] for c in (initial, contents))
     changed = {k: v for k, v in contents.items() if k not in initial or not same(v, initial[k])}
     keeps_items, writes = same_keys(items[: len(old_items)], old_items), []

@@ -5,6 +5,7 @@ end, and else the jump that left it: "break", "continue", or a tuple of the valu
 two forms: rewritten for a trace, and native, in which it calls the pieces inside it.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType, ModuleType
@@ -21,7 +22,7 @@ from dy2st.rewrite.source import NotRewritable, nested_code
 DELEGATES = "@delegates"
 """The free variable of native code: a list of the callables that `Delegated` refers to by index."""
 
-_JUMP = "@jump"
+_JUMP, _OPERATOR = "@jump", re.compile(r"[-+*/@~<>(&|]|==")
 _DEFINITIONS = (*scopes.DEFINITIONS, gast.ClassDef, gast.Import, gast.ImportFrom)
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
@@ -84,6 +85,8 @@ class Outline:
         if isinstance(self.root, gast.AsyncFunctionDef):
             raise NotRewritable("is a coroutine")
         self._locals = scopes.local_names(self.root)
+        self._variables = self._locals | set(code.co_freevars)
+        self._quoted = _quoted(self.root.body)
         self._globals = sorted(scopes.declared_names(self.root, gast.Global))
         self.tests_identity = _tests_identity(self.root, namespace)
         _Movable(self.root, "__class__" in code.co_freevars).run()
@@ -91,10 +94,13 @@ class Outline:
         self._originals = {_identity(inner): inner for inner in nested_code(code)}
 
     def piece(self, statements: Sequence[Node]) -> Piece:
-        mentioned = _mentioned(statements) & (self._locals | set(self.code.co_freevars))
-        needed = statements[0].live_before | statements[-1].live_after
-        private = (scopes.bound_names(statements) & self.root.uncaptured) - needed
+        mentioned = (_mentioned(statements) | _quoted(statements)) & self._variables
+        needed = statements[0].live_before | statements[-1].live_after | _dropped(statements)
+        private = (scopes.bound_names(statements) & self.root.uncaptured) - needed - self._quoted
         return Piece(statements, sorted(mentioned - private))
+
+    def may_read_its_caller(self, call: Node) -> bool:
+        return not self._variables.isdisjoint(_quoted([*call.args, *call.keywords]))
 
     def traced(self, piece: Piece) -> CodeType:
         """Its free variables are the runtime, then the shared ones."""
@@ -189,6 +195,23 @@ def _mentioned(statements: Sequence[Node]) -> set[str]:
         elif isinstance(node, gast.Nonlocal):
             names.update(node.names)
     return names
+
+
+def _quoted(roots: Sequence[Node]) -> set[str]:
+    """The names in text that a callee may look up in the frame, as in `query("a > @limit")`."""
+    inside = [node for root in roots for node in gast.walk(root)]
+    comments = {node.value for node in inside if isinstance(node, gast.Expr)}
+    texts = (n.value for n in inside if isinstance(n, gast.Constant) and n not in comments)
+    formulas = (text for text in texts if type(text) is str and _OPERATOR.search(text))
+    return {name for formula in formulas for name in re.findall(r"\w+", formula)}
+
+
+def _dropped(statements: Sequence[Node]) -> set[str]:
+    """`file = None` is there to finalize what the variable held, though nothing reads it."""
+    assignments = (n for n in scopes.walk_scope(statements) if isinstance(n, gast.Assign))
+    return scopes.bound_names(
+        [n for n in assignments if isinstance(n.value, gast.Constant) and n.value.value is None]
+    )
 
 
 def _identity(code: CodeType) -> tuple[Any, ...]:

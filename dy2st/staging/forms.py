@@ -243,6 +243,8 @@ class FormBuilder:
         contents = self.parts(obj)
         if ENTRIES in contents:
             return self._table(obj, adapter, dict(contents))
+        if self.is_piece and isinstance(obj, set) and contents:  # Its table would be another.
+            raise Refusal(Reason.UNKNOWN_CONTENTS, "the order of a set")
         write = adapter.write if adapter.mutable else None
         built = Built(type(obj), adapter.layout(obj), adapter.create, write)
         built.has_gaps = any(map(may_be_missing, contents.values()))

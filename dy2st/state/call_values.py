@@ -5,6 +5,7 @@ trace came to depend on becomes a guard: the outcome of a test, say, but not the
 """
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -38,11 +39,22 @@ class Recorder(Protocol):
     def input(self, source: Source, real: Any) -> Any: ...
 
 
+class _HeldWeakly:
+    """Sizes hold their numbers, and JAX's caches hold sizes. They must not keep the whole trace."""
+
+    def __init__(self, shadows: Recorder) -> None:
+        self.reads, self._shadows = shadows.reads, weakref.proxy(shadows)
+
+    def input(self, source: Source, real: Any) -> Any:
+        return self._shadows.input(source, real)
+
+
 class ExactPerCall(Exact):
     """A number that the host reads, or computes, anew for each call. `sample` is this call's."""
 
     def __init__(self, shadows: Recorder, source: Source, sample: Any) -> None:
-        self.shadows, self.source, self.sample = shadows, source, sample
+        self.shadows = shadows if type(shadows) is _HeldWeakly else _HeldWeakly(shadows)
+        self.source, self.sample = source, sample
         self.function: Callable[..., Any] | None = None
         self.args: Sequence[Any] = ()
         """With `function`, how it is computed, unless it is read from outside."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from dy2st.errors import Reason, Refusal
 from dy2st.runtime.foreign import library
-from dy2st.runtime.objects import iteration, tracking
+from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.items import dict_item, missing_item, plain_index, store
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
@@ -29,7 +29,7 @@ def call_method(
             args = (tracking.key(args[0]), *args[1:])
     if name == "pop" and isinstance(obj, set):  # Where it goes on next time cannot be undone.
         may_be_undone = trace.region.parent and trace.journal.birth(obj) < trace.region.start.time
-        if may_be_undone or iteration.has_lost_its_order(trace, obj):
+        if may_be_undone or (id(obj) in trace.shadows.origins and len(obj) > 1):
             raise Refusal(Reason.UNKNOWN_CONTENTS, "the order of a set")
     if name in ("__setitem__", "__delitem__") and not isinstance(obj, tuple):
         return store(trace, obj, *args)

@@ -40,7 +40,7 @@ def _iterate(trace: Trace, value: Any) -> Iterator[Any]:
     if isinstance(value, Iterator):
         advance(trace, value, describe(value))
         return _advancing(trace, value)
-    if has_lost_its_order(trace, value):
+    if _has_lost_its_order(trace, value):
         origin = trace.shadows.origins[id(tracking.opened(trace, value))]
         if [*value] != [*origin.initial]:
             raise Refusal(Reason.UNKNOWN_CONTENTS, "the order of a set")
@@ -65,7 +65,7 @@ def _untracked_items(trace: Trace, value: Any) -> Iterator[Any]:
     return map(taken, iter(value))
 
 
-def has_lost_its_order(trace: Trace, value: object) -> bool:
+def _has_lost_its_order(trace: Trace, value: object) -> bool:
     """The copy of a caller's set may differ in that, if members were once removed."""
     origin = trace.shadows.origins.get(id(value)) if type(value) is set else None
     return bool(origin and [*origin.initial] != [*origin.real])
