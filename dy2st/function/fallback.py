@@ -35,7 +35,7 @@ class FunctionCache(Cache):
         program = Program(tracing, self.options)
         self._site = program.site
         if self.options == Options(self.options.input_spec):
-            steps = steps_on_arguments(program, tracing)
+            steps = steps_on_arguments(program.steps_without_jit, tracing)
             race.enter(program, tracing.trace, functools.partial(self._when_slower, steps))
         return program
 
@@ -63,7 +63,9 @@ class FunctionCache(Cache):
 
     def _refused(self, tracing: Tracing, run: Run, is_lenient: bool) -> Entry:
         entry = super()._refused(tracing, run, is_lenient)
-        entry.call = Shortcut(entry.call, entry.namespace, steps_on_arguments(entry, tracing), self)
+        entry.call = Shortcut(
+            entry.call, entry.namespace, steps_on_arguments(entry.steps, tracing), self
+        )
         return entry
 
     def _when_raising(self, refusal: Refusal) -> Run:

@@ -23,6 +23,8 @@ _FEW_JAX_OPERATIONS, _MANY_READS = 3, 200
 
 @dataclass(frozen=True)
 class Odds:
+    """What is known of the original before it has run."""
+
     least_seconds: float
     """The original takes longer than this."""
     cold_seconds: float

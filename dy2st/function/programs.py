@@ -104,6 +104,12 @@ class Entry:
         steps = [*self.steps, *(guard for guard in self._array_guards if guard not in self.steps)]
         return fast_call.failed_guards(self.namespace, steps, dict(vars(invocation)))
 
+    @property
+    def steps_without_jit(self) -> list[Step]:
+        """For a call that does not come to `jax.jit`, which would have checked the shapes."""
+        shapes = (g for g in self._array_guards if g.aspect is Aspect.SHAPE and g not in self.steps)
+        return [*self.steps, *shapes]
+
     def tighten(self, invocation: Invocation) -> bool:
         """After a `Mismatch`, check in Python what differed, which is then cheaper to find out.
 

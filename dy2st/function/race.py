@@ -124,12 +124,14 @@ class Race:
         namespace = self.program.namespace
         run = f"{namespace.quote(_run)}(target, args, kwargs)"
         run = f"{namespace.quote(self.with_numbers)}({run})" if self.with_numbers else run
-        body = [f"return {run}"]
-        return fast_call.compile_call(namespace, self.program.steps, body, [])
+        transformed = f"{namespace.quote(self.compiled)}(target, args, kwargs)"
+        body = [f"return {run} if {namespace.quote(is_eager)}() else {transformed}"]
+        return fast_call.compile_call(namespace, self.program.steps_without_jit, body, [])
 
     @functools.cached_property
     def guards(self) -> FastCall:
-        return fast_call.compile_call(self.program.namespace, self.program.steps, ["return"], [])
+        steps = self.program.steps_without_jit
+        return fast_call.compile_call(self.program.namespace, steps, ["return"], [])
 
     def _judge(self) -> None:
         if not self.ours:

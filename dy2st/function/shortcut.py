@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 from dy2st.function.cache import Cache
-from dy2st.function.programs import Entry
 from dy2st.function.tracing import Tracing
 from dy2st.host import fast_call
 from dy2st.host.codegen import Namespace
@@ -25,9 +24,9 @@ _MUCH_LONGER = 4
 clock: Callable[[], float] = time.perf_counter
 
 
-def steps_on_arguments(entry: Entry, tracing: Tracing) -> list[Step]:
+def steps_on_arguments(steps: list[Step], tracing: Tracing) -> list[Step]:
     arguments = set(tracing.arguments.values())
-    return [step for step in entry.steps if arguments.issuperset(sources_of([step.code]))]
+    return [step for step in steps if arguments.issuperset(sources_of([step.code]))]
 
 
 class Shortcut:

@@ -24,6 +24,7 @@ from dy2st.ir.passes.kernels import LOOPS, has_a_long_run
 from dy2st.ir.passes.lent_inputs import Lent, with_loans
 from dy2st.ir.passes.optimistic import gains_from_optimism, optimistic
 from dy2st.ir.passes.rerolling import reroll
+from dy2st.ir.passes.roundings import keep_roundings
 from dy2st.ir.passes.stoppable import may_never_end
 from dy2st.ir.placement import work_of
 from dy2st.ir.primitives import awaited, same_thread
@@ -69,7 +70,8 @@ def fastest(graph: Graph, jit: Callable[..., Any], general: Program, caller: Cal
     has_control = any(e.primitive.name in LOOPS or paths.is_mark(e) for e in body)
     has_long_work = is_on_cpu and (caller.waits or any(map(is_long, body)))
     is_special = caller.borrows or caller.cpu or caller.around
-    if not (is_awaited or has_control or has_long_work or is_special or _is_unrolled(graph, use)):
+    is_needed = is_awaited or has_control or has_long_work or is_special
+    if not (is_needed or _is_unrolled(graph, use) or (is_on_cpu and _would_round_otherwise(graph))):
         return general
 
     options = cpu_options(graph.jaxpr) if is_on_cpu else None
@@ -113,6 +115,10 @@ def _is_unrolled(graph: Graph, use: Use) -> bool:
         if use is Use.RUN_ON_CPU and has_a_long_run(graph.jaxpr):
             return True
         return use is not Use.RUN and reroll(graph.jaxpr) is not graph.jaxpr
+
+
+def _would_round_otherwise(graph: Graph) -> bool:
+    return keep_roundings(graph.jaxpr) is not graph.jaxpr
 
 
 def _to_its_end(program: Program, *inputs: Any) -> list[Any]:

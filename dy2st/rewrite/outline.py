@@ -71,7 +71,7 @@ def _tests_identity(root: Node, namespace: Mapping[str, Any]) -> bool:
 
     return any(
         (is_variable(node.left) and is_variable(node.comparators[0]))
-        or type(_named(node.comparators[0], namespace)) is float
+        or any(type(_named(side, namespace)) is float for side in (node.left, *node.comparators))
         for node in inside
         if isinstance(node, gast.Compare) and isinstance(node.ops[0], gast.Is | gast.IsNot)
     )

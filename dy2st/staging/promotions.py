@@ -15,7 +15,7 @@ from dy2st.staging.array_types import scalar_type_of
 from dy2st.staging.records import Promotion
 from dy2st.staging.trace import Trace
 from dy2st.values.plain import NUMBERS
-from dy2st.values.scalars import Number, Scalar, ScalarType
+from dy2st.values.scalars import Scalar, ScalarType
 
 
 class PromotionMatters(Escape):
@@ -58,12 +58,8 @@ def need_eager_type(trace: Trace, value: object, is_seen: Callable[[type], bool]
     return False
 
 
-def is_told_from(trace: Trace, value: object, sentinel: float) -> bool:
-    """Whether `value` is sure not to be that very float."""
-    is_float = isinstance(value, Number) and value.eager_type is float
-    is_chosen = isinstance(value, Number) and id(value.array) in trace.merges.arrays
-    if not ((is_float and is_chosen) or float in trace.merges.former_types(value)):
-        return True
+def is_told_from(trace: Trace, sentinel: float) -> bool:
+    """Whether no float that paths have chosen can be that very one."""
     if trace.options.promotion is Promotion.UNAVOIDABLE:
         return False
     if id(sentinel) not in trace.options.sentinels:

@@ -4,6 +4,7 @@
 that is refused, the function is traced again with the package rewritten, like the user's code.
 """
 
+import contextlib
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -88,7 +89,9 @@ def imported_by(namespace: dict[str, object]) -> Iterator[str]:
         if issubclass(type(value), ModuleType):
             name = object.__getattribute__(value, "__dict__").get("__name__")
         else:
-            name = getattr(value, "__module__", None) if callable(value) else None
+            name = None
+            with contextlib.suppress(Exception):  # A stub for a missing package may raise anything.
+                name = value.__module__ if callable(value) else None
             yield type(value).__module__.partition(".")[0] if callable(value) else ""
         if type(name) is str:
             yield name.partition(".")[0]

@@ -110,6 +110,14 @@ def test_a_program_that_takes_jax_arrays_can_lose_to_numpy(monkeypatch, function
     assert ("NumPy is faster" in f.explain()) == loses
 
 
+def test_a_loser_still_serves_transformations_and_other_shapes(monkeypatch):
+    timed(monkeypatch, 5.0, 1.0)
+    f, flag = dy2st.to_static(lambda flag, x, y: x if flag else y), jnp.array(True)
+    assert [f(flag, flag, ~flag) for _ in range(9)] == [True] * 9 and "is faster" in f.explain()
+    assert not jax.jit(f)(~flag, flag, ~flag)
+    assert f(flag, flag[None], flag[None]).shape == (1,) and f.trace_count == 2
+
+
 def test_a_loser_with_many_guards_is_seldom_checked(monkeypatch):
     timed(monkeypatch, 5.0, 1.0)
     monkeypatch.setattr(shortcut, "clock", functools.partial(next, itertools.count(0, 0.001)))

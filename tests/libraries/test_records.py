@@ -148,3 +148,13 @@ def test_a_slip_of_our_own_is_not_taken_for_the_users_error(monkeypatch):
         return ones(jnp.array([1, 2]))
 
     check_falls_back(scenario)
+
+
+def test_a_stub_for_a_missing_package_does_not_stop_the_scan():
+    class Missing:
+        def __call__(self): ...
+
+        def __getattribute__(self, name):
+            raise ModuleNotFoundError(name)
+
+    assert "jax" in {*dy2st.state.unlisted.imported_by({"stub": Missing(), "jax": jax})}

@@ -111,3 +111,11 @@ def test_a_flag_that_met_a_boolean_array_needs_no_tag():
         return is_done
 
     assert len(f.jaxpr(jnp.ones(())).out_avals) == 1
+
+
+def test_a_sentinel_from_a_list_is_left_to_python():
+    def is_missing(x):
+        return [np.nan, 1.0, 2.0][int(x)] is np.nan
+
+    with pytest.warns(dy2st.FallbackWarning, match="equal floats"):
+        assert [*map(dy2st.to_static(is_missing), jnp.arange(3))] == [True, False, False]

@@ -4,6 +4,7 @@ import abc
 import functools
 import re
 
+import jax
 import jax.numpy as jnp
 import pytest
 
@@ -95,3 +96,16 @@ def test_a_class_that_is_registered_between_calls(static):
     before = f(1j), f(x)
     kind.register(complex), kind.register(type(x))
     return before, f(1j), f(x)
+
+
+@compiles
+def test_a_librarys_new_function_may_be_named_after_a_return(static):
+    @static
+    def f(x):
+        if x < 0:
+            return x
+        slope = jax.grad(lambda v: v * v)
+        slope.__name__ = "slope"
+        return slope(x)
+
+    return each(f, -1.0, 3.0)

@@ -27,6 +27,7 @@ from dy2st.ir.passes.ranges import drop_needless_checks
 from dy2st.ir.passes.rare_host_calls import hoist_rare_host_calls
 from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.rerolling import reroll
+from dy2st.ir.passes.roundings import keep_roundings
 from dy2st.ir.passes.selects import select_arms, select_arms_for_a_gpu, select_masked_arms
 from dy2st.ir.passes.short_reductions import unroll_short_reductions
 from dy2st.ir.passes.signed_zeros import keep_added_zeros
@@ -88,6 +89,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (vectorize_for_a_gpu, Use.RUN_ON_GPU),
     (read_loans_in_place, _DIRECT),
     (give_head_starts, Use.RUN_ON_CPU),
+    (keep_roundings, Use.RUN | Use.RUN_ON_CPU),
     (stoppable, Use.STOPPABLE),
     (unroll_short_reductions, Use.RUN_ON_CPU),
     (in_hot_spots(as_packed_sort), Use.RUN_ON_CPU),

@@ -33,13 +33,13 @@ LOOPS = frozenset((loop_p.name, "while", "scan"))
 CALLS = LOOPS | {"cond", "jit", "custom_jvp_call", "custom_vjp_call", "closed_call"}
 _BY_RESULT = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type
-    broadcast_in_dim cbrt ceil clamp clz complex concatenate conj convert_element_type
-    copy cos cosh div dynamic_slice eq erf erf_inv erfc exp exp2 expm1 floor gather ge
-    gt imag integer_pow iota is_finite le log log1p logistic lt max min mul name ne neg
-    nextafter not or pad population_count pow random_bits random_fold_in random_split
-    random_unwrap random_wrap real reduce_precision rem reshape rev round rsqrt select_n
-    shift_left shift_right_arithmetic shift_right_logical sign sin sinh slice split sqrt
-    square squeeze stack stop_gradient sub tan tanh transpose unstack xor""".split()
+    broadcast_in_dim cbrt ceil clamp clz complex concatenate conj convert_element_type copy cos cosh
+    div dy2st_settled dynamic_slice eq erf erf_inv erfc exp exp2 expm1 floor gather ge gt imag
+    integer_pow iota is_finite le log log1p logistic lt max min mul name ne neg nextafter not or pad
+    population_count pow random_bits random_fold_in random_split random_unwrap random_wrap real
+    reduce_precision rem reshape rev round rsqrt select_n shift_left shift_right_arithmetic
+    shift_right_logical sign sin sinh slice split sqrt square squeeze stack stop_gradient sub tan
+    tanh transpose unstack xor""".split()
 )
 _REDUCTIONS = frozenset(
     "argmax argmin reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum".split()

@@ -23,7 +23,8 @@ _ARITHMETIC = frozenset("abs add cumsum div integer_pow mul neg reduce_sum sign 
 
 def _in_words(equation: Equation, *operands: Any) -> list[Any]:
     """Without the mask, XLA would see that the casts are needless."""
-    words = equation.primitive.bind(*(x.astype(np.int32) for x in operands), **equation.params)
+    params = {key: None if key == "out_dtype" else value for key, value in equation.params.items()}
+    words = equation.primitive.bind(*(x.astype(np.int32) for x in operands), **params)
     return [lax.bitwise_and(words, np.int32(0xFF))]
 
 
@@ -53,7 +54,7 @@ def _rule(builder: Builder, equation: Equation) -> list[Atom] | None:
         is_undone = is_undone and source.aval.dtype.name in ("bfloat16", "float32")
         form = functools.partial(after_rounding, equation) if is_undone else None
     elif not is_cast:
-        form = functools.partial(_in_words, equation)
+        form = functools.partial(_in_words, equation) if source.aval.dtype == dtype else None
     else:
         kind = source.aval.dtype
         is_at_risk = kind != dtype and (kind in _BYTES or jnp.issubdtype(kind, jnp.floating))

@@ -17,8 +17,9 @@ from jax import lax
 from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, inner_jaxprs, product_sizes
 from dy2st.ir.passes.kernels import CALLS, fits
-from dy2st.ir.primitives.fence import stored, unfused
+from dy2st.ir.primitives.fence import stored
 from dy2st.ir.primitives.loop import loop_p
+from dy2st.ir.primitives.settled import settled
 from dy2st.ir.rewriting import Builder, Pass, constants_of, everywhere
 
 _MAX_PRODUCTS, _MAX_ORDER, _MAX_COLUMNS = 1024, 6, 16
@@ -54,7 +55,7 @@ def _lu(_: Equation, matrix: Any) -> list[Any]:
         factors = (rest[:, k] * (1 / jnp.where(rest[k, k] == 0, 1, rest[k, k])))[:, None]
         matrix = jnp.where((rows == k) & (places >= k), rest, matrix)
         matrix = jnp.where((rows > k) & (places == k), factors, matrix)
-        sums += unfused(factors * rest[k])
+        sums += settled(factors * rest[k])
         pivots.append(pivot)
     return [matrix, jnp.stack(pivots), order]
 

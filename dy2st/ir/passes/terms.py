@@ -14,8 +14,8 @@ from dy2st.ir.jaxprs import Atom, Equation
 from dy2st.ir.rewriting import Builder
 
 _ELEMENTWISE = frozenset(
-    """abs add and convert_element_type eq ge gt integer_pow le lt max min mul ne neg not or
-    select_n square sub""".split()
+    """abs add and convert_element_type dy2st_settled eq ge gt integer_pow le lt max min mul ne neg
+    not or select_n square sub""".split()
 )
 _MOVES = frozenset(("broadcast_in_dim", "slice", "transpose"))
 _DEEPEST = 12

@@ -23,11 +23,6 @@ def stored(x: Any) -> Any:
     return fence_p.bind(x)[0]
 
 
-def unfused(product: Any) -> Any:
-    """Rounded before it is added to anything. It costs far less than being `stored`."""
-    return lax.select(lax.eq(product, product), product, lax.full_like(product, np.nan))
-
-
 def _through_a_loop(*operands: Any) -> Any:
     """One trip, which XLA finds out too late to drop the loop."""
 

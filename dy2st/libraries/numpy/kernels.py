@@ -88,6 +88,15 @@ def _logarithm(base: int) -> Callable[[Array], Array]:
     return compute
 
 
+def _cube_root(x: Array) -> Array:
+    """XLA takes a power of one third, which is too small, so that 64 gives less than 4."""
+    estimate = jnp.cbrt(x)
+    step = (x / (estimate * estimate) - estimate) / 3
+    whole = jnp.round(estimate)
+    step = jnp.where(whole * whole * whole == x, whole - estimate, step)
+    return estimate + lax.stop_gradient(jnp.where(jnp.isfinite(step) & (x != 0), step, -0.0))
+
+
 def _hypot(x: Array, y: Array) -> Array:
     square, info = x * x + y * y, jnp.finfo(x.dtype)
     is_plain = (square < info.max) & (square > info.tiny / info.eps)
@@ -112,8 +121,7 @@ _NAMESAKES = {
     "biuf": "maximum minimum fmax fmin less less_equal greater greater_equal floor ceil trunc",
     "biu": "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift gcd lcm bitwise_count",
     "f": "sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh log "
-    "cbrt log1p expm1 rint fabs copysign signbit deg2rad rad2deg radians degrees logaddexp2 "
-    "heaviside",
+    "log1p expm1 rint fabs copysign signbit deg2rad rad2deg radians degrees logaddexp2 heaviside",
 }
 KERNELS: dict[np.ufunc, Kernel] = {
     getattr(np, name): Kernel(getattr(jnp, name), kinds)
@@ -135,6 +143,7 @@ KERNELS: dict[np.ufunc, Kernel] = {
     np.exp2: Kernel(lambda x: power(jnp.full_like(x, 2), x), "f"),
     np.log2: Kernel(_logarithm(2), "f"),
     np.log10: Kernel(_logarithm(10), "f"),
+    np.cbrt: Kernel(_cube_root, "f"),
     np.hypot: Kernel(_hypot, "f"),
     np.logaddexp: Kernel(_logaddexp, "f"),
 }

@@ -173,7 +173,7 @@ def _accumulate(call: Call, ufunc: np.ufunc, array: Array, /, axis: int = 0) -> 
     combine, length = KERNELS[ufunc].compute, array.shape[axis]
     if ufunc in ties.EXTREMES:
         combine = functools.partial(ties.extreme, ufunc, array.dtype)
-    if operands.kind_of(array.dtype) in "fc" and isinstance(length, int) and length > 1:
+    if operands.kind_of(array.dtype) in "fc" and (not isinstance(length, int) or length > 1):
         # In another order a sum of weights could fall, a product overflow, or another zero win.
         return _from_the_left(combine, array, axis)
     if array.dtype == bool:
@@ -184,8 +184,13 @@ def _accumulate(call: Call, ufunc: np.ufunc, array: Array, /, axis: int = 0) -> 
 
 def _from_the_left(combine: Callable[[Array, Array], Array], array: Array, axis: int) -> Array:
     rows = jnp.moveaxis(array, axis, 0)
-    _, later = lax.scan(lambda total, row: (combine(total, row),) * 2, rows[0], rows[1:])
-    return jnp.moveaxis(jnp.concatenate([rows[:1], later]), 0, axis)
+
+    def step(state: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
+        total = jnp.where(state[0], row, combine(state[1], row))
+        return (jnp.array(False), total), total
+
+    _, totals = lax.scan(step, (jnp.array(True), jnp.zeros_like(rows, shape=rows.shape[1:])), rows)
+    return jnp.moveaxis(totals, 0, axis)
 
 
 @form(np.count_nonzero)

@@ -15,6 +15,7 @@ from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.kinds import bounded_lists, ordering, tables
 from dy2st.runtime.kinds.histories import History
 from dy2st.runtime.objects import iteration
+from dy2st.runtime.objects.indexed import as_indexed
 from dy2st.runtime.objects.logic import choose
 from dy2st.staging.branches import branch, land, run_steps
 from dy2st.staging.exits import RETURN, Jump
@@ -122,11 +123,12 @@ def _sum(trace: Trace, values: Any, /, start: Any = 0) -> Any:
     if tail_of(values := tables.listed(trace, values)) is not None:
         total = operations.binary("+", start, bounded_lists.total(trace, values))
         return choose(values, lambda: total, lambda: start)
+    is_inexact = (data := _vector_of_numbers(values)) is not None and has_kind(data, "f")
+    if is_inexact and _is_searched_at_once(values) and (items := as_indexed(values)):
+        return folds.fold(items, functools.partial(operations.binary, "+"), start)  # In order.
     if _is_bounded_vector(values) and type(start) is int and not start:
         total = _call(values, "sum", dtype=values.dtype)
         return choose(operations.length(values), lambda: total, lambda: start)
-    if _is_long_vector(values) and has_kind(values, "f"):
-        return operations.binary("+", start, values.sum())
     return folds.combined(trace, "+", values, start, sum)
 
 

@@ -210,6 +210,6 @@ def _built_in(trace: Trace, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return DECLINED
     if function in (any, all):
         return as_number(call(trace, np.any if function is any else np.all, args, {}).array, bool)
-    if not isinstance(data.size, int) or data.size < _LONG or data.dtype.kind not in "iuf":
+    if not isinstance(data.size, int) or data.size < _LONG or data.dtype.kind not in "iu":
         return DECLINED
     return call(trace, np.sum, args, {"dtype": data.dtype})
