@@ -27,7 +27,7 @@ from dy2st.staging.exits import NORMAL, Exit, Jump
 from dy2st.staging.inner_gradients import recording_if_needed
 from dy2st.staging.key_orders import OrderMatters
 from dy2st.staging.padding import padded
-from dy2st.staging.promotions import PromotionMatters
+from dy2st.staging.promotions import PromotionMatters, may_have_caused_an_error
 from dy2st.staging.records import Promotion, TraceOptions
 from dy2st.staging.reshaping import without_pile_ups
 from dy2st.staging.serials import IdentityMatters
@@ -127,6 +127,8 @@ class Tracing:
             with _activated(trace):
                 last = trace.capture(lambda: Jump(NORMAL, self._call()))
                 trace.untracked.look(trace.root.start.time)
+                if trace.errors.doubtful and may_have_caused_an_error(trace):
+                    raise PromotionMatters
                 outputs, result = finish([*trace.region.exits, last])
             trace.lengths.add_guards(trace.shadows)
             results.append(result)
@@ -176,6 +178,10 @@ class Tracing:
                 may_be_guess = is_alias or isinstance(refusal, rolling.Miscounted)
                 if may_be_guess and has_guessed and options.may_guess:
                     options.may_guess, options.ordered_keys = False, None
+                elif refusal.reason is Reason.LIBRARY_ERROR and may_have_caused_an_error(
+                    self.trace
+                ):
+                    options.promotion = Promotion.AVOIDED
                 elif options.promotion is Promotion.AVOIDED:
                     options.promotion = Promotion.UNAVOIDABLE
                 else:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 
 from dy2st.errors import Escape
 from dy2st.ir.jax_compat import Tracer
-from dy2st.staging.array_types import scalar_type_of
+from dy2st.staging.array_types import scalar_type_of, type_of
 from dy2st.staging.records import Promotion
 from dy2st.staging.trace import Trace
 from dy2st.values.plain import NUMBERS
@@ -47,6 +47,15 @@ def follow(
             found.add(type(operator(*(kind(1) for kind in kinds))))
     now = scalar_type_of(result)
     trace.merges.note_promoted(result, frozenset(found - {now and now.eager_type}))
+    dtype = type_of(result).dtype
+    if dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4):  # It would soon wrap round.
+        need_eager_type(trace, result, lambda former: former is int)
+
+
+def may_have_caused_an_error(trace: Trace) -> bool:
+    """An `int` that has met `math.inf` is a float, and no index."""
+    has_integers = any(int in types for _, types in trace.merges.promoted.values())
+    return has_integers and trace.options.promotion is Promotion.FREE
 
 
 def need_eager_type(trace: Trace, value: object, is_seen: Callable[[type], bool]) -> bool:

@@ -54,13 +54,34 @@ def shown(x):
     return f"{find(x, 0.5)}"
 
 
+def used_as_an_index(x):
+    first = find(x, math.inf)
+    return x[first] if first < math.inf else x[0]
+
+
+def below_zero(x):
+    level = x[-1].astype("uint8") if x[-1] > 2 else 0
+    return int(level - 1)
+
+
 def returned_flag(x):
     return find(x, False)
 
 
 @pytest.mark.parametrize("make", [np.asarray, jnp.asarray])
 @pytest.mark.parametrize(
-    "function", [is_false, is_zero, is_a_sentinel, is_still_infinite, types, shown, returned_flag]
+    "function",
+    [
+        is_false,
+        is_zero,
+        is_a_sentinel,
+        is_still_infinite,
+        types,
+        shown,
+        used_as_an_index,
+        below_zero,
+        returned_flag,
+    ],
 )
 def test_it_compiles_with_them_kept_apart(function, make):
     check_compiles(lambda static: [*map(static(function), map(make, INPUTS))])
