@@ -27,7 +27,7 @@ from dy2st.staging.exits import NORMAL, Exit, Jump
 from dy2st.staging.inner_gradients import recording_if_needed
 from dy2st.staging.key_orders import OrderMatters
 from dy2st.staging.padding import padded
-from dy2st.staging.promotions import PromotionMatters, may_have_caused_an_error
+from dy2st.staging.promotions import PromotionMatters, TooManyOptions, may_have_caused_an_error
 from dy2st.staging.records import Promotion, TraceOptions
 from dy2st.staging.reshaping import without_pile_ups
 from dy2st.staging.serials import IdentityMatters
@@ -172,6 +172,8 @@ class Tracing:
                 options.promotion = Promotion.UNAVOIDABLE if is_endless else Promotion.AVOIDED
                 if found.sentinel is not None:
                     options.sentinels[id(found.sentinel)] = found.sentinel
+            except TooManyOptions:
+                options.promotion = Promotion.UNAVOIDABLE
             except Refusal as refusal:
                 has_guessed = self.trace.merges.has_guessed or self.trace.key_orders.merged
                 is_alias = refusal.reason is Reason.UNCERTAIN_ALIAS

@@ -18,6 +18,7 @@ from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.staging.inner_gradients import before_choosing
 from dy2st.staging.merge import Merge, Values
 from dy2st.staging.plans import resolve
+from dy2st.staging.promotions import splitting
 from dy2st.staging.regions import Traced, trace_region
 from dy2st.staging.trace import Trace, all_of
 from dy2st.staging.trips import Axis, ExactPerTrip, apply_exactly
@@ -100,7 +101,9 @@ def on_each_option(trace: Trace, choice: Choice, run: Callable[[Any], Jump | Non
         option = choice.options[index]
         return trace_region(trace, lambda: run(option), entered=lambda: choice.tag == index)
 
-    return _join(trace, choice.tag, [arm(i) for i in range(len(choice.options))], since, ())
+    with splitting(trace, choice):
+        arms = [arm(index) for index in range(len(choice.options))]
+    return _join(trace, choice.tag, arms, since, ())
 
 
 def unless_exited(trace: Trace, since: int, block: Block) -> Jump | None:

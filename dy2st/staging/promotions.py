@@ -7,15 +7,18 @@ different types are kept apart in a `Choice`, and so is a float that `is` asks f
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from dy2st.errors import Escape
 from dy2st.ir.jax_compat import Tracer
 from dy2st.staging.array_types import scalar_type_of, type_of
 from dy2st.staging.records import Promotion
 from dy2st.staging.trace import Trace
+from dy2st.values.choices import Choice
 from dy2st.values.plain import NUMBERS
 from dy2st.values.scalars import Scalar, ScalarType
+
+_MOST_COMBINATIONS = 16
 
 
 class PromotionMatters(Escape):
@@ -23,6 +26,24 @@ class PromotionMatters(Escape):
 
     def __init__(self, sentinel: float | None = None) -> None:
         self.sentinel = sentinel
+
+
+class TooManyOptions(Escape):
+    """Numbers that are kept apart multiply the arms, as in an array of many of them."""
+
+
+@contextlib.contextmanager
+def splitting(trace: Trace, choice: Choice) -> Iterator[None]:
+    """Around the arms for its options."""
+    outer, is_avoided = trace.budget.combinations, trace.options.promotion is Promotion.AVOIDED
+    if is_avoided and any(map(scalar_type_of, choice.options)):
+        trace.budget.combinations *= len(choice.options)
+    try:
+        if trace.budget.combinations > _MOST_COMBINATIONS:
+            raise TooManyOptions
+        yield
+    finally:
+        trace.budget.combinations = outer
 
 
 def former_types(trace: Trace, values: Iterable[object], now: ScalarType | None) -> frozenset[type]:

@@ -78,6 +78,8 @@ class Budget:
     regions: int = 0
     unrolled: int = 1
     """How many times the code now running is repeated by the unrolled loops around it."""
+    combinations: int = 1
+    """The same for the numbers that are kept apart, and whose options it is traced for."""
 
 
 @dataclass

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dy2st
-from tests.modes import check_compiles, check_falls_back, outcome
+from tests.modes import check_compiles, check_falls_back, outcome, primitives
 
 INPUTS = [np.linspace(-1, top, 40) for top in (1, 3, 0, 5)]
 MISSING = -1.0
@@ -51,7 +51,7 @@ def types(x):
 
 def shown(x):
     print(find(x, math.inf), [find(x, False)])
-    return f"{find(x, 0.5)}"
+    return f"{find(x, 0.5)}", "%s of %d" % (find(x, 0.5), len(x))  # noqa: UP031
 
 
 def used_as_an_index(x):
@@ -134,9 +134,18 @@ def test_a_flag_that_met_a_boolean_array_needs_no_tag():
     assert len(f.jaxpr(jnp.ones(())).out_avals) == 1
 
 
-def test_a_sentinel_from_a_list_is_left_to_python():
+def test_a_sentinel_from_a_list_is_told_from_a_computed_nan():
     def is_missing(x):
-        return [np.nan, 1.0, 2.0][int(x)] is np.nan
+        return [np.nan, 1.0, 2.0][int(x)] is np.nan, float(x * np.nan) is np.nan
 
-    with pytest.warns(dy2st.FallbackWarning, match="equal floats"):
-        assert [*map(dy2st.to_static(is_missing), jnp.arange(3))] == [True, False, False]
+    check_compiles(lambda static: [*map(static(is_missing), jnp.arange(3))])
+
+
+def test_many_numbers_in_one_call_are_promoted_after_all():
+    def clipped(x):
+        print(find(x[:2], 0.5))
+        return jnp.array([item if item > 0 else 0 for item in x])
+
+    x = jnp.linspace(-1, 1, 12)
+    check_compiles(lambda static: static(clipped)(x))
+    assert primitives(dy2st.to_static(clipped), x).count("cond") < 50

@@ -49,6 +49,8 @@ def _rule(builder: Builder, equation: Equation) -> list[Atom] | None:
     if not is_cast and equation.primitive.name not in _ARITHMETIC:
         return None
     source, dtype = equation.invars[0], equation.outvars[0].aval.dtype
+    if source.aval.sharding.spec.unreduced:  # Only linear operations take such an array.
+        return None
     if dtype not in _BYTES:
         is_undone = _width_change(equation) > 0 > _width_change(builder.maker(source))
         is_undone = is_undone and source.aval.dtype.name in ("bfloat16", "float32")

@@ -124,6 +124,8 @@ def _sum(trace: Trace, values: Any, /, start: Any = 0) -> Any:
         total = operations.binary("+", start, bounded_lists.total(trace, values))
         return choose(values, lambda: total, lambda: start)
     is_inexact = (data := _vector_of_numbers(values)) is not None and has_kind(data, "f")
+    if is_inexact and _is_long_vector(values) and any(jax.typeof(values).sharding.spec):
+        return operations.binary("+", start, values.sum())  # A loop could not index it.
     if is_inexact and _is_searched_at_once(values) and (items := as_indexed(values)):
         return folds.fold(items, functools.partial(operations.binary, "+"), start)  # In order.
     if _is_bounded_vector(values) and type(start) is int and not start:

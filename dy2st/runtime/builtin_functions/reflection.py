@@ -33,8 +33,13 @@ from dy2st.values.scalars import NumpyScalar
 
 @handles(type)
 def _exact_type(trace: Trace, value: object, /) -> type:
-    promotions.need_eager_type(trace, value, lambda _: True)
+    _need_eager_type(trace, value, lambda _: True)
     return _type(value)
+
+
+def _need_eager_type(trace: Trace, value: object, is_seen: Callable[[type], bool]) -> None:
+    if not promotions.need_eager_type(trace, value, is_seen):
+        raise Refusal(Reason.NEEDS_VALUE, "the type of a number that a branch or loop chose")
 
 
 def _type(value: object) -> type:
@@ -59,7 +64,7 @@ def _isinstance(trace: Trace, value: object, kinds: Any, /) -> bool:
         return _by_a_librarys_test(trace, value, kinds)
     try:
         holds: bool = _issubclass(trace, _type(value), kinds)
-        promotions.need_eager_type(trace, value, lambda former: issubclass(former, kinds) != holds)
+        _need_eager_type(trace, value, lambda former: issubclass(former, kinds) != holds)
         return holds
     except TypeError:  # As for a protocol with attributes, which only an instance can be held to.
         return isinstance(probes.example(trace, value), kinds)

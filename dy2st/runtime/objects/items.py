@@ -97,7 +97,9 @@ def _staged_item(trace: Trace, obj: Any, values: list[Any], index: Any) -> Any:
     position = _checked_position(
         trace, len(values), index, lambda: operations.get_item(obj, len(values))
     )
-    if (number := looked_up(values, position)) is not None:
+    has_sentinel = not trace.options.sentinels.keys().isdisjoint(map(id, values))
+    if not has_sentinel and (number := looked_up(values, position)) is not None:
+        trace.merges.arrays[id(number.array)] = number.array
         return number
     return split(trace, Choice(position, values), lambda value: value)
 

@@ -17,7 +17,6 @@ from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.logic import all_at_once, both, not_
 from dy2st.runtime.objects.lookups import python_method
 from dy2st.staging import promotions
-from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.trace import Trace, current
 from dy2st.staging.trips import ExactPerTrip, apply_exactly
 from dy2st.state.adapters import adapter_for
@@ -37,7 +36,7 @@ from dy2st.values.operations import (
 )
 from dy2st.values.plain import NUMBERS, PLAIN
 from dy2st.values.protocol import StandIn
-from dy2st.values.scalars import Exact, Number, NumpyScalar, Scalar, is_exact, staged
+from dy2st.values.scalars import Exact, Number, NumpyScalar, Scalar, is_exact
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _SHARED_INTEGERS = range(-5, 257)
@@ -205,12 +204,9 @@ def _is_the_number(trace: Trace, value: Any, number: Any) -> Any:
     """As in `found is False` and `root is np.nan`."""
     if isinstance(value, Exact):
         return apply_exactly(operator.is_, (value, number))
-    is_float = isinstance(value, Number) and value.eager_type is float
-    if type(number) is float and is_float and id(value.array) not in trace.merges.arrays:
-        is_equal = binary("==", value, number) if number == number else binary("!=", value, value)
-        redo_in_python_if(trace, staged(is_equal), "asks whether two equal floats are one object")
-        return False
     if type(number) is float:
+        is_chosen = isinstance(value, Number) and id(value.array) in trace.merges.arrays
+        is_float = is_chosen and value.eager_type is float
         may_be_it = is_float or float in trace.merges.former_types(value)
         is_known = not may_be_it or promotions.is_told_from(trace, number)
     else:

@@ -15,6 +15,7 @@ from dy2st.state.adapters import adapter_for
 from dy2st.state.provenance import is_users
 from dy2st.state.walk import reachable
 from dy2st.values import operations
+from dy2st.values.choices import Choice
 from dy2st.values.deferred import Deferred
 from dy2st.values.numpy_arrays import NumpyBuffer
 from dy2st.values.protocol import StandIn
@@ -72,7 +73,8 @@ def on_host(
         return library.call_library(trace, function, tuple(args), {}, numeric=False)
     if kind is not str:
         raise Refusal(Reason.NEEDS_VALUE, "looking into text built from arrays")
-    if all(
+    has_options = any(isinstance(part, Choice) for part in reachable(result.args))
+    if not has_options and all(
         not adapter_for(arg) or type(arg) is tuple or isinstance(arg, NumpyBuffer | Scalar)
         for arg in args
     ):
