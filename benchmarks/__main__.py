@@ -28,6 +28,7 @@ DEFAULT_PARTS = [
     "slices",
     "searches",
     "long_arrays",
+    "lost_races",
     "interrupts",
     "unnoticed",
 ]

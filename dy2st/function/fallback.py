@@ -42,9 +42,10 @@ class FunctionCache(Cache):
     def _when_slower(self, argument_steps: list[Step], lost: race.Race) -> FastCall:
         event = f"runs in Python for such calls: {lost.rival} is faster than their program"
         self.history.append(event)
-        if lost.with_numbers or len(lost.program.steps) < len(argument_steps) + _MANY_STEPS:
+        count = len(lost.program.steps)
+        if lost.with_numbers or count < len(argument_steps) + _MANY_STEPS:
             return lost.original
-        return Shortcut(lost.original, lost.program.namespace, argument_steps, self)
+        return Shortcut(lost.original, lost.program.namespace, argument_steps, self, count)
 
     def _when_refused(self, refusal: Refusal) -> Run:
         text, refusal = f"{self.name}: {refusal}", refusal.detached()

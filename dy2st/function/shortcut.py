@@ -5,6 +5,7 @@ calls in a row, most calls check only their own arguments. The original is right
 the worst outcome is that a program which would fit is noticed a few calls late.
 """
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -20,6 +21,8 @@ from dy2st.ir.jax_compat import is_eager
 FIRST_STREAK, UNCHECKED_CALLS = 4, 15
 _SHORT = 0.005  # Seconds.
 _MUCH_LONGER = 4
+_SECONDS_PER_STEP, _MOST_SLOWDOWN = 1e-5, 64
+"""A call that its guards make several times slower is checked so much more seldom."""
 
 clock: Callable[[], float] = time.perf_counter
 
@@ -33,11 +36,18 @@ class Shortcut:
     """Takes the place of an entry's call, which is `checked`."""
 
     def __init__(
-        self, checked: FastCall, namespace: Namespace, argument_steps: list[Step], cache: Cache
+        self,
+        checked: FastCall,
+        namespace: Namespace,
+        argument_steps: list[Step],
+        cache: Cache,
+        guard_count: int = 0,
     ) -> None:
         self.cache, self.checked = cache, checked
         self.has_like_arguments = fast_call.compile_call(namespace, argument_steps, ["return"], [])
         self.streak, self.needed, self.unchecked, self.seconds = 0, FIRST_STREAK, 0, 0.0
+        self.unchecked_seconds = math.inf
+        self.longest = _SHORT + guard_count * _SECONDS_PER_STEP
 
     def __call__(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.unchecked > 0 and is_eager():
@@ -47,8 +57,11 @@ class Shortcut:
         result = self.checked(target, args, kwargs)
         self.seconds = clock() - start
         is_idle = result is not MISS and self.cache.pieces_run == pieces_run
-        self.streak = self.streak + 1 if is_idle and self.seconds < _SHORT else 0
-        self.unchecked = UNCHECKED_CALLS if self.streak >= self.needed else 0
+        self.streak = self.streak + 1 if is_idle and self.seconds < self.longest else 0
+        slowdown = min(self.seconds / self.unchecked_seconds, _MOST_SLOWDOWN)
+        self.unchecked = (
+            UNCHECKED_CALLS * max(int(slowdown), 1) if self.streak >= self.needed else 0
+        )
         return result
 
     def _original(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -56,6 +69,7 @@ class Shortcut:
         self.cache.eager_calls += 1
         start = clock()
         result = target(*args, **kwargs)
-        if clock() - start > _MUCH_LONGER * self.seconds:  # It may have taken another path.
+        self.unchecked_seconds = max(clock() - start, 1e-9)
+        if self.unchecked_seconds > _MUCH_LONGER * self.seconds:  # It may have taken another path.
             self.streak, self.needed, self.unchecked = 0, 2 * self.needed, 0
         return result

@@ -337,6 +337,15 @@ def test_calls_that_compile_nothing_are_seldom_checked(refused):
     assert len(settings.stamps) == 32 + shortcut.FIRST_STREAK
 
 
+def test_calls_whose_checks_are_slow_are_checked_more_seldom(refused, monkeypatch):
+    f, settings = refused
+    with mock.patch.object(Splitter, "call", autospec=True, side_effect=Splitter.call) as split:
+        ticks = itertools.count(0, 0.0001)
+        monkeypatch.setattr(shortcut, "clock", lambda: next(ticks) + split.call_count * 0.001)
+        assert [f(np.ones(2), settings)[0] for _ in range(100)] == [2] * 100
+    assert split.call_count == 1
+
+
 def test_a_path_that_compiles_is_still_found(refused):
     f, settings = refused
     settings.is_timed = False

@@ -48,6 +48,13 @@ def carried_to_a_test(x):
     return zeros
 
 
+def hundredths(x):
+    total = 0
+    for item in (x * 100).round():
+        total += (item / 100 * 100).astype("int32")
+    return total
+
+
 def greedy(x):
     return jax.nn.softmax(jnp.asarray(x) / 1e-10).max()
 
@@ -59,7 +66,8 @@ def regrouped(x):
 
 @pytest.mark.parametrize("make", [np.asarray, jnp.asarray])
 @pytest.mark.parametrize(
-    "function", [gamma, top_byte, circle, neighbours, grey, carried_to_a_test, greedy, regrouped]
+    "function",
+    [gamma, top_byte, circle, neighbours, grey, carried_to_a_test, hundredths, greedy, regrouped],
 )
 def test_it_is_eager_modes(function, make):
     check_compiles(lambda static: [*map(static(function), map(make, SAMPLES))], rtol=0, atol=0)

@@ -24,6 +24,7 @@ from dy2st.ir.primitives.at_width import at_width_p
 from dy2st.ir.primitives.by_series import by_series_p
 from dy2st.ir.primitives.fence import fence_p
 from dy2st.ir.primitives.loop import Loop, loop_p
+from dy2st.ir.primitives.settled import hidden_p
 from dy2st.ir.rewriting import Builder, rewrite
 
 _MAX_ELEMENTS, MAX_REDUCED, _MAX_MATRIX = 2**15, 4095, 2**18
@@ -55,7 +56,7 @@ def fits(equation: Equation) -> bool:
     name = equation.primitive.name
     if name in CALLS or equation.primitive is at_width_p:
         return all(map(fits_a_kernel, jaxprs.inner_jaxprs(equation)))
-    if equation.primitive is fence_p:
+    if equation.primitive in (fence_p, hidden_p):
         return True
     if name == "dynamic_update_slice":
         return size_of(equation.invars[1]) <= _MAX_ELEMENTS

@@ -37,3 +37,9 @@ settled_p.def_impl(lambda x, dtype: x)
 settled_p.def_abstract_eval(lambda x, dtype: x)
 mlir.register_lowering(settled_p, lambda _, x, dtype: [x])
 mlir.register_lowering(settled_p, mlir.lower_fun(_on_the_cpu, False), platform="cpu")
+
+hidden_p = Primitive("dy2st_hidden")
+"""A constant that XLA takes for a variable. Unlike a bare barrier, it may be in a kernel."""
+hidden_p.def_impl(lambda x: x)
+hidden_p.def_abstract_eval(lambda x: x)
+mlir.register_lowering(hidden_p, mlir.lower_fun(lax.optimization_barrier, False))

@@ -7,6 +7,7 @@ another. What eager mode compiles as a whole, such as a `jax.jit` or a `lax.scan
 """
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Sequence, Set
 from typing import Any
@@ -20,10 +21,11 @@ from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.kernels import LOOPS
 from dy2st.ir.passes.roundings.edges import Flags, at_edges, inner_flags, is_real
 from dy2st.ir.primitives.loop import loop_p
-from dy2st.ir.primitives.settled import settled_p
-from dy2st.ir.rewriting import Builder, Pass, rewrite
+from dy2st.ir.primitives.settled import hidden_p, settled_p
+from dy2st.ir.rewriting import Builder, Pass, rewrite, value_of
 
 _SUMS, _PRODUCTS = {"add", "add_any", "sub"}, {"div", "integer_pow", "mul", "square"}
+_EXTREMES = {"cummax", "cummin", "max", "min", "reduce_max", "reduce_min"}
 _MOVES = frozenset(
     """broadcast_in_dim convert_element_type copy dynamic_slice gather name neg reduce_precision
     reshape rev slice squeeze stop_gradient transpose""".split()
@@ -80,7 +82,7 @@ class _Flow:
         if not _has(self.makers[var], _PRODUCTS):
             return False
         sums = [reader for reader in readers if _has(reader, _SUMS)]
-        is_compared = any(reader.primitive.name.endswith(("max", "min")) for reader in readers)
+        is_compared = any(_has(reader, _EXTREMES) for reader in readers)
         return any(is_compared or self._has_an_edge(var, reader) for reader in sums)
 
     def _has_an_edge(self, var: Atom, reader: Equation) -> bool:
@@ -127,10 +129,25 @@ def _widens_a_half(builder: Builder, equation: Equation) -> bool:
     return bool(is_wider and builder.maker(source))
 
 
+def _divides_by_a_constant(equation: Equation) -> bool:
+    """XLA would multiply by its inverse, which only for a power of two is the same."""
+    is_division = equation.primitive is lax.div_p and _is_native_float(equation.outvars[0])
+    divisor = value_of(equation.invars[1]) if is_division else None
+    return divisor is not None and abs(math.frexp(divisor)[0]) != 0.5
+
+
+def _hidden(constant: Any) -> list[Any]:
+    return [hidden_p.bind(constant)]
+
+
 def _rule(flow: _Flow, builder: Builder, equation: Equation) -> list[Atom] | None:
     dtypes, changed = flow.dtypes, equation
     if _widens_a_half(builder, equation):
         dtypes = {equation.outvars[0]: equation.invars[0].aval.dtype}
+    elif _divides_by_a_constant(equation) and equation.outvars[0] in flow.at_edges:
+        changed = equation.replace(
+            [equation.invars[0], *builder.emit_pure(_hidden, equation.invars[1])]
+        )
     elif equation.primitive.name in _STEPWISE:
         changed = jaxprs.with_inner(equation, _rounding(inner_flags(equation, flow.at_edges)))
     if changed is equation and dtypes.keys().isdisjoint(equation.outvars):
