@@ -35,6 +35,12 @@ def _to_bytes(dtype: np.dtype[Any], x: Any) -> list[Any]:
     return [lax.clamp(np.int32(limits.min), words, np.int32(limits.max)) if is_float else words]
 
 
+def _from_bfloat16(dtype: np.dtype[Any], x: Any) -> list[Any]:
+    """XLA computes one in 32 bits, and would hand those on."""
+    limits = jnp.finfo(x.dtype)
+    return [lax.reduce_precision(x.astype(dtype), limits.nexp, limits.nmant)]
+
+
 def _width_change(equation: Equation | None) -> int:
     """In bytes, for a cast from one float to another."""
     if not equation or equation.primitive is not lax.convert_element_type_p:
@@ -52,9 +58,11 @@ def _rule(builder: Builder, equation: Equation) -> list[Atom] | None:
     if source.aval.sharding.spec.unreduced:  # Only linear operations take such an array.
         return None
     if dtype not in _BYTES:
-        is_undone = _width_change(equation) > 0 > _width_change(builder.maker(source))
-        is_undone = is_undone and source.aval.dtype.name in ("bfloat16", "float32")
+        maker = builder.maker(source) if _width_change(equation) > 0 else None
+        is_undone = source.aval.dtype == np.float32 and _width_change(maker) < 0
         form = functools.partial(after_rounding, equation) if is_undone else None
+        if maker and source.aval.dtype == jnp.bfloat16:
+            form = functools.partial(_from_bfloat16, dtype)
     elif not is_cast:
         form = functools.partial(_in_words, equation) if source.aval.dtype == dtype else None
     else:

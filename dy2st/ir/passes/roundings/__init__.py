@@ -12,7 +12,6 @@ from collections import defaultdict
 from collections.abc import Sequence, Set
 from typing import Any
 
-import jax.numpy as jnp
 from jax import lax
 from jax.extend import core
 
@@ -120,15 +119,6 @@ def _only_moves(equation: Equation) -> bool:
     return is_move and bool(equation.invars[0].aval.dtype == equation.outvars[0].aval.dtype)
 
 
-def _widens_a_half(builder: Builder, equation: Equation) -> bool:
-    """XLA computes a bfloat16 in 32 bits, and would hand those on."""
-    if equation.primitive is not lax.convert_element_type_p or not is_real(equation.outvars[0]):
-        return False
-    [source], [result] = equation.invars, equation.outvars
-    is_wider = source.aval.dtype == jnp.bfloat16 and result.aval.dtype.itemsize > 2
-    return bool(is_wider and builder.maker(source))
-
-
 def _divides_by_a_constant(equation: Equation) -> bool:
     """XLA would multiply by its inverse, which only for a power of two is the same."""
     is_division = equation.primitive is lax.div_p and _is_native_float(equation.outvars[0])
@@ -142,9 +132,7 @@ def _hidden(constant: Any) -> list[Any]:
 
 def _rule(flow: _Flow, builder: Builder, equation: Equation) -> list[Atom] | None:
     dtypes, changed = flow.dtypes, equation
-    if _widens_a_half(builder, equation):
-        dtypes = {equation.outvars[0]: equation.invars[0].aval.dtype}
-    elif _divides_by_a_constant(equation) and equation.outvars[0] in flow.at_edges:
+    if _divides_by_a_constant(equation) and equation.outvars[0] in flow.at_edges:
         changed = equation.replace(
             [equation.invars[0], *builder.emit_pure(_hidden, equation.invars[1])]
         )
