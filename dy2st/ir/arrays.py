@@ -117,3 +117,9 @@ def spec(shape: Sequence[Any], dtype: Any, weak: bool = False) -> ArrayType:
     if not isinstance(dtype, np.dtype) and not jnp.issubdtype(dtype, jax.dtypes.extended):
         dtype = np.dtype(dtype)
     return jax.core.ShapedArray(tuple(shape), dtype, weak_type=weak)
+
+
+def precision_of(dtype: Any) -> dict[str, int]:
+    """The parameters with which `lax.reduce_precision` rounds to this type of float."""
+    limits = jnp.finfo(dtype)
+    return {"exponent_bits": limits.nexp, "mantissa_bits": limits.nmant}

@@ -23,7 +23,6 @@ from dy2st.ir.primitives.at_width import Width, at_width_p, wrap
 from dy2st.ir.primitives.at_width import is_wide_now as is_wide_now
 from dy2st.ir.primitives.at_width import user_is_wide as user_is_wide
 from dy2st.ir.primitives.fence import fence_p
-from dy2st.ir.primitives.settled import settled_p
 
 T = TypeVar("T")
 
@@ -223,6 +222,4 @@ def _has_foreign_rules(equation: Equation) -> bool:
     """Whether a rule of it may be the user's or a library's code, written for the user's width."""
     code = (linear_util.WrappedFun, type(lambda: None), functools.partial)
     is_foreign = any(isinstance(value, code) for value in equation.params.values())
-    return is_foreign or not (
-        equation.primitive in _BUILT_IN or equation.primitive in (fence_p, settled_p)
-    )
+    return is_foreign or not (equation.primitive in _BUILT_IN or equation.primitive is fence_p)

@@ -44,6 +44,7 @@ from dy2st.values.scalars import Exact, Scalar
 
 MAX_PASSES = 10
 _PASSES_FOR_FIXED_LISTS = 3  # After these, `items = items + [x]` is taken to grow.
+_PASSES_FOR_PROMOTIONS = MAX_PASSES - 2  # Each hands a former type on to one more variable.
 AGAIN = Marker("AGAIN")
 """The kind of the exit by which a trip leads to the next."""
 _BOOL = np.dtype(bool)
@@ -162,7 +163,8 @@ class Loop(abc.ABC):
             merge = self._merge([*self.entry[:-1], *history, *body.exits])
             self.check_merge(merge)
             plan = merge.plans[AGAIN]
-            before, after = head.signatures(), plan.signatures()
+            is_patient = passes < _PASSES_FOR_PROMOTIONS
+            before, after = head.signatures(is_patient), plan.signatures(is_patient)
             if before == after and passes >= self._passes_to_spread_overlaps(plan):
                 self._remember(plan, merge, hints)
                 return head, body, merge

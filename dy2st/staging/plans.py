@@ -242,7 +242,7 @@ class Plan:
                 pending += part.parts.values()
         return bool(pending)
 
-    def signatures(self) -> dict[Hashable, Any]:
+    def signatures(self, with_former_types: bool = False) -> dict[Hashable, Any]:
         """For each location, a value that is equal between plans that treat it alike."""
         numbering: dict[Copy, int] = {}
 
@@ -250,6 +250,8 @@ class Plan:
             if isinstance(merged, Keep):
                 value = peek(merged.value)
                 return repr(value) if type(value) in PLAIN else type(value)
+            if isinstance(merged, Take) and with_former_types:
+                return merged
             if isinstance(merged, Take | Derived):
                 return merged[:3]
             if isinstance(merged, OneOf):

@@ -16,7 +16,7 @@ from dy2st.staging.records import Promotion
 from dy2st.staging.trace import Trace
 from dy2st.values.choices import Choice
 from dy2st.values.plain import NUMBERS
-from dy2st.values.scalars import Scalar, ScalarType
+from dy2st.values.scalars import Number, Scalar, ScalarType, is_python_number
 
 _MOST_COMBINATIONS = 16
 
@@ -59,7 +59,9 @@ def follow(
     trace: Trace, operator: Callable[..., object], result: object, *operands: object
 ) -> None:
     """What Python's own numbers would have made of promoted operands, the result may be too."""
-    if not (isinstance(result, Scalar | Tracer) and any(map(trace.merges.former_types, operands))):
+    if not (trace.merges.promoted and isinstance(result, Scalar | Tracer)):
+        return
+    if not any(map(trace.merges.former_types, operands)):
         return
     options = (former_types(trace, [operand], None) & {*NUMBERS} for operand in operands)
     found = set[type]()
@@ -71,6 +73,17 @@ def follow(
     dtype = type_of(result).dtype
     if dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4):  # It would soon wrap round.
         need_eager_type(trace, result, lambda former: former is int)
+
+
+def note_division(trace: Trace, dividend: object, divisor: object) -> None:
+    """Where both may be Python's numbers, a division by zero raises, and JAX's would not."""
+    merges, operands = trace.merges, (dividend, divisor)
+    if not all(is_python_number(value) or merges.may_be_pythons(value) for value in operands):
+        return
+    is_promoted = merges.may_be_pythons(divisor)
+    if is_promoted or (isinstance(divisor, Number) and divisor.bounds.may_be(0)):
+        for value in operands:
+            need_eager_type(trace, value, NUMBERS.__contains__)
 
 
 def may_have_caused_an_error(trace: Trace) -> bool:

@@ -75,6 +75,7 @@ class Operation(Generic[P, R]):
     def __init__(self, python: Callable[P, R], subjects: Subjects = FIRST) -> None:
         self._python, self._subjects = python, subjects
         self._rules: list[_Rule] = []
+        self._afterwards: Callable[..., None] | None = None
 
     def rule(self, kinds: Kinds, rank: int, subjects: Subjects | None = None) -> Callable[[F], F]:
         def register(apply: F) -> F:
@@ -84,12 +85,18 @@ class Operation(Generic[P, R]):
 
         return register
 
+    def afterwards(self, note: Callable[..., None]) -> None:
+        """Has `note` called with the trace, the result of any rule, and the arguments."""
+        self._afterwards = note
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         trace = active.get()
         for kinds, _, subjects, apply in () if trace is None else self._rules:
             for subject in subjects(args):
                 if issubclass(type(subject), kinds):
                     if (result := apply(trace, *args)) is not DECLINED:
+                        if self._afterwards:
+                            self._afterwards(trace, result, *args)
                         return result  # type: ignore[no-any-return]
                     break
         return self._python(*args, **kwargs)
@@ -110,6 +117,7 @@ ARITHMETIC = {
     "^": "xor",
     "&": "and",
 }
+DIVISIONS = ("/", "//", "%")
 ORDERINGS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 UNARY = {"-": "neg", "+": "pos", "~": "invert", "abs": "abs"}
 METHOD_NAMES = ARITHMETIC | ORDERINGS | {s + "=": "i" + name for s, name in ARITHMETIC.items()}

@@ -68,6 +68,22 @@ def returned_flag(x):
     return find(x, False)
 
 
+def after_other_operations(x):
+    found = find(x, 0.5)
+    return f"{-found} {abs(found)} {round(found, 1)} {pow(found, 2)} {divmod(found, 2)}"
+
+
+def flag_that_a_later_trip_sees(x):
+    seen = earlier = x[0] > 100
+    count = 0
+    for item in x:
+        count += seen is False
+        earlier = seen
+        if item > 2:
+            seen = False
+    return count, earlier is False
+
+
 @pytest.mark.parametrize("make", [np.asarray, jnp.asarray])
 @pytest.mark.parametrize(
     "function",
@@ -81,10 +97,26 @@ def returned_flag(x):
         used_as_an_index,
         below_zero,
         returned_flag,
+        after_other_operations,
+        flag_that_a_later_trip_sees,
     ],
 )
 def test_it_compiles_with_them_kept_apart(function, make):
     check_compiles(lambda static: [*map(static(function), map(make, INPUTS))])
+
+
+def test_a_mean_of_no_items_divides_by_zero():
+    def mean(x):
+        total = count = 0
+        for item in x:
+            if item > 2:
+                total, count = total + item, count + 1
+        try:
+            return total / count
+        except ZeroDivisionError:
+            return None
+
+    check_compiles(lambda static: [*map(static(mean), map(jnp.asarray, INPUTS))])
 
 
 def test_a_changing_number_that_is_a_sentinel():

@@ -2,7 +2,8 @@
 
 On the CPU, XLA hands that library the operations around a reduction too. It takes bytes for
 quantized real numbers, which saturate and round, and it skips a cast that another undoes. It has
-no 32-bit integers, so here bytes are computed in those.
+no 32-bit integers, so here bytes are computed in those. XLA itself skips the rounding of a bfloat16
+that is widened next, so that is spelled out too.
 """
 
 import functools
@@ -13,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from dy2st.ir import jaxprs
+from dy2st.ir.arrays import precision_of
 from dy2st.ir.jaxprs import Atom, Equation
 from dy2st.ir.passes.xla_faults import after_rounding
 from dy2st.ir.rewriting import Builder, everywhere
@@ -37,8 +39,7 @@ def _to_bytes(dtype: np.dtype[Any], x: Any) -> list[Any]:
 
 def _from_bfloat16(dtype: np.dtype[Any], x: Any) -> list[Any]:
     """XLA computes one in 32 bits, and would hand those on."""
-    limits = jnp.finfo(x.dtype)
-    return [lax.reduce_precision(x.astype(dtype), limits.nexp, limits.nmant)]
+    return [lax.reduce_precision(x.astype(dtype), **precision_of(x.dtype))]
 
 
 def _width_change(equation: Equation | None) -> int:

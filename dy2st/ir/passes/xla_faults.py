@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from dy2st.ir import jaxprs
-from dy2st.ir.arrays import clamped
+from dy2st.ir.arrays import clamped, precision_of
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
 from dy2st.ir.passes.in_place import fenced
 from dy2st.ir.rewriting import Builder, rewrite
@@ -72,8 +72,7 @@ def _cropped(equation: Equation, array: Any, value: Any) -> list[Any]:
 
 def after_rounding(equation: Equation, x: Any) -> list[Any]:
     """XLA takes `log(exp(x))` for `x` and `sqrt(x * x)` for `abs(x)`, even where those overflow."""
-    limits = jnp.finfo(x.dtype)
-    x = lax.reduce_precision(x, limits.nexp, limits.nmant)
+    x = lax.reduce_precision(x, **precision_of(x.dtype))
     return [equation.primitive.bind(x, **equation.params)]
 
 

@@ -7,24 +7,20 @@ fence, this stores nothing. It has no rules for transformations, so only a direc
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 settled_p = Primitive("dy2st_settled")
-"""With a `dtype` it rounds to that, which stops only XLA. Without, it stops LLVM too."""
 
 
 def settled(x: Any) -> Any:
-    return settled_p.bind(x, dtype=None)
+    return settled_p.bind(x)
 
 
-def _on_the_cpu(x: Any, dtype: np.dtype[Any] | None) -> Any:
+def _on_the_cpu(x: Any) -> Any:
     """It changes two NaNs into others. LLVM sees through tests on floats, or on a known sign."""
-    if dtype is not None:
-        return lax.reduce_precision(x, jnp.finfo(dtype).nexp, jnp.finfo(dtype).nmant)
     bits = x
     with jax.enable_x64(True):
         for kind in (np.dtype(f"{letter}{x.dtype.itemsize}") for letter in "iu"):
@@ -33,9 +29,9 @@ def _on_the_cpu(x: Any, dtype: np.dtype[Any] | None) -> Any:
         return lax.bitcast_convert_type(bits, x.dtype)
 
 
-settled_p.def_impl(lambda x, dtype: x)
-settled_p.def_abstract_eval(lambda x, dtype: x)
-mlir.register_lowering(settled_p, lambda _, x, dtype: [x])
+settled_p.def_impl(lambda x: x)
+settled_p.def_abstract_eval(lambda x: x)
+mlir.register_lowering(settled_p, lambda _, x: [x])
 mlir.register_lowering(settled_p, mlir.lower_fun(_on_the_cpu, False), platform="cpu")
 
 hidden_p = Primitive("dy2st_hidden")

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dy2st.ir.arrays import precision_of
+
 Array = jax.Array
 DType = np.dtype[Any]
 Operand = Annotated[Any, "a constant or a `Traced`, or nested sequences of them"]
@@ -108,8 +110,7 @@ def rounded(x: Array) -> Array:
     """`x` itself, but opaque to rules such as `log(exp(a)) = a` and `(a + 1e9) - 1e9 = a`."""
     if kind_of(x.dtype) != "f":
         return x
-    info = jnp.finfo(x.dtype)
-    result: Array = lax.reduce_precision(x, info.nexp, info.nmant)
+    result: Array = lax.reduce_precision(x, **precision_of(x.dtype))
     return result
 
 

@@ -17,6 +17,7 @@ from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.kinds import floats, integers
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.objects.direct import Direct
+from dy2st.staging import promotions
 from dy2st.staging.branches import branch_value, raise_if
 from dy2st.staging.scan_rows import FEW_ROWS, ScanRow
 from dy2st.staging.trace import Trace
@@ -26,6 +27,7 @@ from dy2st.values.choices import Choice
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import (
     DECLINED,
+    DIVISIONS,
     OPERATORS,
     ORDERINGS,
     UNARY_OPERATORS,
@@ -43,7 +45,6 @@ from dy2st.values.scalars import (
 )
 
 _MAX_LIST = 4096
-_DIVISIONS = ("/", "//", "%")
 
 
 def _is_whole(value: object) -> bool:
@@ -62,7 +63,7 @@ def _binary(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
         return as_number((integers if are_whole else floats).compare(symbol, a, b), bool)
     if type(example) is bool:
         return Number(function(staged(a), staged(b)))
-    if symbol in _DIVISIONS and isinstance(b, Number) and floats.may_be_zero(b):
+    if symbol in DIVISIONS and isinstance(b, Number) and floats.may_be_zero(b):
         first, zero = probes.example(trace, a), b.eager_type(0)
         raise_if(trace, ~_truth(trace, b), lambda: function(first, zero))
     if symbol == "**":
@@ -118,6 +119,13 @@ def _array_of(value: Any) -> Any:
 
 @handles(round)
 def _round(trace: Trace, /, number: Any, ndigits: Any = None) -> Any:
+    if (result := _rounded(trace, number, ndigits)) is DECLINED:
+        promotions.need_eager_type(trace, number, lambda kind: kind is int and ndigits is not None)
+    promotions.follow(trace, lambda x: round(x, None if ndigits is None else 0), result, number)
+    return result
+
+
+def _rounded(trace: Trace, number: Any, ndigits: Any) -> Any:
     if not (isinstance(number, Number) or (isinstance(number, Scalar) and ndigits is None)):
         return DECLINED
     digits = None if ndigits is None else operator.index(ndigits)

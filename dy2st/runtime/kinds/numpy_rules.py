@@ -27,6 +27,7 @@ from dy2st.values.lazy import force
 from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView, is_plain_array
 from dy2st.values.operations import (
     DECLINED,
+    DIVISIONS,
     OPERATORS,
     UNARY_OPERATORS,
     Args,
@@ -80,7 +81,7 @@ def _binary(trace: Trace, symbol: str, left: Any, right: Any) -> Any:
     symbol = symbol if is_written else not_in_place(symbol)
     if isinstance(left, jax.Array) or isinstance(right, jax.Array):
         return DECLINED if symbol == not_in_place(symbol) else _with_jax(trace, symbol, left, right)
-    if symbol in ("/", "//", "%") and all(
+    if symbol in DIVISIONS and all(
         is_python_number(value) or trace.merges.may_be_pythons(value) for value in (left, right)
     ):
         _leave_zero_to_python(trace, right)

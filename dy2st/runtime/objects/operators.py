@@ -17,7 +17,7 @@ from dy2st.runtime.objects import tracking
 from dy2st.runtime.objects.logic import all_at_once, both, not_
 from dy2st.runtime.objects.lookups import python_method
 from dy2st.staging import promotions
-from dy2st.staging.trace import Trace, current
+from dy2st.staging.trace import Trace
 from dy2st.staging.trips import ExactPerTrip, apply_exactly
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.instances import has_default
@@ -27,6 +27,7 @@ from dy2st.values.lazy import Lazy, force, same
 from dy2st.values.operations import (
     ARITHMETIC,
     DECLINED,
+    DIVISIONS,
     METHOD_NAMES,
     OPERATORS,
     UNARY,
@@ -47,13 +48,22 @@ def binary(symbol: str, left: Any, right: Any) -> Any:
     """The hook for an operator, which spares plain operands the table."""
     if type(left) in PLAIN and type(right) in PLAIN:
         return OPERATORS[symbol](left, right)
-    result = operations.binary(symbol, left, right)
-    if trace := current():
-        if symbol[0] in "+-" and isinstance(right, Tracer | NumpyScalar):
-            trace.merges.sums[id(result)] = result
-        if trace.merges.promoted and symbol in METHOD_NAMES:
-            promotions.follow(trace, OPERATORS[symbol], result, left, right)
-    return result
+    return operations.binary(symbol, left, right)
+
+
+@operations.binary.afterwards
+def _after_binary(trace: Trace, result: Any, symbol: str, left: Any, right: Any) -> None:
+    if symbol[0] in "+-" and isinstance(right, Tracer | NumpyScalar):
+        trace.merges.sums[id(result)] = result
+    if symbol in METHOD_NAMES:
+        promotions.follow(trace, OPERATORS[symbol], result, left, right)
+    if isinstance(result, Tracer) and not_in_place(symbol) in DIVISIONS:
+        promotions.note_division(trace, left, right)
+
+
+@operations.unary.afterwards
+def _after_unary(trace: Trace, result: Any, symbol: str, value: Any) -> None:
+    promotions.follow(trace, UNARY_OPERATORS[symbol], result, value)
 
 
 @operations.binary.rule(Lazy, Rank.PLAIN)

@@ -16,9 +16,10 @@ from jax import lax
 from jax.extend import core
 
 from dy2st.ir import jaxprs
+from dy2st.ir.arrays import precision_of
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
 from dy2st.ir.passes.kernels import LOOPS
-from dy2st.ir.passes.roundings.edges import Flags, at_edges, inner_flags, is_real
+from dy2st.ir.passes.roundings.edges import ONCE_THROUGH, Flags, at_edges, inner_flags, is_real
 from dy2st.ir.primitives.loop import loop_p
 from dy2st.ir.primitives.settled import hidden_p, settled_p
 from dy2st.ir.rewriting import Builder, Pass, rewrite, value_of
@@ -29,7 +30,7 @@ _MOVES = frozenset(
     """broadcast_in_dim convert_element_type copy dynamic_slice gather name neg reduce_precision
     reshape rev slice squeeze stop_gradient transpose""".split()
 )
-_STEPWISE = ("cond", "custom_jvp_call", "custom_vjp_call", "dy2st_at_width", loop_p.name)
+_STEPWISE = ONCE_THROUGH - {"closed_call", "jit"} | {loop_p.name}
 
 
 def _has(equation: Equation, names: Set[str]) -> bool:
@@ -68,13 +69,13 @@ class _Flow:
             self.makers.update(dict.fromkeys(equation.outvars, equation))
             for var in operands:
                 self.readers[var].append(equation)
-        self.dtypes: dict[Atom, Any] = {}
-        """The results to settle, each with its parameter."""
+        self.roundings: dict[Atom, tuple[core.Primitive, dict[str, Any]]] = {}
+        """What follows a result. `reduce_precision` stops only XLA, and `settled_p` LLVM too."""
         for var in filter(_is_native_float, self.readers.keys() & self.makers.keys()):
             if self._must_not_be_fused(var):
-                self.dtypes[var] = None
+                self.roundings[var] = settled_p, {}
             elif self._would_be_regrouped(var):
-                self.dtypes[var] = var.aval.dtype
+                self.roundings[var] = lax.reduce_precision_p, precision_of(var.aval.dtype)
 
     def _must_not_be_fused(self, var: Atom) -> bool:
         readers = self.readers[var]
@@ -131,21 +132,20 @@ def _hidden(constant: Any) -> list[Any]:
 
 
 def _rule(flow: _Flow, builder: Builder, equation: Equation) -> list[Atom] | None:
-    dtypes, changed = flow.dtypes, equation
+    roundings, changed = flow.roundings, equation
     if _divides_by_a_constant(equation) and equation.outvars[0] in flow.at_edges:
         changed = equation.replace(
             [equation.invars[0], *builder.emit_pure(_hidden, equation.invars[1])]
         )
     elif equation.primitive.name in _STEPWISE:
         changed = jaxprs.with_inner(equation, _rounding(inner_flags(equation, flow.at_edges)))
-    if changed is equation and dtypes.keys().isdisjoint(equation.outvars):
+    if changed is equation and roundings.keys().isdisjoint(equation.outvars):
         return None
     builder.add(changed)
-    results = [core.Var(var.aval) if var in dtypes else var for var in equation.outvars]
+    results = [core.Var(var.aval) if var in roundings else var for var in equation.outvars]
     for var, result in zip(equation.outvars, results, strict=True):
-        if var in dtypes:
-            params = {"dtype": dtypes[var]}
-            builder.add(equation.replace([var], [result], settled_p, params, core.no_effects))
+        if var in roundings:
+            builder.add(equation.replace([var], [result], *roundings[var], core.no_effects))
     return results
 
 

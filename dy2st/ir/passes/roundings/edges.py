@@ -5,13 +5,16 @@ or a `tanh` on the way has a rounding of its own, after which that bit is lost i
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from itertools import compress
 
 import jax.numpy as jnp
 from jax import lax
 
 from dy2st.ir import jaxprs
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr
+from dy2st.ir.passes.kernels import CALLS, LOOPS
+from dy2st.ir.primitives.at_width import at_width_p
 from dy2st.ir.primitives.loop import Loop, loop_p
 
 Flags = tuple[bool, ...]
@@ -25,7 +28,7 @@ _BLURRING = frozenset(
     """conv_general_dilated cos dot_general erf erfc exp expm1 fft logistic reduce_sum sin tan
     tanh""".split()
 )
-_CALLS = ("closed_call", "cond", "custom_jvp_call", "custom_vjp_call", "dy2st_at_width", "jit")
+ONCE_THROUGH = CALLS - LOOPS | {at_width_p.name}
 
 
 def is_real(atom: Atom) -> bool:
@@ -40,16 +43,12 @@ def at_edges(jaxpr: Jaxpr, flags: Flags) -> set[Atom]:
 def _finder(flags: Flags) -> Callable[[Jaxpr], set[Atom]]:
     @jaxprs.once_per_jaxpr
     def find(jaxpr: Jaxpr) -> set[Atom]:
-        found = {*jaxprs.variables(_chosen(jaxpr.outvars, flags))}
+        found = {*jaxprs.variables([*compress(jaxpr.outvars, flags)])}
         for equation in reversed(jaxpr.eqns):
             found.update(filter(is_real, jaxprs.variables([*_operands(equation, found)])))
         return found
 
     return find
-
-
-def _chosen(atoms: Sequence[Atom], flags: Sequence[bool]) -> list[Atom]:
-    return [atom for atom, flag in zip(atoms, flags, strict=True) if flag]
 
 
 def inner_flags(equation: Equation, found: set[Atom]) -> Flags:
@@ -71,9 +70,9 @@ def _operands(equation: Equation, found: set[Atom]) -> Iterator[Atom]:
     if equation.primitive is loop_p:
         loop, flags = Loop.of(operands, equation.params), inner_flags(equation, found)
         inside = at_edges(loop.body, flags)
-        yield from _chosen(loop.constants, [var in inside for var in loop.constant_inputs])
-        yield from _chosen(loop.carries, flags[1 : 1 + len(loop.carries)])
-    elif name in _CALLS:
+        yield from compress(loop.constants, [var in inside for var in loop.constant_inputs])
+        yield from compress(loop.carries, flags[1 : 1 + len(loop.carries)])
+    elif name in ONCE_THROUGH:
         for inner in jaxprs.inner_jaxprs(equation):
             inside = at_edges(inner, inner_flags(equation, found))
             pairs = zip(reversed(operands), reversed(inner.invars), strict=False)
