@@ -47,7 +47,7 @@ def branch(
         operands = [values.get(arm.exits[-1], arm) for arm in arms]
         samples = [v.sample if isinstance(v, ExactPerTrip) else v for v in operands]
         if len(values) == 2 and type(samples[0]) is type(samples[1]) and type(samples[0]) in PLAIN:
-            return apply_exactly(_pick, [test, *operands])
+            return apply_exactly(_either, [test, *operands])
         return None
 
     axis, choices = test.axes[0], test.axes[0].choices
@@ -57,7 +57,7 @@ def branch(
     return jump
 
 
-def _pick(test: bool, if_false: Any, if_true: Any) -> Any:
+def _either(test: bool, if_false: Any, if_true: Any) -> Any:
     return if_true if test else if_false
 
 
@@ -66,6 +66,22 @@ def branch_value(
 ) -> Any:
     jump = branch(trace, test, lambda: Jump(NORMAL, then()), lambda: Jump(NORMAL, orelse()))
     return jump.value if jump else None
+
+
+def pick(trace: Trace, test: Any, if_true: object, if_false: object) -> Any:
+    """`branch_value` for a traced test and values that are there already, so with no arms."""
+    since = trace.journal.now()
+    exits = [
+        Exit(NORMAL, if_true, Snapshot(since), test),
+        Exit(NORMAL, if_false, Snapshot(since)),
+    ]
+    return _selected(trace, Merge(trace, exits, since, lambda _: ()), exits)
+
+
+def _selected(trace: Trace, merge: Merge, exits: list[Exit]) -> Any:
+    before_choosing(merge.slots.values())
+    outputs = {key: slot.pick(exits, {}) for key, slot in merge.slots.items()}
+    return merge.plans[NORMAL].install(trace, outputs)
 
 
 def as_one_graph(trace: Trace, compute: Callable[[], Any]) -> Any:
@@ -175,11 +191,9 @@ def meet(
     for exit in exits:
         exit.kind = NORMAL
     merge = Merge(trace, exits, since, lambda _: dead)
-    before_choosing(merge.slots.values())
-    plan = merge.plans[NORMAL]
-    for axis in axes - {None} if plan.inexact else ():
+    for axis in axes - {None} if merge.plans[NORMAL].inexact else ():
         _mark_inexact(axis, merge)
-    value = plan.install(trace, {key: slot.pick(exits, {}) for key, slot in merge.slots.items()})
+    value = _selected(trace, merge, exits)
     _spoil_iterators(trace, exits)
     return trace.resume(NORMAL, value)
 

@@ -17,7 +17,7 @@ from dy2st.runtime.kinds.histories import History
 from dy2st.runtime.objects import iteration
 from dy2st.runtime.objects.indexed import as_indexed
 from dy2st.runtime.objects.logic import choose
-from dy2st.staging.branches import branch, land, run_steps
+from dy2st.staging.branches import branch, land, pick, run_steps
 from dy2st.staging.exits import RETURN, Jump
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import apply_exactly
@@ -25,8 +25,8 @@ from dy2st.values import operations
 from dy2st.values.bounded_lists import BoundedList, tail_of
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED
-from dy2st.values.plain import UNBOUND
-from dy2st.values.scalars import FreeSize, as_number, is_exact, with_free_sizes
+from dy2st.values.plain import NUMBERS, UNBOUND
+from dy2st.values.scalars import FreeSize, Scalar, as_number, is_exact, with_free_sizes
 
 
 @handles(min, max)
@@ -50,7 +50,10 @@ def _extreme(
 
     def better(best: tuple[Any, Any], pair: tuple[Any, Any]) -> Any:
         is_better = operations.binary("<" if which is min else ">", pair[0], best[0])
-        return choose(is_better, lambda: pair, lambda: best)
+        test = operations.truth(is_better)
+        if isinstance(test, Tracer) and all(map(_is_a_number, (*pair, *best))):
+            return pick(trace, test, pair, best)
+        return choose(test, lambda: pair, lambda: best)
 
     find = folds.long_arrays if key is None else folds.long_items
     if not args[1:] and (items := find(trace, args[0])):
@@ -63,9 +66,14 @@ def _extreme(
         return apply_exactly(which, values) if values[1:] else values[0]
     if key is None and all(type(value) in (int, FreeSize) for value in values):
         sizes = [value if type(value) is int else value.size for value in values]
-        pick = jax.core.min_dim if which is min else jax.core.max_dim
-        return with_free_sizes(functools.reduce(pick, sizes))
+        extreme = jax.core.min_dim if which is min else jax.core.max_dim
+        return with_free_sizes(functools.reduce(extreme, sizes))
     return functools.reduce(better, pairs)[1]
+
+
+def _is_a_number(value: object) -> bool:
+    is_array = isinstance(value, Tracer) and not value.shape
+    return is_array or isinstance(value, Scalar) or type(value) in NUMBERS
 
 
 def _extreme_of_bounded(which: Any, trace: Trace, items: Any, key: Any, default: Any) -> Any:
