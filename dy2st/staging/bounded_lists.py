@@ -103,6 +103,7 @@ def even_out(
     in_loop: bool,
     states: Sequence[Snapshot],
     trips: int = 0,
+    is_by_index: bool = False,
 ) -> list[list[Any]] | None:
     """Give the versions of a list one length, by moving the items that they differ in to a tail.
 
@@ -113,6 +114,7 @@ def even_out(
     shared = min(len(items) - (tail_of(items) is not None) for items in lists)
     # A list that is all tail is the fastest to index, but an outside one is best left unread.
     starts = [shared] if trace.shadows.is_outside(obj) else [0, shared]
+    starts = starts[::-1] if is_by_index else starts  # Then the loop sees a mere append.
     for start in [0] if getattr(obj, "maxlen", None) is not None else starts:
         parting = Parting(trace)
         pairs = zip(lists, states, strict=True)

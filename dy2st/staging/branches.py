@@ -17,7 +17,7 @@ from dy2st.staging.bounded_lists import Overflow
 from dy2st.staging.exits import NORMAL, Block, Exit, Jump, Raised
 from dy2st.staging.inner_gradients import before_choosing
 from dy2st.staging.merge import Merge, Values
-from dy2st.staging.plans import resolve
+from dy2st.staging.plans import Computed, resolve
 from dy2st.staging.promotions import splitting
 from dy2st.staging.regions import Traced, trace_region
 from dy2st.staging.trace import Trace, all_of
@@ -51,7 +51,7 @@ def branch(
         return None
 
     axis, choices = test.axes[0], test.axes[0].choices
-    jump = _join(trace, holds, arms, since, dead, axis, on_host)
+    jump = _join(trace, holds, arms, since, dead, axis, on_host, test)
     if axis.choices > choices or pending_jumps(trace, since):  # A jump's paths meet later.
         axis.period = math.lcm(axis.period, test.period())
     return jump
@@ -218,6 +218,7 @@ def _join(
     dead: Collection[int],
     axis: Axis | None = None,
     on_host: Callable[[Values], Any] | None = None,
+    test: ExactPerTrip | None = None,
 ) -> Jump | None:
     exits = [exit for arm in arms for exit in arm.exits]
     merge = Merge(trace, exits, since, lambda _: dead, on_host)
@@ -237,6 +238,10 @@ def _join(
     functions = [functools.partial(run, arm) for arm in arms]
     repeats = trace.budget.unrolled if any(arm.computes for arm in arms) else 1
     outputs = control.switch(index, functions, repeats) if is_needed else []
+    if test is not None and len(exits) == 2:
+        for slot, output in zip(merge.slots.values(), outputs, strict=False):
+            formula = Computed(np.where, (test, *map(slot.values.get, reversed(exits))))
+            trace.merges.formulas[id(output)] = output, formula
     flags.update(zip(computed, outputs[len(merge.slots) :], strict=True))
     axes = {
         kind: axis if all(e.axis or e.taken is None for e in group) else None

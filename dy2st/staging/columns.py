@@ -176,6 +176,13 @@ def mapped(tail: BoundedList, change: Callable[[BoundedList], BoundedList]) -> B
     return tail.with_columns([mapped(column, change) for column in tail.columns])
 
 
+def arrays_in(tail: BoundedList) -> list[BoundedList]:
+    """Its columns of arrays, at any depth."""
+    if not isinstance(tail, BoundedRecords):
+        return [tail]
+    return [inner for column in tail.columns for inner in arrays_in(column)]
+
+
 def end_to_end(tail: BoundedList, trips: int, stacked: Mapping[int, jax.Array]) -> BoundedList:
     """One tail of those that a `scan` made. It has `stacked` each array of a trip's own `tail`."""
 

@@ -329,7 +329,7 @@ class Loop(abc.ABC):
         goes_on += [] if self.count is None else self.finishes
 
         def trip(position: Any, going: Any, first_run: Any, carry: list[Any]) -> Any:
-            old = dict(zip(slots, carry[len(flagged) :], strict=True))
+            old = dict(zip(slots, carry[len(flagged) : own], strict=True))
             replayed = body.replay(position, going, first_run, *(old[key] for key in head.slots))
             self.move_to(position)
             flags = [takes(body.exits, kind, replayed) for kind in flagged]
@@ -337,19 +337,23 @@ class Loop(abc.ABC):
             again = takes_one_of(body.exits, goes_on, replayed)
             if (overflows := _overflows(merge, dict(zip(slots, new, strict=True)))) is not None:
                 again = again & ~overflows
+            new += self.appends.after_trip(carry[own:], replayed) if self.appends else []
             return again, [*flags, *new], [replayed[key] for key in appended]
 
         start = [takes(self.entry, kind, {}) for kind in flagged]
         start += [slot.pick(self.entry, {}) for slot in slots.values()]
+        own = len(start)
+        start += self.appends.start() if self.appends else []
         end = control.loop(trip, start, jax.typeof(0), *self._bounds())
         if self.appends:
-            last = self.appends.extend(dict(zip(appended, end[len(start) :], strict=True)))
+            stacked = dict(zip(appended, end[len(start) :], strict=True))
+            last = self.appends.extend(stacked, end[own : len(start)])
             self.after_appends()
             for copy in merge.plans[NORMAL].copies() if last else ():
                 [source, *others] = copy.sources.values()
                 if id(source) in last and not others:
                     merge.plans[NORMAL].given[copy] = last[id(source)]
-        outputs = dict(zip(slots, end[len(flagged) : len(start)], strict=True))
+        outputs = dict(zip(slots, end[len(flagged) : own], strict=True))
         if (overflows := _overflows(merge, outputs)) is not None:
             raise_if(trace, overflows, lambda: Overflow(trace.options.capacity))
         flags = dict(zip(flagged, end, strict=False))

@@ -203,7 +203,9 @@ class Merge:
             lists = [list(contents.values()) for contents in versions.values()]
             states = [exit.state for exit in versions]
             in_loop, trips = bool(self._leave_loop), self._trips_to_make_room_for(obj)
-            if evened := even_out(self.trace, obj, lists, in_loop, states, trips):
+            if evened := even_out(
+                self.trace, obj, lists, in_loop, states, trips, bool(self._on_host)
+            ):
                 versions = {e: dict(enumerate(i)) for e, i in zip(versions, evened, strict=True)}
                 if all(tail_of(items) is None for items in lists):
                     self._current.inexact = "a list's length"
@@ -372,6 +374,8 @@ class Merge:
         if isinstance(value, FunctionType):  # Closures over different variables stay apart.
             cells = [c for c in keys.values() if isinstance(c, CellType | dict)]
             shape += tuple(id(c) for c in cells if not self._is_inner(option.exit, c))
+        if isinstance(value, BaseException):  # Its `args` can be nothing but a tuple.
+            shape += (len(keys.get("args", ())),)
         return ("object" if adapter.mutable else "record", *shape)
 
     def _alike(self, kind: Any, values: Values, path: tuple[Any, ...]) -> Merged:
@@ -495,6 +499,7 @@ class Merge:
             else:
                 tags[exit] = Computed(lambda t, tag: jnp.asarray(t)[tag], (table, value.tag))
         key = self._tag_slot((*path, OneOf), tags)
+        plan, before = self._current, self._current.inexact
         options = [
             self._alike(kind, dict(members), (*path, OneOf, index[kind]))
             for kind, members in classes.items()
@@ -502,9 +507,11 @@ class Merge:
         made = [value for exit, value in values.items() if exit.region]
         is_variable = self._leave_loop and path[1:] == (VALUE,) and len(classes) == 2
         if is_variable and all((value is UNBOUND) != bool(e.region) for e, value in values.items()):
-            self._current.binds_a_variable = True
+            plan.binds_a_variable = True
         elif not (self._leave_loop and made and all(isinstance(value, Choice) for value in made)):
-            self._current.inexact = "a value's type"  # Else arrays decide it on each trip anyway.
+            plan.inexact = "a value's type"
+        elif plan.inexact is A_NUMBER and not plan.is_promoted:
+            plan.inexact = before  # Arrays decide on each trip anyway which number it is.
         return OneOf(Take(key), options)
 
 

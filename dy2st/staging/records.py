@@ -124,6 +124,8 @@ class Merges:
     """For a merged object, a traced number: that of the outside object that it is, or 0."""
     promoted: dict[int, tuple[object, frozenset[type]]] = field(default_factory=dict)
     """Arrays with the other types that they may have in eager mode, as a total that starts at 0."""
+    formulas: dict[int, tuple[jax.Array, object]] = field(default_factory=dict)
+    """Scalars that may be lists' lengths, with how each is `Computed`. See `schedules.py`."""
     reordered: set[type] = field(default_factory=set)
     """The classes of objects whose attributes the paths set in different orders."""
     has_guessed: bool = False

@@ -1,8 +1,9 @@
 """What a rolled loop appends to lists: the outputs of its `scan`."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeGuard
 
 from dy2st.errors import Reason, Refusal
@@ -14,6 +15,7 @@ from dy2st.staging.exits import Exit
 from dy2st.staging.lineage import Lineage, Objects
 from dy2st.staging.plans import Forced
 from dy2st.staging.scan_rows import ScanRow
+from dy2st.staging.schedules import Schedule
 from dy2st.staging.trace import Trace
 from dy2st.staging.trips import Axis, ExactPerTrip
 from dy2st.state.adapters import adapter_for
@@ -62,6 +64,12 @@ class Appends:
                         self.lists[key] = obj, items[: len(regions)][::-1]
                 elif len(items) > len(obj) and all(map(same, obj, items)) and is_joinable:
                     self.lists[key] = obj, items[len(obj) :]
+        self.schedules = {
+            key: schedule
+            for key, (_, items) in self.lists.items()
+            if axis and (tail := tail_of(items)) is not None
+            if (schedule := Schedule.of(trace, tail, axis))
+        }
         appended = [item for _, items in self.lists.values() for item in items]
         self._reached = list(reachable(appended, self._parts))
         for value in self._reached:
@@ -114,18 +122,32 @@ class Appends:
         tables = self._identities, self._serials, self._orders
         self.tracers |= {id(tag): tag for table in tables for tag in table.values()}
 
-    def extend(self, stacked: Mapping[int, Any]) -> Objects:
-        """Fill the lists, given the `scan`'s output for each of `tracers`.
+    def start(self) -> list[Any]:
+        """What the loop carries for the lists that have schedules."""
+        return [carry for schedule in self.schedules.values() for carry in schedule.start()]
+
+    def after_trip(self, carries: Iterable[Any], replayed: Mapping[int, Any]) -> list[Any]:
+        shares = self._by_list(carries).items()
+        return [new for key, own in shares for new in self.schedules[key].after_trip(own, replayed)]
+
+    def _by_list(self, carries: Iterable[Any]) -> dict[int, list[Any]]:
+        rest = iter(carries)
+        return {key: [*islice(rest, 1 + len(one.carried))] for key, one in self.schedules.items()}
+
+    def extend(self, stacked: Mapping[int, Any], carries: Iterable[Any]) -> Objects:
+        """Fill the lists, given the `scan`'s output for each of `tracers`, and its last carries.
 
         Gives the objects of the last trip.
         """
         assert self.axis
-        appended = []
+        appended, filled = [], self._by_list(carries)
         for obj, items in self.lists.values():
             self.trace.journal.before_write(obj)
             if id(obj) in self.reversed:  # A loop around this one must not take them for appends.
                 self.trace.journal.last_read[id(obj)] = self.trace.journal.now()
-            if (tail := tail_of(items)) is not None:  # Arrays decide what each trip appends.
+            if id(obj) in filled:
+                obj.extend(self.schedules[id(obj)].items(filled[id(obj)], stacked))
+            elif (tail := tail_of(items)) is not None:  # Arrays decide what each trip appends.
                 obj.append(end_to_end(tail, self.axis.size, stacked))
             else:
                 appended += [(obj, item) for item in items]
@@ -200,7 +222,7 @@ class FreeAppends(Appends):
             if len(items) == 1 and id(_array_in(items[0])) in self.tracers and tail_of(obj) is None
         }
 
-    def extend(self, stacked: Mapping[int, Any]) -> Objects:
+    def extend(self, stacked: Mapping[int, Any], carries: Iterable[Any]) -> Objects:
         for obj, [item] in self.lists.values():
             self.trace.journal.before_write(obj)
             rows = stacked[id(_array_in(item))]

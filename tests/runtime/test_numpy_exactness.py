@@ -2,6 +2,8 @@
 
 import collections
 import copy
+import functools
+import math
 import warnings
 
 import jax
@@ -485,6 +487,25 @@ def test_adding_zero_makes_a_negative_zero_positive(xp):
         return xp.signbit(xp.round(x) + 0.0), xp.signbit(xp.zeros(2) + x * 0)
 
     check_compiles(lambda static: static(f)(xp.array([-0.2, -3.0])))
+
+
+@pytest.mark.parametrize("xp", [np, jnp])
+def test_adding_a_complex_zero_decides_the_side_of_a_branch_cut(xp):
+    check_compiles(lambda static: static(lambda z: xp.angle(-z + 0j))(xp.array([4 + 0j, 9 + 0j])))
+
+
+def test_a_line_with_two_errors_of_one_type_leaves_its_loop_rolled():
+    def bells(values):
+        return [math.exp(-(math.log(value) ** 2)) for value in values]
+
+    def overflowing(x):
+        return math.exp(float(x) ** 2)
+
+    values, static = np.linspace(40, 60, 16), dy2st.to_static(bells, full_graph=True)
+    np.testing.assert_allclose(static(values), bells(values))
+    assert "unrolled" not in static.explain()
+    inputs = np.array([2.0, 40.0, 1e200])
+    check_compiles(lambda static: [*map(functools.partial(outcome, static(overflowing)), inputs)])
 
 
 @compiles

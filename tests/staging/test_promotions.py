@@ -119,6 +119,25 @@ def test_a_mean_of_no_items_divides_by_zero():
     check_compiles(lambda static: [*map(static(mean), map(jnp.asarray, INPUTS))])
 
 
+def test_a_loop_stays_rolled_with_its_numbers_kept_apart():
+    def clock(x):
+        total = 0.0
+        for item in x:
+            total += item if item > 2 else 0.1
+        return isinstance(total, float), total
+
+    check_compiles(lambda static: [*map(static(clock), map(jnp.asarray, INPUTS))])
+    static = dy2st.to_static(clock)
+    static(jnp.asarray(INPUTS[0]))
+    assert "unrolled" not in static.explain()
+
+
+def test_a_vectorized_function_has_the_dtype_of_its_first_result():
+    rectified = np.vectorize(lambda v: 0 if v < 0 else v)
+    inputs = np.array([-1.0, 0.5, 2.7]), np.array([1.5, -0.5, 2.7])
+    check_compiles(lambda static: [*map(static(lambda x: rectified(x)), inputs)])
+
+
 def test_a_changing_number_that_is_a_sentinel():
     def scenario(static):
         f = static(lambda x, scale: x * (0.0 if scale is np.nan else scale))

@@ -26,6 +26,7 @@ from dy2st.staging.array_types import scalar_type_of, type_of
 from dy2st.staging.bounded_lists import Overflow, as_tail, computed_now, type_of_rows
 from dy2st.staging.branches import raise_if
 from dy2st.staging.columns import Parting, as_item, columns_of, mapped, row
+from dy2st.staging.plans import Computed
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.rolling import choices
 from dy2st.staging.trace import Trace
@@ -145,7 +146,9 @@ def append(trace: Trace, values: list[Any], item: Any) -> None:
     def extended(tail: BoundedList, items: Sequence[Any]) -> BoundedList:
         tail, [new] = _widened(trace, tail, items)
         buffer = _put(tail, _with_room(trace, tail, 1, 1), new, tail.length)
-        return _like(tail, buffer, tail.length + 1)
+        length = tail.length + 1
+        trace.merges.formulas[id(length)] = length, Computed(operator.add, (tail.length, 1))
+        return _like(tail, buffer, length)
 
     store(trace, values, _by_column(trace, extended, values[-1], [item]), start=-1)
 

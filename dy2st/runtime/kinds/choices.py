@@ -13,6 +13,7 @@ from dy2st.state.walk import copied, parts_of, reachable
 from dy2st.values import operations
 from dy2st.values.choices import Choice
 from dy2st.values.lazy import Lazy, peek
+from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED, FIRST_TWO, Args, Kwargs, Operation, Rank
 from dy2st.values.protocol import Contents
 
@@ -34,6 +35,14 @@ for _operation in (
     _operation.rule(Choice, Rank.CHOICE)(_for_each_option(_operation))
 for _operation in (operations.get_item, operations.set_item, operations.contains):
     _operation.rule(Choice, Rank.CHOICE, FIRST_TWO)(_for_each_option(_operation))
+
+
+@operations.set_item.rule(NumpyArray, Rank.CHOICE)
+def _into_an_array(trace: Trace, array: NumpyArray, index: object, value: object) -> Any:
+    """A list would keep the choice, but an array converts each option."""
+    if not isinstance(value, Choice):
+        return DECLINED
+    return split(trace, value, lambda option: operations.set_item(array, index, option))
 
 
 @operations.truth.rule(Choice, Rank.CHOICE)

@@ -15,9 +15,11 @@ from dy2st.errors import Reason, Refusal
 from dy2st.runtime.kinds import numpy_calls
 from dy2st.runtime.objects import probes, tracking
 from dy2st.runtime.statements.loops import for_
-from dy2st.staging.branches import branch_value
+from dy2st.staging.branches import branch_value, split
+from dy2st.staging.promotions import need_eager_type
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
+from dy2st.values.choices import Choice
 from dy2st.values.numpy_arrays import NumpyArray
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
 from dy2st.values.protocol import StandIn
@@ -149,18 +151,25 @@ def _vectorized(trace: Trace, vectorized: np.vectorize, args: Args, kwargs: Kwar
     )
     if not (count := len(columns[0])):
         return DECLINED
-    first = _do(np.asarray, _do(function, *(operations.get_item(c, 0) for c in columns)))
-    if not isinstance(first, NumpyArray) or first.ndim:
-        raise Refusal(Reason.UNSUPPORTED, "a vectorized function that gives no single number")
-    results = _do(np.zeros, count, first.dtype)
 
-    def one_item(index: object) -> None:
-        items = [operations.get_item(column, index) for column in columns]
-        numbers = [_do(operations.get_attribute(item, "item")) for item in items]
-        operations.set_item(results, index, _do(function, *numbers))
+    def with_dtype_of(first: object) -> Any:
+        example = _do(np.asarray, first)
+        if not isinstance(example, NumpyArray) or example.ndim:
+            raise Refusal(Reason.UNSUPPORTED, "a vectorized function that gives no single number")
+        if not need_eager_type(trace, first, lambda kind: np.dtype(kind) != example.dtype):
+            raise Refusal(Reason.NEEDS_VALUE, "the dtype of a vectorized function's result")
+        results = _do(np.zeros, count, example.dtype)
 
-    for_(range(count), one_item)
-    return _do(np.reshape, results, shape)
+        def one_item(index: object) -> None:
+            items = [operations.get_item(column, index) for column in columns]
+            numbers = [_do(operations.get_attribute(item, "item")) for item in items]
+            operations.set_item(results, index, _do(function, *numbers))
+
+        for_(range(count), one_item)
+        return _do(np.reshape, results, shape)
+
+    first = _do(function, *(operations.get_item(column, 0) for column in columns))
+    return split(trace, first, with_dtype_of) if type(first) is Choice else with_dtype_of(first)
 
 
 @functools.wraps(np.linalg.eigvals, updated=())

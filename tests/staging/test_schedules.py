@@ -1,0 +1,134 @@
+"""A loop that appends on known trips keeps only the rows of those trips."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dy2st
+from dy2st.ir import jaxprs
+from tests.modes import check_compiles, outcome
+
+STEPS = 120
+
+
+def step(u):
+    return 0.9 * u + 0.1 * (u * u).mean() / (1 + u * u)
+
+
+def frames(u):
+    kept = []
+    for n in range(STEPS):
+        u = step(u)
+        if n % 40 == 0:
+            kept.append(u)
+    return kept
+
+
+def log_of_records(u):
+    log = ["start"]
+    for n in range(STEPS):
+        u = step(u)
+        if (n + 1) % 30 == 0:
+            print(n)
+            log.append({"step": n, "state": u, "phase": "late"})
+    return log
+
+
+def two_lists(u):
+    steps, kept, sums = [], [], []
+    for n in range(STEPS):
+        u = step(u)
+        sums.append(u.max())
+        if n in (3, 50, STEPS - 1):
+            steps.append(n)
+            kept += [u, 2 * u]
+    return steps, kept, sums
+
+
+def nested_tests(u):
+    kept = []
+    for n in range(STEPS):
+        u = step(u)
+        if n % 20 == 0:
+            if n > 50:
+                kept.append(u)
+            kept.append(-u)
+    return kept
+
+
+def also_by_the_data(u):
+    kept = []
+    for n in range(STEPS):
+        u = step(u)
+        if n % 20 == 0:
+            if u.sum() > 1:
+                kept.append(u)
+    return kept
+
+
+def in_each_epoch(u):
+    kept = []
+    for _ in range(20):
+        for n in range(STEPS):
+            u = step(u)
+            if n % 70 == 1:
+                kept.append(u)
+    return kept
+
+
+def may_raise(u):
+    kept = []
+    for n in range(STEPS):
+        u = step(u)
+        if u.sum() < -1:
+            raise ValueError("negative")
+        if n % 40 == 0:
+            kept.append(u)
+    return kept
+
+
+@pytest.mark.parametrize("xp, size", [(jnp, 4), (jnp, 1024), (np, 1024)])
+@pytest.mark.parametrize(
+    "function",
+    [frames, log_of_records, two_lists, nested_tests, also_by_the_data, in_each_epoch, may_raise],
+)
+def test_the_list_is_eager_modes(function, xp, size):
+    def scenario(static):
+        compiled = static(function)
+        return [outcome(compiled, xp.linspace(low, 1, size)) for low in (0.0, 0.5, -9.0)]
+
+    check_compiles(scenario)
+
+
+@pytest.mark.parametrize("function", [frames, log_of_records, nested_tests])
+def test_no_array_has_a_row_for_each_trip(function):
+    graph = dy2st.to_static(function).jaxpr(u := jnp.ones(1024)).jaxpr
+    sizes = [jaxprs.size_of(var) for e in jaxprs.equations(graph) for var in e.outvars]
+    assert max(sizes) <= 12 * u.size
+
+
+@pytest.mark.parametrize("size", [4, 1024])
+def test_under_the_callers_transformations(size):
+    def scenario(static):
+        stacked, u = static(lambda u: jnp.stack(frames(u))), jnp.linspace(0, 1, size)
+        slopes = jax.grad(lambda u: (stacked(u) ** 2).sum())(u)
+        return slopes, jax.jit(static(frames))(u), jax.vmap(stacked)(jnp.stack([u, -u]))
+
+    check_compiles(scenario)
+
+
+def test_a_period_that_changes_between_calls():
+    def every(u, period):
+        kept = []
+        for n in range(STEPS):
+            u = step(u)
+            if n % period == 0:
+                kept.append(u)
+        return kept
+
+    def scenario(static):
+        compiled = static(every)
+        return [compiled(jnp.ones(1024), period) for period in (40, 30, 50, 40)]
+
+    check_compiles(scenario)
