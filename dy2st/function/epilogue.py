@@ -28,9 +28,10 @@ def build_epilogue(
         if isinstance(exit.value, Redo):  # Its `__context__` was left behind with all else.
             redo = calling(Redo, *exit.value.args)
             return Ending(redo, [], raised_at, redo if is_pending else None)
+        if isinstance(exit.value, Overflow):
+            overflow = calling(Overflow, exit.value.capacity)
+            return Ending(overflow, [], raised_at, overflow if is_pending else None)
         by_callback = FormBuilder(trace, exit.state).of(exit.value) if is_pending else None
-        if raised_at is not None and isinstance(exit.value, Overflow):
-            return Ending(calling(Overflow, trace.options.capacity), [], raised_at, by_callback)
         forms = FormBuilder(trace, exit.state, forwarded)
         forms.joins_twins = True
         doubt = _doubt(exit.value, raised_at or ()) if exit.kind in trace.errors.doubtful else None

@@ -46,6 +46,7 @@ class Overflow(Restart):
             f"a list grew past {capacity} items where its buffer cannot be enlarged: under a "
             "caller's jax.jit or vmap, or in a saved model. State a larger max_list_length."
         )
+        self.capacity = capacity
 
 
 def checked_bound(max_list_length: Any) -> int | None:
@@ -115,12 +116,14 @@ def even_out(
     # A list that is all tail is the fastest to index, but an outside one is best left unread.
     starts = [shared] if trace.shadows.is_outside(obj) else [0, shared]
     starts = starts[::-1] if is_by_index else starts  # Then the loop sees a mere append.
-    for start in [0] if getattr(obj, "maxlen", None) is not None else starts:
+    most: Any = getattr(obj, "maxlen", None)
+    is_window = in_loop and most is not None and most <= trace.options.capacity
+    for start in starts if most is None else [0]:
         parting = Parting(trace)
         pairs = zip(lists, states, strict=True)
         rests = [[parting.of(item, state) for item in items[start:]] for items, state in pairs]
-        room = _room_for(trips, rests) if trips else 0
-        if tails := _tails(trace, rests, in_loop, start == shared, room):
+        room = most if is_window else _room_for(trips, rests) if trips else 0
+        if tails := _tails(trace, rests, in_loop and not is_window, start == shared, room):
             parting.freeze()
             return [[*items[:start], tail] for items, tail in zip(lists, tails, strict=True)]
     return None

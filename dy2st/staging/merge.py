@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dy2st.errors import Reason, Refusal
-from dy2st.ir.arrays import placement, spec
+from dy2st.ir.arrays import spec
 from dy2st.ir.jax_compat import Tracer, owner_of
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.sizes.size import Dim, Shape, Size, is_bounded, original
@@ -27,12 +27,11 @@ from dy2st.staging.array_types import (
     eager_dtype,
     is_key,
     numbers_apart,
-    scalar_type_of,
     type_of,
 )
 from dy2st.staging.bounded_lists import as_tables, even_out
 from dy2st.staging.bounded_slots import Growth, SizeMerge, as_buffer, family_of, length_along
-from dy2st.staging.exits import Exit, Raised, Redo
+from dy2st.staging.exits import Exit, Restart
 from dy2st.staging.key_orders import descending
 from dy2st.staging.plans import (
     Computed,
@@ -45,12 +44,14 @@ from dy2st.staging.plans import (
     Plan,
     Slot,
     Take,
+    slot_key,
 )
 from dy2st.staging.promotions import former_types
 from dy2st.staging.records import FIRST_CAPACITY, Promotion
 from dy2st.staging.reshaping import Shapes
 from dy2st.staging.scan_rows import ScanRow
 from dy2st.staging.serials import Serials
+from dy2st.staging.shared_slots import share_slots
 from dy2st.staging.stacked_lists import stack_across
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
@@ -115,49 +116,15 @@ class Merge:
         self.left_behind: list[NumpyBuffer] = []
         """Arrays that a loop starts with, and may write to under a name that it then rebinds."""
         self.plans = {kind: self._plan(group, dead(kind)) for kind, group in self.groups.items()}
-        for kind in self.groups if not leave_loop and len(self.groups) > 1 else ():
-            if not isinstance(kind, Raised):
-                self._share_slots(kind, dead(kind))
-
-    def _share_slots(self, kind: Hashable, dead: Collection[int]) -> None:
-        """Pass a variable or NumPy array that only other exits change through their slot too.
-
-        It would be filled with zeros otherwise, and need a select where the paths meet.
-        """
-        plan, group = self.plans[kind], self.groups[kind]
-        own = {*dead, *(id(obj) for obj, _ in plan.changes)}
-        for other in [p for k, p in self.plans.items() if not isinstance(k, Raised)]:
-            for holder, parts in list(other.changes):
-                if type(holder) not in (CellType, NumpyBuffer) or id(holder) in own:
-                    continue
-                now = {key: peek(value) for key, value in self.journal.read(holder).items()}
-                takes = {
-                    key: take
-                    for key, value in now.items()
-                    if (take := self._sharing(parts.get(key), (id(holder), key), value, group))
-                }
-                if takes:
-                    plan.changes.append(
-                        (holder, {k: takes.get(k, Keep(v)) for k, v in now.items()})
-                    )
-                    own.add(id(holder))
-
-    def _sharing(
-        self, part: Merged | None, path: tuple[Any, ...], value: Any, exits: list[Exit]
-    ) -> Take | None:
-        if not isinstance(part, Take) or not isinstance(value, Tracer | Scalar):
-            return None
-        if part.shape is not None or part.slot != _slot_key(path, type_of(value)):
-            return None
-        self.slots[part.slot].values.update(dict.fromkeys(exits, value))
-        return Take(part.slot, scalar_type_of(value), None, self.trace.merges.former_types(value))
+        if not leave_loop and len(self.groups) > 1:
+            share_slots(trace, self.groups, self.plans, self.slots, dead)
 
     def _plan(self, group: list[Exit], dead: Collection[int]) -> Plan:
         plan = self._current = Plan()
         self._group = group
         self._memo: dict[Hashable, Merged] = {}
         self._order_slots: dict[Hashable, Hashable] = {}
-        if isinstance(group[0].value, Redo):  # Nothing that it did is kept.
+        if isinstance(group[0].value, Restart):  # Nothing that it did is kept.
             plan.value = Keep(group[0].value)
             return plan
         self._sizes = SizeMerge(self.trace, group[0].kind, self._growth, self._fill_slot)
@@ -445,7 +412,7 @@ class Merge:
         return self._fill_slot(path, spec((), np.int32), tags)
 
     def _fill_slot(self, path: tuple[Any, ...], array_type: ArrayType, values: Values) -> Hashable:
-        key = _slot_key(path, array_type)
+        key = slot_key(path, array_type)
         self.slots.setdefault(key, Slot(array_type)).values.update(values)
         self._current.slots[key] = None
         return key
@@ -518,10 +485,6 @@ class Merge:
 def _of_the_last_pass(values: Values) -> list[Any]:
     regions = [exit.region for exit in values if exit.region]
     return [value for exit, value in values.items() if regions and exit.region is regions[-1]]
-
-
-def _slot_key(path: tuple[Any, ...], array_type: ArrayType) -> Hashable:
-    return path, array_type.shape, array_type.dtype, array_type.weak_type, placement(array_type)
 
 
 def _unboxed(value: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dy2st.ir import paths
-from dy2st.ir.arrays import cast_to, zeros
+from dy2st.ir.arrays import cast_to, placement, zeros
 from dy2st.ir.jaxprs import ArrayType
 from dy2st.ir.primitives.bounded import resize
 from dy2st.ir.sizes.size import Dim, new_size
@@ -62,6 +62,10 @@ class Slot:
         if result is None:
             return zeros(self.type) if default is None else default
         return cast_to(result, self.type)
+
+
+def slot_key(path: tuple[Any, ...], array_type: ArrayType) -> Hashable:
+    return path, array_type.shape, array_type.dtype, array_type.weak_type, placement(array_type)
 
 
 def resolve(value: Any, replayed: Mapping[int, Any]) -> Any:

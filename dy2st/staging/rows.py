@@ -146,7 +146,7 @@ class Appends:
             if id(obj) in self.reversed:  # A loop around this one must not take them for appends.
                 self.trace.journal.last_read[id(obj)] = self.trace.journal.now()
             if id(obj) in filled:
-                obj.extend(self.schedules[id(obj)].items(filled[id(obj)], stacked))
+                obj.extend(self.schedules[id(obj)].items(self.trace, filled[id(obj)], stacked))
             elif (tail := tail_of(items)) is not None:  # Arrays decide what each trip appends.
                 obj.append(end_to_end(tail, self.axis.size, stacked))
             else:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from dy2st.ir import control, widths
 from dy2st.ir.arrays import cast, cast_to, spec, zeros
-from dy2st.staging.columns import arrays_in, mapped
+from dy2st.staging.columns import arrays_in, mapped, row
 from dy2st.staging.plans import Computed, Forced
 from dy2st.staging.scan_rows import ScanRow
 from dy2st.staging.trace import Trace
@@ -32,6 +32,8 @@ _MOST_STACKED = 2**16
 """Elements. So few are stacked for each trip anyway, which leaves the trips independent."""
 _SMALL_ROW = 2**8
 """Elements. Writing one needlessly costs less than a branch."""
+_MOST_CUT = 64
+"""Arrays that are cut out of the buffers at once, each by an operation of its own."""
 
 
 class Schedule:
@@ -69,8 +71,8 @@ class Schedule:
             return [count + length, *control.switch(length > 0, [lambda: buffers, written])]
         return [count + length, *written()]
 
-    def items(self, carries: Sequence[Any], stacked: Mapping[int, Any]) -> list[Any]:
-        """What the list gains. Records and NumPy arrays stay in a tail, which is then full."""
+    def items(self, trace: Trace, carries: Sequence[Any], stacked: Mapping[int, Any]) -> list[Any]:
+        """What the list gains. Many records or NumPy arrays stay in a tail, which is then full."""
         filled = dict(zip(map(id, self.carried), carries[1:], strict=True))
 
         def whole(column: BoundedList) -> BoundedList:
@@ -88,9 +90,11 @@ class Schedule:
             return BoundedList(array, cast(self.total, np.int32, False), column.items)
 
         tail = mapped(self.tail, whole)
-        if type(tail) is not BoundedList or tail.has_mutable_items:
+        if type(tail) is BoundedList and not tail.has_mutable_items:
+            return [ScanRow(tail.buffer, place, tail.items) for place in range(self.total)]
+        if self.total * len(arrays_in(tail)) > _MOST_CUT:
             return [tail]
-        return [ScanRow(tail.buffer, place, tail.items) for place in range(self.total)]
+        return [row(trace, tail, place) for place in range(self.total)]
 
 
 def _written(place: Any, buffer: Any, part: Any) -> Any:

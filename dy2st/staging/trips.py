@@ -27,7 +27,7 @@ from dy2st.values.plain import NUMBERS, PLAIN
 from dy2st.values.scalars import Exact, ScalarType, staged
 
 MAX_TABLE, LONGEST_PERIOD = 2**20, 16
-_LIMIT = INT32.high
+_LIMIT, _MOST_RARE = INT32.high, 100
 _OF_SEVERAL_TYPES = "a value that follows its index is not of one simple type"
 _COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 
@@ -46,6 +46,8 @@ class Axis:
     """Whether a value changed its type for that reason."""
     stride: int = 1
     """How many trips of the statement make one of its own."""
+    is_cut: bool = False
+    """Whether it lies between rare trips, so that their test must be found to fail on all."""
     choices: int = 0
     """How many branches on its index have left a value that no one array holds."""
     period: int = 1
@@ -65,6 +67,10 @@ class Unroll(Escape):
     def __init__(self, axis: Axis, reason: str, like_trips: int | None = None) -> None:
         """If only a later trip differs from the first, `like_trips` says how many come before."""
         self.axis, self.reason, self.like_trips = axis, reason, like_trips
+
+
+class RareTrip(Unroll):
+    """Only an arm that few trips take is in the way. The loop is cut at each of those."""
 
 
 class ExactPerTrip(Exact):
@@ -107,6 +113,14 @@ class ExactPerTrip(Exact):
             if len(kinds) > 1:
                 return Unroll(axis, reason, trip)
         return Unroll(axis, reason)
+
+    def before_rare_trip(self, value: bool) -> int | None:
+        """If it is a test that seldom has this value, how many trips come before the first."""
+        if self.provisional or self.inputs or self.axes[1:] or self.axes[0].size > MAX_TABLE:
+            return None
+        trips = [trip for trip, holds in enumerate(self._values()) if bool(holds) is value]
+        is_rare = 0 < len(trips) <= min(_MOST_RARE, self.axes[0].size // LONGEST_PERIOD)
+        return trips[0] if is_rare else None
 
     def period(self) -> int:
         """After how few trips its values repeat, or 1 if they do not soon."""
@@ -301,7 +315,9 @@ def apply_exactly(function: Callable[..., Any], args: Sequence[Any]) -> Any:
         result.bounds = None if result.provisional or result.inputs else _bounds(function, args)
         if result.provisional:
             return result
-        if result.bounds and not (function is operator.mod and axes[0].stride > 1 and not axes[1:]):
+        is_grouped = function is operator.mod and axes[0].stride > 1
+        may_be_steady = not axes[1:] and (is_grouped or axes[0].is_cut)
+        if result.bounds and not may_be_steady:
             return result.sample if result.bounds[0] == result.bounds[1] else result
         table = result._values()
     except Exception as error:

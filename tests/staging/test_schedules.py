@@ -7,7 +7,7 @@ import pytest
 
 import dy2st
 from dy2st.ir import jaxprs
-from tests.modes import check_compiles, outcome
+from tests.modes import check_compiles, outcome, primitives
 
 STEPS = 120
 
@@ -132,3 +132,43 @@ def test_a_period_that_changes_between_calls():
         return [compiled(jnp.ones(1024), period) for period in (40, 30, 50, 40)]
 
     check_compiles(scenario)
+
+
+def by_name(u):
+    kept = {}
+    for n in range(STEPS):
+        u = step(u)
+        if n % 40 == 7 or n == STEPS - 1:
+            kept[f"frame {n}"] = u
+    return kept
+
+
+def by_number_until_flat(u):
+    kept = {}
+    for n in range(STEPS):
+        u = step(u)
+        if n % 30:
+            u = u * 1.01
+        else:
+            kept[n] = u
+            if abs(u).max() < 0.01:
+                break
+    return kept, n
+
+
+def generated(u):
+    def run(u):
+        for n in range(STEPS):
+            u = step(u)
+            if n % 40 == 0:
+                yield u
+
+    return list(run(u)), tuple(run(-u))
+
+
+@pytest.mark.parametrize("xp", [jnp, np])
+@pytest.mark.parametrize("function", [by_name, by_number_until_flat, generated])
+def test_other_ways_to_keep_some_frames_leave_the_loop_rolled(function, xp):
+    inputs = [xp.linspace(low, 1, 16) for low in (0.0, 0.5, -9.0)]
+    check_compiles(lambda static: [*map(static(function), inputs)])
+    assert primitives(dy2st.to_static(function), inputs[0]).count("div") < STEPS / 2

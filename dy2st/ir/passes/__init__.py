@@ -24,6 +24,7 @@ from dy2st.ir.passes.nested_slices import read_from_the_source
 from dy2st.ir.passes.packed_sorts import as_packed_sort
 from dy2st.ir.passes.point_scatters import update_slices
 from dy2st.ir.passes.ranges import drop_needless_checks
+from dy2st.ir.passes.rare_arms import skip_rare_arms
 from dy2st.ir.passes.rare_host_calls import hoist_rare_host_calls
 from dy2st.ir.passes.repeats import drop_repeats
 from dy2st.ir.passes.rerolling import reroll
@@ -101,6 +102,7 @@ PASSES: list[tuple[Pass, Use]] = [
     (expand_small_algebra, Use.RUN_ON_CPU),
     (expand_small_algebra_for_a_gpu, Use.RUN_ON_GPU),
     (hoist_rare_host_calls, Use.RUN_ON_CPU),
+    (skip_rare_arms, Use.RUN_ON_CPU),
     (keep_added_zeros, _ALWAYS),
     (avoid_faults, _ALWAYS),
     (keep_narrow_types, _ALWAYS),

@@ -56,9 +56,15 @@ def collected(trace: Trace, values: Any) -> Any:
     is_computed = isinstance(values, IndexedIterator) and values.indexed.has_effects
     if not is_computed or not (indexed := long_items(trace, values)):
         return values
-    items = tracking.new([])
-    for_(indexed, lambda item: callee(operations.get_attribute(items, "append"))(item))
+    items = appended(indexed)
     indexed.finish()
+    return items
+
+
+def appended(values: Any) -> list[Any]:
+    """A list that a `for` statement fills, so that its loop may be rolled."""
+    items: list[Any] = tracking.new([])
+    for_(values, lambda item: callee(operations.get_attribute(items, "append"))(item))
     return items
 
 

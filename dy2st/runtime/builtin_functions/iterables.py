@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from dy2st.runtime.builtin_functions.folds import collected
+from dy2st.runtime.builtin_functions.folds import appended, collected
 from dy2st.runtime.builtin_functions.registry import handles
 from dy2st.runtime.kinds import bounded_lists, tables
 from dy2st.runtime.objects import iteration, tracking
@@ -90,7 +90,8 @@ def _next(trace: Trace, iterator: Any, default: Any = UNBOUND, /) -> Any:
 
 @handles(list, tuple)
 def _collect(kind: Any, trace: Trace, value: Any = (), /) -> Any:
-    if tail_of(value := tables.listed(trace, collected(trace, value))) is not None and kind is list:
+    value = appended(value) if can_emit(value) else collected(trace, value)
+    if tail_of(value := tables.listed(trace, value)) is not None and kind is list:
         return tracking.new(list(bounded_lists.copy(trace, value)))
     if type(value) is list and kind is list:
         tracking.touch(trace, value)

@@ -1,5 +1,6 @@
 """The methods of a deque whose length depends on an array. It is kept as such a list is."""
 
+import functools
 from collections import deque
 from collections.abc import Callable
 from types import MethodDescriptorType, WrapperDescriptorType
@@ -7,15 +8,18 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from dy2st.ir import widths
 from dy2st.runtime.kinds import bounded_lists
 from dy2st.runtime.kinds.joins import JOINERS
 from dy2st.runtime.objects import tracking
 from dy2st.staging.bounded_lists import as_tail
+from dy2st.staging.columns import mapped
 from dy2st.staging.trace import Trace
 from dy2st.state.provenance import package_of
 from dy2st.values import operations
-from dy2st.values.bounded_lists import tail_of
+from dy2st.values.bounded_lists import BoundedList, tail_of
 from dy2st.values.operations import DECLINED, Args, Kwargs, Rank
 from dy2st.values.scalars import as_count
 
@@ -34,9 +38,17 @@ def _changing(change: Callable[..., object], keeps_end: bool) -> Callable[..., N
             items = operations.get_item(items, slice(start, None if keeps_end else values.maxlen))
         if (tail := as_tail(trace, items, may_mix=True)) is None:
             raise bounded_lists.refusal()
-        bounded_lists.store(trace, values, tail)
+        bounded_lists.store(trace, values, mapped(tail, functools.partial(_cut, values.maxlen)))
 
     return method
+
+
+def _cut(room: int | None, column: BoundedList) -> BoundedList:
+    """A buffer that does not grow was padded for the new items, which would go on for ever."""
+    if not room or column.grows or len(column.buffer) <= room:
+        return column
+    buffer = widths.compute_as([column.buffer.dtype], lax.slice_in_dim, column.buffer, 0, room)
+    return BoundedList(buffer, column.length, column.items)
 
 
 def _by_list(method: Any, *first: object) -> Callable[..., object]:

@@ -266,7 +266,9 @@ def _sliced(tail: BoundedList, part: slice) -> BoundedList:
         raise refusal()
     start = _clipped(tail, 0 if part.start is None else part.start)
     stop = tail.length if part.stop is None else _clipped(tail, part.stop)
-    return _like(tail, _on(tail, jnp.roll, -start, 0), jnp.maximum(stop - start, 0))
+    places = jnp.arange(len(tail.buffer)) + start  # A roll would work out each element's place.
+    buffer = _on(tail, lambda items: jnp.take(items, places, 0, mode="clip"))
+    return _like(tail, buffer, jnp.maximum(stop - start, 0))
 
 
 def set_item(trace: Trace, values: list[Any], index: Any, item: Any) -> None:

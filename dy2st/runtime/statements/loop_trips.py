@@ -22,7 +22,7 @@ from dy2st.staging.merge import A_NUMBER
 from dy2st.staging.regions import foresee_regions
 from dy2st.staging.trace import Trace
 from dy2st.staging.trial_trips import kernels_in
-from dy2st.staging.trips import LONGEST_PERIOD, Axis, ExactPerTrip, Unroll, pinned_bounds
+from dy2st.staging.trips import LONGEST_PERIOD, Axis, ExactPerTrip, RareTrip, Unroll, pinned_bounds
 from dy2st.values import operations
 from dy2st.values.scalars import staged
 
@@ -50,6 +50,8 @@ class _Progress:
     splits: int = 0
     stride: int = 1
     """How many trips make one of the rolled loop. Two undo a swap, as of double buffers."""
+    is_cut: bool = False
+    """Whether it has met a `RareTrip`."""
     cost: int = 0
     """The operations of the last attempt."""
     seems_cheap: bool = True
@@ -171,6 +173,10 @@ class Trips:
             elif at.has_recurrences and (outcome.like_trips is None or at.peels + at.splits > 1):
                 rolling.choices().irregular.add(self.site)
                 outcome = None
+            elif type(outcome) is RareTrip and outcome.like_trips is not None:
+                counts, like = (at.splits, at.peels), outcome.like_trips * at.stride
+                outcome = self._before_odd_trip(indexed, at, like)
+                at.is_cut, (at.splits, at.peels) = True, counts
             elif stride := self._group_size(at, outcome):
                 at.stride, at.end, outcome = stride, at.end - (at.end - at.done) % stride, None
             elif outcome.like_trips is None or at.peels >= _MAX_PEELS or at.splits >= _MAX_SPLITS:
@@ -195,7 +201,7 @@ class Trips:
     def _try_stretch(self, indexed: Indexed, at: _Progress) -> Jump | Unroll | None:
         """An `Unroll` says why it could not be rolled."""
         axis = Axis((at.end - at.done) // at.stride, self.trace.region.depth, stride=at.stride)
-        before = self.trace.budget.operations
+        axis.is_cut, before = at.is_cut, self.trace.budget.operations
         try:
             return self._roll_stretch(indexed, at, axis)
         except Peel as peel:
@@ -203,7 +209,7 @@ class Trips:
         except Unroll as unroll:
             if unroll.axis is not axis:
                 raise
-            return Unroll(axis, unroll.reason, unroll.like_trips if self.may_split else None)
+            return unroll.with_traceback(None) if self.may_split else Unroll(axis, unroll.reason)
         except Refusal as refusal:
             # A short loop may be part of a recursion that only its index ends.
             if refusal.reason in HOPELESS and at.count >= ROLL_FROM:
