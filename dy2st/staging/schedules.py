@@ -72,7 +72,7 @@ class Schedule:
         return [count + length, *written()]
 
     def items(self, trace: Trace, carries: Sequence[Any], stacked: Mapping[int, Any]) -> list[Any]:
-        """What the list gains. Many records or NumPy arrays stay in a tail, which is then full."""
+        """What the list gains. Many items stay in a tail, which is then full."""
         filled = dict(zip(map(id, self.carried), carries[1:], strict=True))
 
         def whole(column: BoundedList) -> BoundedList:
@@ -90,10 +90,10 @@ class Schedule:
             return BoundedList(array, cast(self.total, np.int32, False), column.items)
 
         tail = mapped(self.tail, whole)
-        if type(tail) is BoundedList and not tail.has_mutable_items:
-            return [ScanRow(tail.buffer, place, tail.items) for place in range(self.total)]
         if self.total * len(arrays_in(tail)) > _MOST_CUT:
             return [tail]
+        if type(tail) is BoundedList and not tail.has_mutable_items:
+            return [ScanRow(tail.buffer, place, tail.items) for place in range(self.total)]
         return [row(trace, tail, place) for place in range(self.total)]
 
 
