@@ -15,13 +15,17 @@ from dy2st.ir.arrays import has_kind, select, zeros
 from dy2st.staging.bounded_lists import Overflow
 from dy2st.staging.exits import Doubt, Exit, Raised, Redo
 from dy2st.staging.forms import FormBuilder
+from dy2st.staging.host_rows import HostRows
 from dy2st.staging.trace import Trace
 
 
 def build_epilogue(
-    trace: Trace, exits: list[Exit], forwarded: Mapping[int, Source], site: Site | None
+    trace: Trace, exits: list[Exit], forwarded: Mapping[int, Source] | None, site: Site | None
 ) -> Epilogue:
-    """The last exit is the one taken when no other is. All others raise."""
+    """The last exit is the one taken when no other is. All others raise.
+
+    `forwarded` is as in `FormBuilder`. With None, each array in a result is an output of its own.
+    """
 
     def ending(exit: Exit, is_pending: bool) -> Ending:
         raised_at = exit.kind.traceback if isinstance(exit.kind, Raised) else None
@@ -34,6 +38,7 @@ def build_epilogue(
         by_callback = FormBuilder(trace, exit.state).of(exit.value) if is_pending else None
         forms = FormBuilder(trace, exit.state, forwarded)
         forms.joins_twins = True
+        forms.host_rows = None if forwarded is None else HostRows(trace)
         doubt = _doubt(exit.value, raised_at or ()) if exit.kind in trace.errors.doubtful else None
         result = forms.of(exit.value)
         return Ending(result, writes.writes_of(trace, forms), raised_at, by_callback, doubt)

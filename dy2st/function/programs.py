@@ -232,9 +232,9 @@ class Program(Entry):
         forwarded = {
             id(entry.tracer): entry.source
             for entry in trace.shadows.inputs.values()
-            if is_plain and isinstance(entry.real, jax.Array)
+            if isinstance(entry.real, jax.Array)
         }
-        epilogue = build_epilogue(trace, exits, forwarded, self.site)
+        epilogue = build_epilogue(trace, exits, forwarded if is_plain else None, self.site)
         writes.guard_distinct_objects(trace)
         if refusal and not options.max_list_length:
             self._unbounded = str(refusal)

@@ -40,9 +40,23 @@ def rows(buffer: Any, length: Any, are_numbers: bool, are_weak: bool) -> list[An
     if are_numbers:
         return list(np.asarray(known(buffer))[:count].tolist())
     buffer = cast(buffer, buffer.dtype, are_weak)  # A callback's operands lose their weak type.
-    starts = range(0, count, _ROWS_AT_ONCE)
+    return rows_at(buffer, range(count))
+
+
+def rows_at(buffer: Any, places: Sequence[int]) -> list[Any]:
+    """One small program cuts them all. With a result for each, it would be slow to compile."""
     cut = _in_one_kernel if _is_small_and_on_cpu(buffer) else _in_many_kernels
-    return [row for start in starts for row in cut(buffer, start)][:count]
+    groups = np.resize(np.int32(places), (-(-len(places) // _ROWS_AT_ONCE), _ROWS_AT_ONCE))
+    with jax.transfer_guard("allow"):
+        return [row for group in groups for row in cut(buffer, group)][: len(places)]
+
+
+def numpy_rows_at(buffer: Any, places: Sequence[int]) -> list[Any]:
+    """The same for rows that the host only copies."""
+    if isinstance(buffer, Tracer):
+        return widths.compute_as([buffer.dtype], rows_at, buffer, places)
+    whole = np.asarray(buffer)
+    return [whole[place, ...] for place in places]
 
 
 def _is_small_and_on_cpu(buffer: Any) -> bool:
@@ -52,10 +66,9 @@ def _is_small_and_on_cpu(buffer: Any) -> bool:
     return is_small and [device.platform for device in buffer.devices()] == ["cpu"]
 
 
-def _some_rows(buffer: Any, start: Any) -> list[Any]:
-    """One program serves all lengths. Past the end it repeats the last row."""
+def _some_rows(buffer: Any, places: Any) -> list[Any]:
     take = jax.lax.dynamic_index_in_dim
-    return [take(buffer, start + row, keepdims=False) for row in range(_ROWS_AT_ONCE)]
+    return [take(buffer, place, keepdims=False, allow_negative_indices=False) for place in places]
 
 
 _in_many_kernels = jax.jit(_some_rows)

@@ -7,6 +7,7 @@ from dy2st.host.expressions import Applied, Chosen, Constant, CopyOrOriginal, Fo
 _READERS = (
     conversions.item_at,
     conversions.numpy_array,
+    conversions.numpy_rows_at,
     conversions.numpy_scalar,
     conversions.numpy_scalars,
     conversions.plain_number,

@@ -28,6 +28,7 @@ from dy2st.ir.jax_compat import Tracer, is_eager
 from dy2st.ir.primitives.bounded import buffer_of, length
 from dy2st.ir.sizes.size import Size, is_bounded
 from dy2st.staging import promotions
+from dy2st.staging.host_rows import HostRows
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.adapters.base import Adapter, Attribute
@@ -39,6 +40,7 @@ from dy2st.state.walk import parts_of, reachable
 from dy2st.values.bounded_lists import ENTRIES, BoundedList
 from dy2st.values.choices import may_be_missing
 from dy2st.values.lazy import force, peek
+from dy2st.values.numpy_arrays import NumpyBuffer
 from dy2st.values.plain import PLAIN, OnlyWhileTracing
 from dy2st.values.protocol import Compound, Contents, StandIn
 from dy2st.values.scalars import FreeSize, Number, Scalar, python_type
@@ -62,6 +64,8 @@ class FormBuilder:
     """Whether the values are for a print or the like, which neither keeps nor changes them."""
     joins_twins = False
     """Whether two objects that may be one are made one where they are."""
+    host_rows: HostRows | None = None
+    """If given, the host may cut many results out of one array."""
 
     def __init__(
         self,
@@ -71,6 +75,7 @@ class FormBuilder:
     ) -> None:
         """`forwarded` holds, by id, the input tracers that need not pass through the program."""
         self.trace, self._state, self._forwarded = trace, state, forwarded or {}
+        self._is_only_read = False
         self.is_plain, self.is_piece = False, trace.options.is_piece
         self._made: dict[int, tuple[object, Form]] = {}
         self._records: dict[tuple[int, bool], tuple[object, Built]] = {}
@@ -115,6 +120,8 @@ class FormBuilder:
             return Constant(array)
         if isinstance(jax.typeof(array), jax.ref.AbstractRef) and id(array) not in self._forwarded:
             raise Refusal(Reason.UNSUPPORTED, "handing out a jax.Ref made inside")
+        if self.host_rows and (row := self.host_rows.form_of(array, self._is_only_read)):
+            return row
         is_as_given = any(map(self.trace.sizes.is_callers, array.shape))
         if id(array) in self._forwarded or not is_bounded(array.shape) or is_as_given:
             return self._forwarded.get(id(array)) or Output(array)
@@ -179,7 +186,11 @@ class FormBuilder:
         return id(value) in merges.arrays or id(value) in merges.picked
 
     def _stand_in(self, value: StandIn) -> Form:
-        form = value.on_host(self)
+        outer, self._is_only_read = self._is_only_read, isinstance(value, Scalar | NumpyBuffer)
+        try:
+            form = value.on_host(self)
+        finally:
+            self._is_only_read = outer
         if isinstance(value, Compound) and value.is_mutable:
             form = self._with_identity(value, form)
         return form

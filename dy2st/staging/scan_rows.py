@@ -37,9 +37,9 @@ class ScanRow(Lazy):
     def compute(self) -> Any:
         with core.set_current_trace(self.home):  # The row is kept, so it must outlive any branch.
             row = _row(self.stacked, self.index)
-        if self.scalar_type is None and (trace := current()):
+        if trace := current():
             trace.merges.rows[id(row)] = self
-            if id(self.stacked) in trace.merges.arrays:
+            if self.scalar_type is None and id(self.stacked) in trace.merges.arrays:
                 trace.merges.arrays[id(row)] = row
         return standing_for(self.scalar_type, row)
 
