@@ -1,6 +1,5 @@
 """Staging branches, and the places where their paths meet again."""
 
-import contextlib
 import functools
 import itertools
 import math
@@ -22,7 +21,7 @@ from dy2st.staging.plans import Computed, resolve
 from dy2st.staging.promotions import splitting
 from dy2st.staging.regions import Traced, trace_region
 from dy2st.staging.trace import Trace, all_of
-from dy2st.staging.trips import Axis, ExactPerTrip, RareTrip, Unroll, apply_exactly
+from dy2st.staging.trips import Axis, ExactPerTrip, apply_exactly
 from dy2st.state.journal import Snapshot
 from dy2st.state.provenance import describe
 from dy2st.values.choices import Choice
@@ -37,10 +36,12 @@ def branch(
 ) -> Jump | None:
     """Stage an `if`. `test` is a traced boolean or a `ExactPerTrip`."""
     since, holds = trace.journal.now(), resolve(test, {})
-    with _cutting_if_rare(test, False):
-        arms = [trace_region(trace, orelse, entered=lambda: ~holds, dead=dead)]
-    with _cutting_if_rare(test, True):
-        arms.append(trace_region(trace, then, entered=lambda: holds, dead=dead))
+    if isinstance(test, ExactPerTrip):
+        test.axes[0].tests.append(test)
+    arms = [
+        trace_region(trace, orelse, entered=lambda: ~holds, dead=dead),
+        trace_region(trace, then, entered=lambda: holds, dead=dead),
+    ]
     if not isinstance(test, ExactPerTrip):
         return _join(trace, holds, arms, since, dead)
 
@@ -56,19 +57,6 @@ def branch(
     if axis.choices > choices or pending_jumps(trace, since):  # A jump's paths meet later.
         axis.period = math.lcm(axis.period, test.period())
     return jump
-
-
-@contextlib.contextmanager
-def _cutting_if_rare(test: Any, value: bool) -> Iterator[None]:
-    """Around an arm. `if step % 100 == 0: saved[step] = x` need not unroll the other trips."""
-    try:
-        yield
-    except Unroll as unroll:
-        is_own = isinstance(test, ExactPerTrip) and test.axes[0] is unroll.axis
-        if is_own and unroll.like_trips is None:
-            if (like_trips := test.before_rare_trip(value)) is not None:
-                raise RareTrip(unroll.axis, unroll.reason, like_trips) from None
-        raise
 
 
 def _either(test: bool, if_false: Any, if_true: Any) -> Any:

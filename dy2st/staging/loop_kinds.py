@@ -141,6 +141,7 @@ class RolledLoop(_AlongAxis):
         self.count = self.length = axis.size
         self.counters: Counters | None = Counters(self.trace, axis)
         self.recurrences = Recurrences(self.trace, axis)
+        self._shifted = len(self.trace.merges.shifted)
 
     def goes_on(self, position: jax.Array) -> jax.Array:
         return lax.lt(position, self.axis.size - 1)
@@ -170,6 +171,8 @@ class RolledLoop(_AlongAxis):
         self.recurrences.check_collected(self.appends, trip.exits)
 
     def accepts(self, trip: Traced) -> bool:
+        if len(self.trace.merges.shifted) > self._shifted:  # Next time it gets no spare room.
+            raise Peel("a list's length")
         again = next((exit for exit in trip.exits if exit.kind is AGAIN), None)
         if not self.recurrences.settle(None if self.jumps else again):
             return False

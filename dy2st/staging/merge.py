@@ -217,6 +217,8 @@ class Merge:
         growth = self._growth
         if not growth or not growth.trips or self.trace.options.capacity != FIRST_CAPACITY:
             return 0
+        if id(items) in self.trace.merges.shifted:
+            return 0
         is_searched = self.journal.last_read.get(id(items), 0) > self.since
         is_cheap = growth.trips <= _SPARE_TRIPS and not is_searched
         return growth.trips if growth.is_rolled or is_cheap else 0

@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -54,6 +54,19 @@ class Axis:
     """After how many trips their tests all repeat, as far as they soon do."""
     copied: int | None = None
     """If it goes through like objects, how many elements a trip copies out of them."""
+    tests: list["ExactPerTrip"] = field(default_factory=list)
+    """Those of the branches on its index."""
+
+    def before_rare_trip(self) -> int | None:
+        """How many trips come before the first on which a test goes the way that it seldom does."""
+        firsts = list[int]()
+        for test in self.tests if self.size <= MAX_TABLE else ():
+            if not (test.provisional or test.inputs or test.axes[1:]):
+                holds = np.array(test.table(), bool)
+                trips = min(np.flatnonzero(holds), np.flatnonzero(~holds), key=len)
+                if len(trips) <= min(_MOST_RARE, self.size // LONGEST_PERIOD):
+                    firsts += trips[:1].tolist()
+        return min(firsts, default=None)
 
     @functools.cached_property
     def for_calls(self) -> "Axis":
@@ -67,10 +80,6 @@ class Unroll(Escape):
     def __init__(self, axis: Axis, reason: str, like_trips: int | None = None) -> None:
         """If only a later trip differs from the first, `like_trips` says how many come before."""
         self.axis, self.reason, self.like_trips = axis, reason, like_trips
-
-
-class RareTrip(Unroll):
-    """Only an arm that few trips take is in the way. The loop is cut at each of those."""
 
 
 class ExactPerTrip(Exact):
@@ -113,14 +122,6 @@ class ExactPerTrip(Exact):
             if len(kinds) > 1:
                 return Unroll(axis, reason, trip)
         return Unroll(axis, reason)
-
-    def before_rare_trip(self, value: bool) -> int | None:
-        """If it is a test that seldom has this value, how many trips come before the first."""
-        if self.provisional or self.inputs or self.axes[1:] or self.axes[0].size > MAX_TABLE:
-            return None
-        trips = [trip for trip, holds in enumerate(self._values()) if bool(holds) is value]
-        is_rare = 0 < len(trips) <= min(_MOST_RARE, self.axes[0].size // LONGEST_PERIOD)
-        return trips[0] if is_rare else None
 
     def period(self) -> int:
         """After how few trips its values repeat, or 1 if they do not soon."""

@@ -134,6 +134,12 @@ def test_a_period_that_changes_between_calls():
     check_compiles(scenario)
 
 
+def test_a_list_that_loses_its_first_item_gets_no_room_for_all_trips():
+    graph = dy2st.to_static(sliding_window).jaxpr(u := jnp.ones(16)).jaxpr
+    sizes = [jaxprs.size_of(var) for e in jaxprs.equations(graph) for var in e.outvars]
+    assert max(sizes) < STEPS / 1.5 * u.size
+
+
 def by_name(u):
     kept = {}
     for n in range(STEPS):
@@ -156,6 +162,27 @@ def by_number_until_flat(u):
     return kept, n
 
 
+def means_of_stretches(u):
+    recent, means = [], []
+    for n in range(STEPS):
+        u = step(u)
+        recent.append(u[0])
+        if n % 40 == 39:
+            means.append(sum(recent) / len(recent))
+            recent = []
+    return means
+
+
+def sliding_window(u):
+    recent = []
+    for _ in range(STEPS):
+        u = step(u)
+        recent.append(2 * u)
+        if len(recent) > 5:
+            recent.pop(0)
+    return recent
+
+
 def generated(u):
     def run(u):
         for n in range(STEPS):
@@ -167,7 +194,9 @@ def generated(u):
 
 
 @pytest.mark.parametrize("xp", [jnp, np])
-@pytest.mark.parametrize("function", [by_name, by_number_until_flat, generated])
+@pytest.mark.parametrize(
+    "function", [by_name, by_number_until_flat, means_of_stretches, sliding_window, generated]
+)
 def test_other_ways_to_keep_some_frames_leave_the_loop_rolled(function, xp):
     inputs = [xp.linspace(low, 1, 16) for low in (0.0, 0.5, -9.0)]
     check_compiles(lambda static: [*map(static(function), inputs)])

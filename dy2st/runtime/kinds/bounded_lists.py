@@ -25,7 +25,7 @@ from dy2st.runtime.objects.indexed import Indexed
 from dy2st.staging.array_types import scalar_type_of, type_of
 from dy2st.staging.bounded_lists import Overflow, as_tail, computed_now, type_of_rows
 from dy2st.staging.branches import raise_if
-from dy2st.staging.columns import Parting, as_item, columns_of, mapped, row
+from dy2st.staging.columns import Parting, arrays_in, as_item, columns_of, mapped, row
 from dy2st.staging.plans import Computed
 from dy2st.staging.redo import redo_in_python_if
 from dy2st.staging.rolling import choices
@@ -102,6 +102,11 @@ def _on(tail: BoundedList, function: Callable[..., Any], *args: object) -> Any:
 
 def _put(tail: BoundedList, buffer: jax.Array, item: jax.Array, position: Any) -> Any:
     return _on(tail, lambda _: lax.dynamic_update_index_in_dim(buffer, item, position, 0))
+
+
+def _rows_at(tail: BoundedList, places: jax.Array) -> Any:
+    """Unlike a roll, this has XLA work out the place of each row, and not of each element."""
+    return _on(tail, lambda items: jnp.take(items, places, 0, mode="clip"))
 
 
 def _like(tail: BoundedList, buffer: Any, length: Any) -> BoundedList:
@@ -194,12 +199,13 @@ def pop(trace: Trace, values: list[Any], index: Any = -1) -> Any:
 
 
 def _remove(trace: Trace, values: list[Any], tail: BoundedList, position: Any) -> Any:
-
     def shortened(part: BoundedList) -> BoundedList:
-        buffer = filled(BoundedList(part.buffer, position), _on(part, jnp.roll, -1, 0))
-        return _like(part, buffer, part.length - 1)
+        places = jnp.arange(len(part.buffer))
+        return _like(part, _rows_at(part, places + (places >= position)), part.length - 1)
 
     store(trace, values, mapped(tail, shortened))
+    if len(arrays_in(tail)[0].buffer) > trace.options.capacity:
+        trace.merges.shifted.add(id(values))
     return row(trace, tail, position)
 
 
@@ -266,8 +272,7 @@ def _sliced(tail: BoundedList, part: slice) -> BoundedList:
         raise refusal()
     start = _clipped(tail, 0 if part.start is None else part.start)
     stop = tail.length if part.stop is None else _clipped(tail, part.stop)
-    places = jnp.arange(len(tail.buffer)) + start  # A roll would work out each element's place.
-    buffer = _on(tail, lambda items: jnp.take(items, places, 0, mode="clip"))
+    buffer = _rows_at(tail, jnp.arange(len(tail.buffer)) + start)
     return _like(tail, buffer, jnp.maximum(stop - start, 0))
 
 

@@ -22,7 +22,7 @@ from dy2st.staging.merge import A_NUMBER
 from dy2st.staging.regions import foresee_regions
 from dy2st.staging.trace import Trace
 from dy2st.staging.trial_trips import kernels_in
-from dy2st.staging.trips import LONGEST_PERIOD, Axis, ExactPerTrip, RareTrip, Unroll, pinned_bounds
+from dy2st.staging.trips import LONGEST_PERIOD, Axis, ExactPerTrip, Unroll, pinned_bounds
 from dy2st.values import operations
 from dy2st.values.scalars import staged
 
@@ -51,7 +51,7 @@ class _Progress:
     stride: int = 1
     """How many trips make one of the rolled loop. Two undo a swap, as of double buffers."""
     is_cut: bool = False
-    """Whether it has met a `RareTrip`."""
+    """Whether it is being cut at the few trips on which a branch goes the other way."""
     cost: int = 0
     """The operations of the last attempt."""
     seems_cheap: bool = True
@@ -173,9 +173,9 @@ class Trips:
             elif at.has_recurrences and (outcome.like_trips is None or at.peels + at.splits > 1):
                 rolling.choices().irregular.add(self.site)
                 outcome = None
-            elif type(outcome) is RareTrip and outcome.like_trips is not None:
-                counts, like = (at.splits, at.peels), outcome.like_trips * at.stride
-                outcome = self._before_odd_trip(indexed, at, like)
+            elif (like := self._before_rare_trip(at, outcome)) is not None:
+                counts = at.splits, at.peels
+                outcome = self._before_odd_trip(indexed, at, like * at.stride)
                 at.is_cut, (at.splits, at.peels) = True, counts
             elif stride := self._group_size(at, outcome):
                 at.stride, at.end, outcome = stride, at.end - (at.end - at.done) % stride, None
@@ -187,6 +187,11 @@ class Trips:
                 return outcome
         indexed.check()
         return None
+
+    def _before_rare_trip(self, at: _Progress, failure: Unroll) -> int | None:
+        """`if step % 100 == 0: saved[step] = x` need not unroll the other trips."""
+        is_last_resort = failure.like_trips is None or at.peels >= _MAX_PEELS or at.is_cut
+        return failure.axis.before_rare_trip() if is_last_resort and self.may_split else None
 
     def _group_size(self, at: _Progress, failure: Unroll) -> int | None:
         """How many trips to take as one, if unlike trips may make like groups."""
@@ -209,7 +214,7 @@ class Trips:
         except Unroll as unroll:
             if unroll.axis is not axis:
                 raise
-            return unroll.with_traceback(None) if self.may_split else Unroll(axis, unroll.reason)
+            return Unroll(axis, unroll.reason, unroll.like_trips if self.may_split else None)
         except Refusal as refusal:
             # A short loop may be part of a recursion that only its index ends.
             if refusal.reason in HOPELESS and at.count >= ROLL_FROM:
