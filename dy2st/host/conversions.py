@@ -46,7 +46,8 @@ def rows(buffer: Any, length: Any, are_numbers: bool, are_weak: bool) -> list[An
 def rows_at(buffer: Any, places: Sequence[int]) -> list[Any]:
     """One small program cuts them all. With a result for each, it would be slow to compile."""
     cut = _in_one_kernel if _is_small_and_on_cpu(buffer) else _in_many_kernels
-    groups = np.resize(np.int32(places), (-(-len(places) // _ROWS_AT_ONCE), _ROWS_AT_ONCE))
+    spare = [0] * (-len(places) % _ROWS_AT_ONCE)
+    groups = np.array([*places, *spare], np.int32).reshape(-1, _ROWS_AT_ONCE)
     with jax.transfer_guard("allow"):
         return [row for group in groups for row in cut(buffer, group)][: len(places)]
 
