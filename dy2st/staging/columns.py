@@ -21,6 +21,7 @@ from dy2st.ir import widths
 from dy2st.ir.arrays import cast, spec
 from dy2st.staging.array_types import type_of
 from dy2st.staging.plans import Computed, Forced
+from dy2st.staging.scan_rows import ScanRow
 from dy2st.staging.trace import Trace
 from dy2st.state.adapters import adapter_for
 from dy2st.state.journal import SPOILED, Snapshot
@@ -204,8 +205,11 @@ def end_to_end(tail: BoundedList, trips: int, stacked: Mapping[int, jax.Array]) 
 
 def row(trace: Trace, tail: BoundedList, position: Any) -> Any:
     if not isinstance(tail, BoundedRecords):
-        take = lax.index_in_dim if type(position) is int else lax.dynamic_index_in_dim
-        array = widths.compute_as([tail.buffer.dtype], take, tail.buffer, position, 0, False)
+        if type(position) is int:
+            array = force(ScanRow(tail.buffer, position, None))
+        else:
+            take = lax.dynamic_index_in_dim
+            array = widths.compute_as([tail.buffer.dtype], take, tail.buffer, position, 0, False)
         item = as_item(trace, tail, array)
     elif isinstance(tail, BoundedOptions):
         tags, options = zip(*sorted(tail.by_tag.items()), strict=True)

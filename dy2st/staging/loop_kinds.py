@@ -171,8 +171,9 @@ class RolledLoop(_AlongAxis):
         self.recurrences.check_collected(self.appends, trip.exits)
 
     def accepts(self, trip: Traced) -> bool:
-        if len(self.trace.merges.shifted) > self._shifted:  # Next time it gets no spare room.
-            raise Peel("a list's length")
+        shifted = [*self.trace.merges.shifted.values()][self._shifted :]
+        if any(self.trace.journal.birth(items) < self.began for items in shifted):
+            raise Peel("a list's length")  # Next time it gets no spare room.
         again = next((exit for exit in trip.exits if exit.kind is AGAIN), None)
         if not self.recurrences.settle(None if self.jumps else again):
             return False

@@ -126,7 +126,7 @@ class Merges:
     """Arrays with the other types that they may have in eager mode, as a total that starts at 0."""
     formulas: dict[int, tuple[jax.Array, object]] = field(default_factory=dict)
     """Scalars that may be lists' lengths, with how each is `Computed`. See `schedules.py`."""
-    shifted: set[int] = field(default_factory=set)
+    shifted: dict[int, object] = field(default_factory=dict)
     """The lists that have lost an item before their end, which moved a long buffer."""
     reordered: set[type] = field(default_factory=set)
     """The classes of objects whose attributes the paths set in different orders."""

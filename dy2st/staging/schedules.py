@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from dy2st.ir import control, widths
 from dy2st.ir.arrays import cast, cast_to, spec, zeros
+from dy2st.staging import rolling
 from dy2st.staging.columns import arrays_in, mapped, row
 from dy2st.staging.plans import Computed, Forced
 from dy2st.staging.scan_rows import ScanRow
@@ -32,8 +33,8 @@ _MOST_STACKED = 2**16
 """Elements. So few are stacked for each trip anyway, which leaves the trips independent."""
 _SMALL_ROW = 2**8
 """Elements. Writing one needlessly costs less than a branch."""
-_MOST_CUT = 64
-"""Arrays that are cut out of the buffers at once, each by an operation of its own."""
+_MOST_ITEMS = 10_000
+"""Each takes time to trace. More stay in a tail, whose length only the program knows."""
 
 
 class Schedule:
@@ -72,7 +73,7 @@ class Schedule:
         return [count + length, *written()]
 
     def items(self, trace: Trace, carries: Sequence[Any], stacked: Mapping[int, Any]) -> list[Any]:
-        """What the list gains. Many items stay in a tail, which is then full."""
+        """What the list gains."""
         filled = dict(zip(map(id, self.carried), carries[1:], strict=True))
 
         def whole(column: BoundedList) -> BoundedList:
@@ -90,8 +91,9 @@ class Schedule:
             return BoundedList(array, cast(self.total, np.int32, False), column.items)
 
         tail = mapped(self.tail, whole)
-        if self.total * len(arrays_in(tail)) > _MOST_CUT:
+        if self.total > _MOST_ITEMS or not rolling.may_index():
             return [tail]
+        rolling.choices().has_indexed = True  # Only a tail can `pop` at a place that arrays decide.
         if type(tail) is BoundedList and not tail.has_mutable_items:
             return [ScanRow(tail.buffer, place, tail.items) for place in range(self.total)]
         return [row(trace, tail, place) for place in range(self.total)]

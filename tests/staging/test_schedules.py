@@ -7,7 +7,7 @@ import pytest
 
 import dy2st
 from dy2st.ir import jaxprs
-from tests.modes import check_compiles, outcome, primitives
+from tests.modes import check_compiles, compiles, outcome, primitives
 
 STEPS = 120
 
@@ -138,6 +138,26 @@ def test_a_list_that_loses_its_first_item_gets_no_room_for_all_trips():
     graph = dy2st.to_static(sliding_window).jaxpr(u := jnp.ones(16)).jaxpr
     sizes = [jaxprs.size_of(var) for e in jaxprs.equations(graph) for var in e.outvars]
     assert max(sizes) < STEPS / 1.5 * u.size
+
+
+@compiles
+def test_an_item_can_be_taken_from_a_place_that_an_array_decides(static):
+    def take_one(u):
+        kept = [u[0] * n for n in range(STEPS) if n % 20 == 1]
+        return kept.pop(int(u[1]) % 3), kept
+
+    return [*map(static(take_one), jnp.arange(6.0).reshape(3, 2))]
+
+
+@compiles
+def test_a_long_list_of_known_length_is_returned_under_the_callers_jit(static):
+    def run(u):
+        for n in range(2 * STEPS):
+            u = step(u)
+            if n % 2 == 0:
+                yield {"u": u}
+
+    return jax.jit(static(lambda u: list(run(u))))(jnp.ones(3))
 
 
 def by_name(u):

@@ -3,7 +3,7 @@
     for step in range(n):               while step < n:
         u = advance(u)                      while step < n and step % 100:  # A kernel.
         if step % 100 == 0:                     u, step = advance(u), step + 1
-            print(u.mean())                 (one whole trip, if any is left)
+            print(u.mean())                 (whole trips, until one would skip the arm)
 
 The arm keeps the whole loop out of a kernel, so each trip pays for a call of each operation. This
 needs a test that a few operations on scalars decide before the trip begins, as the body is split
@@ -64,6 +64,10 @@ def _if_equal(goes_on: Any, index: Any, number: Any) -> list[Any]:
     return [lax.bitwise_and(goes_on, lax.eq(index, number))]
 
 
+def _unless(goes_on: Any, is_quiet: Any) -> list[Any]:
+    return [lax.bitwise_and(goes_on, lax.bitwise_not(is_quiet))]
+
+
 def _put_row(rows: Any, row: Any, index: Any) -> list[Any]:
     return [lax.dynamic_update_index_in_dim(rows, row, index, 0, allow_negative_indices=False)]
 
@@ -100,7 +104,9 @@ class _Nest:
         return [self._is_quiet(builder, constants, state), *state]
 
     def _whole_trip(self, builder: Builder, constants: list[Atom], state: list[Atom]) -> list[Atom]:
-        return [literal(False, _FLAG), *self._trip(self.loop.body, builder, constants, state)]
+        state = self._trip(self.loop.body, builder, constants, state)
+        is_quiet = self._is_quiet(builder, constants, state)
+        return [*builder.emit_pure(_unless, state[0], is_quiet), *state]
 
     def _inputs(self, constants: list[Atom], state: list[Atom]) -> list[Atom]:
         yes = literal(True, _FLAG)

@@ -104,7 +104,7 @@ def _put(tail: BoundedList, buffer: jax.Array, item: jax.Array, position: Any) -
     return _on(tail, lambda _: lax.dynamic_update_index_in_dim(buffer, item, position, 0))
 
 
-def _rows_at(tail: BoundedList, places: jax.Array) -> Any:
+def _reordered(tail: BoundedList, places: jax.Array) -> Any:
     """Unlike a roll, this has XLA work out the place of each row, and not of each element."""
     return _on(tail, lambda items: jnp.take(items, places, 0, mode="clip"))
 
@@ -180,7 +180,8 @@ def insert(trace: Trace, values: list[Any], index: Any, item: Any) -> None:
     def inserted(tail: BoundedList, items: Sequence[Any]) -> BoundedList:
         tail, [new] = _widened(trace, tail, items)
         buffer, position = _with_room(trace, tail, 1, 1), _clipped(tail, index)
-        buffer = filled(BoundedList(buffer, position), _on(tail, lambda _: jnp.roll(buffer, 1, 0)))
+        places = jnp.arange(len(buffer))
+        buffer = _reordered(BoundedList(buffer, position), places - (places > position))
         buffer = _put(tail, buffer, new, position)
         return _like(tail, buffer, tail.length + 1)
 
@@ -201,11 +202,11 @@ def pop(trace: Trace, values: list[Any], index: Any = -1) -> Any:
 def _remove(trace: Trace, values: list[Any], tail: BoundedList, position: Any) -> Any:
     def shortened(part: BoundedList) -> BoundedList:
         places = jnp.arange(len(part.buffer))
-        return _like(part, _rows_at(part, places + (places >= position)), part.length - 1)
+        return _like(part, _reordered(part, places + (places >= position)), part.length - 1)
 
     store(trace, values, mapped(tail, shortened))
     if len(arrays_in(tail)[0].buffer) > trace.options.capacity:
-        trace.merges.shifted.add(id(values))
+        trace.merges.shifted[id(values)] = values
     return row(trace, tail, position)
 
 
@@ -272,7 +273,7 @@ def _sliced(tail: BoundedList, part: slice) -> BoundedList:
         raise refusal()
     start = _clipped(tail, 0 if part.start is None else part.start)
     stop = tail.length if part.stop is None else _clipped(tail, part.stop)
-    buffer = _rows_at(tail, jnp.arange(len(tail.buffer)) + start)
+    buffer = _reordered(tail, jnp.arange(len(tail.buffer)) + start)
     return _like(tail, buffer, jnp.maximum(stop - start, 0))
 
 

@@ -173,25 +173,21 @@ class Trips:
             elif at.has_recurrences and (outcome.like_trips is None or at.peels + at.splits > 1):
                 rolling.choices().irregular.add(self.site)
                 outcome = None
-            elif (like := self._before_rare_trip(at, outcome)) is not None:
-                counts = at.splits, at.peels
-                outcome = self._before_odd_trip(indexed, at, like * at.stride)
-                at.is_cut, (at.splits, at.peels) = True, counts
             elif stride := self._group_size(at, outcome):
                 at.stride, at.end, outcome = stride, at.end - (at.end - at.done) % stride, None
             elif outcome.like_trips is None or at.peels >= _MAX_PEELS or at.splits >= _MAX_SPLITS:
-                return self._unroll_the_rest(indexed, at, outcome)
+                if not self.may_split or (like := outcome.axis.before_rare_trip()) is None:
+                    return self._unroll_the_rest(indexed, at, outcome)
+                # `if step % 100 == 0: saved[step] = x` need not unroll the other trips.
+                counts = at.splits, at.peels
+                outcome = self._before_odd_trip(indexed, at, like * at.stride)
+                at.is_cut, (at.splits, at.peels) = True, counts
             else:
                 outcome = self._before_odd_trip(indexed, at, outcome.like_trips * at.stride)
             if outcome:
                 return outcome
         indexed.check()
         return None
-
-    def _before_rare_trip(self, at: _Progress, failure: Unroll) -> int | None:
-        """`if step % 100 == 0: saved[step] = x` need not unroll the other trips."""
-        is_last_resort = failure.like_trips is None or at.peels >= _MAX_PEELS or at.is_cut
-        return failure.axis.before_rare_trip() if is_last_resort and self.may_split else None
 
     def _group_size(self, at: _Progress, failure: Unroll) -> int | None:
         """How many trips to take as one, if unlike trips may make like groups."""
