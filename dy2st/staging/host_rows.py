@@ -14,7 +14,9 @@ from dy2st.staging.scan_rows import ScanRow, is_stackable
 from dy2st.staging.trace import Trace
 
 _OWN_RESULTS = 16
-"""So many rows of each array are left to the program, which may then not keep the others."""
+"""So many rows are left to the program, which may then not keep the others."""
+_LARGE = 2**16
+"""Elements. Each such array has that allowance, and all smaller ones share it."""
 
 
 class HostRows:
@@ -32,8 +34,9 @@ class HostRows:
         if not isinstance(row, ScanRow) or not is_stackable(row):
             return None
         if (key := (id(array), is_only_read)) not in self._forms:
-            self._counts[id(row.stacked)] += 1
-            is_many = self._counts[id(row.stacked)] > _OWN_RESULTS
+            group = id(row.stacked) if row.stacked.size > _LARGE else 0
+            self._counts[group] += 1
+            is_many = self._counts[group] > _OWN_RESULTS
             self._forms[key] = self._cut(row, is_only_read) if is_many else None
         return self._forms[key]
 

@@ -57,7 +57,7 @@ def is_stackable(item: object) -> bool:
     """Whether it is a row of an array with a fixed shape, on one device."""
     if type(item) is not ScanRow:
         return False
-    kind = item.stacked.aval
+    kind = jax.typeof(item.stacked)
     is_plain = isinstance(kind.dtype, np.dtype) and kind.sharding.mesh.empty
     return is_plain and all(type(size) is int for size in kind.shape)
 

@@ -47,7 +47,7 @@ class Axis:
     stride: int = 1
     """How many trips of the statement make one of its own."""
     is_cut: bool = False
-    """Whether it lies between rare trips. Each value is then worked out, to find the steady ones."""
+    """Whether it lies between rare trips. Its values are then listed, to find steady ones."""
     choices: int = 0
     """How many branches on its index have left a value that no one array holds."""
     period: int = 1

@@ -60,7 +60,16 @@ def raises(u):
             raise ValueError(f"flat at {step}")
 
 
-FUNCTIONS = [prints, converges, keeps_rows, follows_a_carry, raises]
+def until_flat(u):
+    step = 0
+    while u[0] - u[1] > -0.5 and step < STEPS:
+        u, step = advance(u), step + 1
+        if step % 100 == 0:
+            print(step, f"{u.max():.6f}")
+    return u, step
+
+
+FUNCTIONS = [until_flat, prints, converges, keeps_rows, follows_a_carry, raises]
 
 
 def start(scale):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dy2st
-from tests.modes import Box, check_compiles
+from tests.modes import Box, check_compiles, primitives
 
 STEPS = 70
 
@@ -53,3 +53,17 @@ def test_under_the_callers_transformations():
         return slopes, jax.jit(compiled)(u), jax.vmap(compiled)(jnp.stack([u, -u]))
 
     check_compiles(scenario)
+
+
+def test_numbers_from_tuples_become_a_numpy_array_without_being_cut_apart():
+    def columns(u):
+        pairs = []
+        for step in range(STEPS):
+            u = 0.9 * u + step
+            pairs.append((u[0], float(u[1])))
+        firsts, seconds = zip(*pairs, strict=True)
+        return np.array(firsts), np.array(seconds), np.array([firsts[0], float(firsts[1]), 1])
+
+    inputs = [np.linspace(low, 1, 3, dtype=np.float32) for low in (0, 5)]
+    check_compiles(lambda static: [*map(static(columns), inputs)])
+    assert len(primitives(dy2st.to_static(columns), inputs[0])) < 2 * STEPS

@@ -120,9 +120,8 @@ class _Nest:
         pairs = zip(state[2 + count :], outputs[count:], strict=True)
         rows = [builder.emit_pure(_put_row, *pair, index)[0] for pair in pairs]
         [index] = builder.emit_pure(next_index, index)
-        [again] = builder.emit_pure(
-            goes_on_below, again, index, literal(self.loop.length, index.aval)
-        )
+        if (length := self.loop.length) is not None:
+            [again] = builder.emit_pure(goes_on_below, again, index, literal(length, index.aval))
         return [again, index, *outputs[:count], *rows]
 
     def _is_quiet(self, builder: Builder, constants: list[Atom], state: list[Atom]) -> Atom:
@@ -138,7 +137,8 @@ def _as_nest(builder: Builder, equation: Equation) -> list[Atom] | None:
     if equation.primitive is not loop_p:
         return None
     loop = Loop.of(equation.invars, equation.params)
-    if type(loop.length) is not int or loop.length < _FEWEST_TRIPS:
+    is_long = type(loop.length) is int and loop.length >= _FEWEST_TRIPS
+    if not (is_long or loop.count is None):
         return None
     conds = [e for e in loop.body.eqns if not fits(e)]
     if not conds or None in map(_quiet_arm, conds) or any(map(jaxprs.is_ref, loop.body.invars)):

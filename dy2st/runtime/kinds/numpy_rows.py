@@ -10,7 +10,7 @@ import numpy as np
 from dy2st.ir import widths
 from dy2st.libraries.numpy.operands import leaves
 from dy2st.runtime.objects import tracking
-from dy2st.staging.scan_rows import ScanRow
+from dy2st.staging.scan_rows import ScanRow, is_stackable
 from dy2st.staging.trace import Trace
 from dy2st.values import operations
 from dy2st.values.numpy_arrays import NumpyArray, NumpyBuffer, NumpyView
@@ -24,11 +24,17 @@ _TAKE_LISTS_AS_ARRAYS = frozenset(
 )
 
 
-@operations.call_with.rule(list, Rank.NUMPY + 1)
+@operations.call_with.rule((list, tuple), Rank.NUMPY + 1)
 def _as_one_array(trace: Trace, function: object, args: Args, kwargs: Kwargs) -> Any:
-    if id(function) not in _TAKE_LISTS_AS_ARRAYS or not args or type(args[0]) is not list:
+    if id(function) not in _TAKE_LISTS_AS_ARRAYS or not args or type(args[0]) not in (list, tuple):
         return DECLINED
-    items, rows = args[0], list(map(_row_of, args[0]))
+    items, rows = (
+        args[0],
+        [
+            _row_behind(trace, item) if isinstance(item, Scalar) else _row_of(item)
+            for item in args[0]
+        ],
+    )
     found = [row for row in rows if row is not None]
     if not found or not (all(map(_is_number, items)) or _are_alike(items)):
         return DECLINED
@@ -70,6 +76,14 @@ def _row_of(item: object) -> ScanRow | None:
     return row if isinstance(row, ScanRow) else None
 
 
+def _row_behind(trace: Trace, number: Scalar) -> ScanRow | None:
+    """For a number that has been cut out already, as those in tuples are."""
+    row = trace.merges.rows.get(id(number.array))
+    if not isinstance(row, ScanRow) or not is_stackable(row):
+        return None
+    return ScanRow(row.stacked, row.index, number.scalar_type)
+
+
 def _is_fixed(view: NumpyView) -> bool:
     is_plain = type(view.base) is NumpyBuffer and not view.base.order
     are_constant = all(v is None or v is ... or type(v) is int for v in leaves(view.indices))
@@ -77,11 +91,12 @@ def _is_fixed(view: NumpyView) -> bool:
     return is_plain and are_constant and only_picks
 
 
-def _origin(item: object, row: ScanRow | None) -> tuple[int, str] | None:
+def _origin(item: object, row: ScanRow | None) -> object:
     """Equal for items that are cut from one array in one way."""
     if row is None:
         return None
-    return id(row.stacked), repr(item.indices) if isinstance(item, NumpyView) else ""
+    view = repr(item.indices) if isinstance(item, NumpyView) else ""
+    return id(row.stacked), row.scalar_type, view
 
 
 def _viewed(rows: jax.Array, view: NumpyView) -> Any:
