@@ -30,6 +30,7 @@ def passes_in(jaxpr):
     [
         (lambda a, x: 2 * a @ x, 1),
         (lambda a, x: a.T @ jnp.tanh(a @ x), 1),
+        (lambda a, x: (a @ x) @ a, 1),
         (lambda a, x: (a.sum(0), a.max(1), a.argmin(1), (a > 0).any()), 1),
         (lambda a, x: jnp.where(a > x, a, 0).mean(1), 1),
         (lambda a, x: ((a - a.mean()) ** 2).sum(), 2),

@@ -29,6 +29,8 @@ from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, literal, without_calls
 
 _BLOCK, _LARGEST_ROW = 2**17, 2**21  # Bytes.
+_PRODUCT_ROWS = 16
+"""A product of fewer is up to a third slower, which is worth a larger block."""
 _FEWEST_BLOCKS = 4
 _MOST_BLOCKS = 2**11
 """A sum of so many float32s is off by under 3 in a million."""
@@ -68,6 +70,8 @@ def _height(group: Group) -> int | None:
         return None
     totals = [bytes_of(e.outvars[0]) for e, axes in group.members if isinstance(axes.result, str)]
     size = max([_BLOCK, *(4 * total for total in totals)])
+    if any(equation.primitive is lax.dot_general_p for equation, _ in group.members):
+        size = max(size, np.clip(_PRODUCT_ROWS * max(parts), 2 * _BLOCK, 4 * _BLOCK))
     most = count // _FEWEST_BLOCKS
     least = min(max(math.ceil(size / max(parts)), -(-count // _MOST_BLOCKS)), most)
     return next((h for h in range(least, min(2 * least, most) + 1) if count % h == 0), least)

@@ -57,8 +57,8 @@ def _candidates(jaxpr: Jaxpr, arrays: list[Atom], count: int) -> Group:
 
     for equation in jaxpr.eqns:
         read = jaxprs.variables(equation.invars)
-        first = next((var for var in read if var in along), None)
-        axes = first and axes_of(equation, equation.invars.index(first), along[first])
+        main = max((var for var in read if var in along), key=size_of, default=None)
+        axes = main and axes_of(equation, equation.invars.index(main), along[main])
         if axes and all(map(fits, equation.invars, axes.operands)) and _is_compact(equation, axes):
             [result] = equation.outvars
             group.members.append((equation, axes))
@@ -66,7 +66,7 @@ def _candidates(jaxpr: Jaxpr, arrays: list[Atom], count: int) -> Group:
                 late.add(result)
                 continue
             along[result] = axes.result
-            if equation.primitive.name in VIEWS and first in group.views:
+            if equation.primitive.name in VIEWS and main in group.views:
                 group.views.add(result)
         elif equation.effects or any(map(waits_for_the_loop, read)):
             late.update(equation.outvars)
