@@ -22,6 +22,7 @@ from dy2st.ir.arrays import spec, zeros
 from dy2st.ir.jaxprs import Atom, Equation, Jaxpr, size_of
 from dy2st.ir.passes.kernels import LOOPS, fits, fits_a_kernel
 from dy2st.ir.passes.loop_lowering import goes_on_below, next_index
+from dy2st.ir.passes.selects import if_chosen
 from dy2st.ir.primitives.loop import Loop, loop_p
 from dy2st.ir.rewriting import Builder, constants_of, everywhere, literal, rewrite
 
@@ -58,10 +59,6 @@ def _tests(body: Jaxpr, conds: Sequence[Equation]) -> Jaxpr | None:
             needed.append(equation)
             wanted.update(jaxprs.variables(equation.invars))
     return jaxprs.build(body.invars, indices, needed[::-1], body)
-
-
-def _if_equal(goes_on: Any, index: Any, number: Any) -> list[Any]:
-    return [lax.bitwise_and(goes_on, lax.eq(index, number))]
 
 
 def _unless(goes_on: Any, is_quiet: Any) -> list[Any]:
@@ -129,7 +126,7 @@ class _Nest:
         holds, indices = state[0], builder.inline(self.tests, self._inputs(constants, state))
         for cond, index in zip(self.conds, indices, strict=True):
             number = literal(_quiet_arm(cond), index.aval)
-            [holds] = builder.emit_pure(_if_equal, holds, index, number)
+            [holds] = builder.emit_pure(if_chosen, holds, index, number)
         return holds
 
 
